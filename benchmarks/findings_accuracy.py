@@ -13,8 +13,8 @@ from findings_clusters import generate
 from gpuledger.config import Config
 from gpuledger.config.findings import KINDS
 from gpuledger.findings.asking import ask
+from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
-from gpuledger.workflows.files import Inputs, open_inputs
 
 
 def named(findings):

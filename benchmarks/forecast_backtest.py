@@ -15,9 +15,9 @@ import numpy as np
 from gpuledger.billing.forecast.backtest import backtest
 from gpuledger.billing.forecast.history import read_history
 from gpuledger.billing.forecast.methods import METHODS, slots_from
+from gpuledger.config.settings import settle
+from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
-from gpuledger.workflows.files import Inputs, open_inputs
-from gpuledger.workflows.settings import settle
 
 UTC = ZoneInfo("UTC")
 

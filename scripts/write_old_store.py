@@ -16,25 +16,25 @@ from unittest.mock import patch
 
 import pyarrow as pa
 
-from gpuledger.actions.notify.receipts import Receipt, Receipts
-from gpuledger.actions.reclaim import rules
-from gpuledger.actions.reclaim.journal import Case, open_journal
-from gpuledger.actions.reclaim.subjects import attempts_in, subjects_of
 from gpuledger.billing.bill import Order
+from gpuledger.billing.run import bill
+from gpuledger.config.settings import settle
+from gpuledger.forget import forget
+from gpuledger.ingest.collect import rounds
+from gpuledger.ingest.compaction import compact
+from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.ingest.importing import import_files
+from gpuledger.ingest.origins import undo
 from gpuledger.ledger.question import Question
+from gpuledger.notify.receipts import Receipt, Receipts
+from gpuledger.reclaim import rules
+from gpuledger.reclaim.journal import Case, open_journal
+from gpuledger.reclaim.subjects import attempts_in, subjects_of
 from gpuledger.records.batch import Batch, Notice, Samples
 from gpuledger.records.covers import cover
 from gpuledger.records.times import Window, from_ms
 from gpuledger.sources.live import Piece
 from gpuledger.store import inbox, transaction
-from gpuledger.workflows.bill import bill
-from gpuledger.workflows.collect import rounds
-from gpuledger.workflows.compaction import compact
-from gpuledger.workflows.files import Inputs, open_inputs
-from gpuledger.workflows.forget import forget
-from gpuledger.workflows.importing import import_files
-from gpuledger.workflows.origins import undo
-from gpuledger.workflows.settings import settle
 
 CONFIG = """\
 timezone: Asia/Kolkata

@@ -21,14 +21,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpuledger import Meter
-from gpuledger.actions.policy.kueue import draft as kueue
-from gpuledger.actions.policy.slurm import draft as slurm
-from gpuledger.actions.policy.slurm.state import State
 from gpuledger.billing.period import parse_month
+from gpuledger.billing.run import parse_invoice
 from gpuledger.catalog.models.hugging_face import shape_from_hf_config
 from gpuledger.cli.options import parse_where
 from gpuledger.config import Config, load_config
 from gpuledger.errors import InputError
+from gpuledger.ingest.collect.rounds import parse_every_s, parse_past_ms
 from gpuledger.ledger.question import parse_moment
 from gpuledger.plan import quantities
 from gpuledger.plan.ladder import problem
@@ -36,6 +35,10 @@ from gpuledger.plan.serve import cases as serving_cases
 from gpuledger.plan.serve.offers import read_offers
 from gpuledger.plan.serve.trace import read_trace
 from gpuledger.plan.train import cases as training_cases
+from gpuledger.policy.kueue import draft as kueue
+from gpuledger.policy.run import drafted
+from gpuledger.policy.slurm import draft as slurm
+from gpuledger.policy.slurm.state import State
 from gpuledger.records.batch import Batch
 from gpuledger.records.hostlist import count_hosts, expand_hosts
 from gpuledger.replay.policy import load_policy
@@ -44,9 +47,6 @@ from gpuledger.sources.base import InputFile, ReadOptions
 from gpuledger.sources.live import SourceError
 from gpuledger.sources.slurm.comments import jobstats_averages, parse_placement
 from gpuledger.sources.slurm.gres import parse_gres, parse_tres
-from gpuledger.workflows.bill import parse_invoice
-from gpuledger.workflows.collect.rounds import parse_every_s, parse_past_ms
-from gpuledger.workflows.policy import drafted
 from tests.commands import run, write
 from tests.ledger.serving.test_services import series, steady
 from tests.sources.kubernetes.objects import GPU, node, pod

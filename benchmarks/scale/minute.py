@@ -21,11 +21,11 @@ import pyarrow as pa
 from cluster import GPUS_PER_NODE, node_names, readings
 
 from gpuledger.config import Config
+from gpuledger.ingest.collect import rounds
 from gpuledger.records.batch import Batch, Samples
 from gpuledger.records.times import HOUR_MS, Window
 from gpuledger.sources.live import Piece
 from gpuledger.store.snapshot import Snapshot
-from gpuledger.workflows.collect import rounds
 
 MINUTE_MS = 60_000
 OVERLAP_MINUTES = 2  # of telemetry, as from Prometheus

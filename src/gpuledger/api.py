@@ -9,17 +9,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from gpuledger.config.settings import PathLike, settle, zone_of
+from gpuledger.ingest import files as workflow
+from gpuledger.ingest import imported, importing
 from gpuledger.ledger.job import make_job_report
 from gpuledger.ledger.question import KEYS, Moment, Question
 from gpuledger.ledger.report import make_report
-from gpuledger.views import imported
-from gpuledger.views.caveats import Caveats
-from gpuledger.views.job import data as job_data
-from gpuledger.views.report import data as report_data
-from gpuledger.workflows import files as workflow
-from gpuledger.workflows import importing
-from gpuledger.workflows.settings import PathLike, settle, zone_of
-from gpuledger.workflows.sql import ask
+from gpuledger.ledger.show.job import data as job_data
+from gpuledger.ledger.show.report import data as report_data
+from gpuledger.render.caveats import Caveats
+from gpuledger.sql.run import ask
 
 Files = PathLike | Iterable[PathLike]
 

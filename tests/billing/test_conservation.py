@@ -15,11 +15,11 @@ from gpuledger.billing.lines import sum_lines
 from gpuledger.billing.money import Currency
 from gpuledger.billing.postings import ALL_KEYS, post
 from gpuledger.config import Config
+from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.ingest.importing import import_files
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
 from gpuledger.records.times import Window
-from gpuledger.workflows.files import Inputs, open_inputs
-from gpuledger.workflows.importing import import_files
 from tests.commands import write
 
 HALF_CENT, CENT = Fraction(5001, 10**6), Fraction(1, 100)

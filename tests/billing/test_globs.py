@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuledger.actions.notify import Owner, addresses_of
 from gpuledger.config import load_config
+from gpuledger.notify import Owner, addresses_of
 from tests.billing.sites import JOBS, amounts, configure, site
 from tests.commands import answer, by_key, run, write
 

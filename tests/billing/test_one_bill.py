@@ -17,9 +17,9 @@ from urllib.parse import urlencode
 import pytest
 from fastapi.testclient import TestClient
 
+from gpuledger.config.settings import settle
 from gpuledger.ledger.question import KEYS
-from gpuledger.server.app import make_app
-from gpuledger.workflows.settings import settle
+from gpuledger.service.app import make_app
 from tests.billing.sites import JOBS, amounts, configure
 from tests.commands import answer, run, write
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
+from gpuledger.config.settings import settle, store_of, zone_of
 from gpuledger.ledger.book import open_book
-from gpuledger.server.app import make_app
+from gpuledger.notify.alerts.budgets import spent_budgets
+from gpuledger.service.app import make_app
 from gpuledger.store.snapshot import Snapshot
-from gpuledger.workflows.alerts.budgets import spent_budgets
-from gpuledger.workflows.settings import settle, store_of, zone_of
 from tests.billing.sites import JOBS, amounts, configure, site
 from tests.commands import answer, run, write
 

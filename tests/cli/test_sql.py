@@ -11,8 +11,8 @@ from pytest import approx
 
 import gpuledger
 from gpuledger.ledger.question import KEYS
-from gpuledger.queries.sealed import sealed
-from gpuledger.queries.views import COLUMNS, Views
+from gpuledger.sql.sealed import sealed
+from gpuledger.sql.views import COLUMNS, Views
 from tests.commands import answer, run, write
 
 T0 = 1_772_409_600  # Monday 2026-03-02, midnight UTC

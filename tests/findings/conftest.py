@@ -6,8 +6,8 @@ from benchmarks.findings_clusters import generate
 from gpuledger.config import Config
 from gpuledger.findings import Findings
 from gpuledger.findings.asking import ask
+from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
-from gpuledger.workflows.files import Inputs, open_inputs
 
 
 @dataclass

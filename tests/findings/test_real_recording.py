@@ -4,8 +4,8 @@ import csv
 
 from gpuledger.config import Config
 from gpuledger.findings.asking import ask
+from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
-from gpuledger.workflows.files import Inputs, open_inputs
 from tests.commands import write
 
 COLUMNS = {

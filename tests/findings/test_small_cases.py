@@ -7,10 +7,10 @@ import pytest
 
 from gpuledger.config import Config
 from gpuledger.findings import find
+from gpuledger.findings.show import section
+from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.job import job_and_entries
 from gpuledger.ledger.question import Question
-from gpuledger.views.findings import section
-from gpuledger.workflows.files import Inputs, open_inputs
 from tests.commands import answer, run, write
 
 T0, HOUR = 1_772_481_600, 3600  # 2026-03-02T20:00Z

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from gpuledger.config import Config
+from gpuledger.config.settings import store_of
+from gpuledger.ingest.compaction import merge
 from gpuledger.ledger.engine.evidence import EVIDENCE_COLUMNS
 from gpuledger.ledger.resolve import uses
 from gpuledger.records.batch import Batch
 from gpuledger.store.snapshot import Snapshot
 from gpuledger.store.transaction import writing
 from gpuledger.store.writer import RecordWriter
-from gpuledger.workflows.compaction import merge
-from gpuledger.workflows.settings import store_of
 from tests.commands import answer, by_key, run, write
 from tests.ledger.numbered_nodes import T0_S, Job, Node, pair, take_turns, write_nodes
 

@@ -18,8 +18,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuledger import saved_text
-from gpuledger.saved_text import as_text
+from gpuledger.parsing import text as saved_text
+from gpuledger.parsing.text import as_text
 from gpuledger.sources import limits
 from tests.commands import answer, by_key, run, write
 

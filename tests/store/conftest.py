@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from gpuledger.config import Config
+from gpuledger.ingest.files import Inputs
+from gpuledger.ingest.importing import import_files
 from gpuledger.store import inbox
-from gpuledger.workflows.files import Inputs
-from gpuledger.workflows.importing import import_files
 from tests.store.sites import hour_of_work
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from gpuledger.config.settings import settle
+from gpuledger.ingest.collect import rounds
+from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
 from gpuledger.records.batch import Batch, Samples
 from gpuledger.sources.live import Piece
 from gpuledger.store.snapshot import Snapshot
-from gpuledger.workflows.collect import rounds
-from gpuledger.workflows.files import Inputs, open_inputs
-from gpuledger.workflows.settings import settle
 from tests.commands import write
 
 T0 = 1_772_409_600  # 2026-03-02, midnight UTC

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
+from gpuledger.config.settings import settle
+from gpuledger.ingest.compaction import compact
+from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.ingest.importing import import_files
 from gpuledger.ledger import expiry
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
 from gpuledger.store.snapshot import Snapshot
-from gpuledger.workflows.compaction import compact
-from gpuledger.workflows.files import Inputs, open_inputs
-from gpuledger.workflows.importing import import_files
-from gpuledger.workflows.settings import settle
 from tests.commands import answer, run, write
 from tests.store.sites import STORE, T0, Hours, collect, listed, set_clock
 

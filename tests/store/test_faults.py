@@ -11,15 +11,15 @@ from pathlib import Path
 
 import pytest
 
+from gpuledger.config.settings import settle
 from gpuledger.errors import InputError
+from gpuledger.ingest.collect.state import cursor_of
+from gpuledger.ingest.compaction import merge
+from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
 from gpuledger.store import manifest, transaction
 from gpuledger.store.snapshot import Snapshot
-from gpuledger.workflows.collect.state import cursor_of
-from gpuledger.workflows.compaction import merge
-from gpuledger.workflows.files import Inputs, open_inputs
-from gpuledger.workflows.settings import settle
 from tests.commands import run, write
 from tests.store.sites import STORE, T0, Hours, collect, held_and_active, hour_of_work, listed
 from tests.store.victims import collecting, compacting, finish, importing, start, undoing

@@ -5,11 +5,11 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from gpuledger.actions.reclaim.journal import Case, open_journal
-from gpuledger.actions.reclaim.subjects import attempts_in, subjects_of
+from gpuledger.config.settings import settle
+from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.reclaim.journal import Case, open_journal
+from gpuledger.reclaim.subjects import attempts_in, subjects_of
 from gpuledger.records.times import Window
-from gpuledger.workflows.files import Inputs, open_inputs
-from gpuledger.workflows.settings import settle
 from tests.commands import answer, by_key, run, write
 from tests.store.sites import STORE, T0, set_clock
 

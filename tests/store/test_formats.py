@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from gpuledger.actions.notify.receipts import Receipts
-from gpuledger.actions.reclaim.journal import open_journal
+from gpuledger.ingest.collect.state import cursor_of, health_by_source, notices_by_source
+from gpuledger.notify.receipts import Receipts
+from gpuledger.reclaim.journal import open_journal
 from gpuledger.store import manifest
-from gpuledger.workflows.collect.state import cursor_of, health_by_source, notices_by_source
 from tests.commands import answer, by_key, run, write
 from tests.store.sites import STORE, T0
 

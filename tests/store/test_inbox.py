@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from gpuledger.config.settings import settle
+from gpuledger.notify.alerts import fire
+from gpuledger.reclaim import run as reclaim
 from gpuledger.store.snapshot import Snapshot
-from gpuledger.workflows import reclaim
-from gpuledger.workflows.alerts import fire
-from gpuledger.workflows.settings import settle
 from tests.commands import answer, run, write
 from tests.store.sites import (
     STORE,
@@ -78,7 +78,7 @@ def test_a_bill_is_closed_with_what_waits(large):
 
 
 def test_reclaim_judges_with_what_waits(large, monkeypatch):
-    monkeypatch.setattr("gpuledger.workflows.collect.collectors", lambda *_, **__: [Hours(2)])
+    monkeypatch.setattr("gpuledger.ingest.collect.collectors", lambda *_, **__: [Hours(2)])
     set_clock(monkeypatch, T0 + 5 * 3600)
     write("gpuledger.yaml", "collect: {slurm: {}}")
     (stopped,) = reclaim.act(settle(store="store"), enforce=False).stopped

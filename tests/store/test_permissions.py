@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from gpuledger.actions.reclaim.journal import open_journal
-from gpuledger.actions.turns import turn
+from gpuledger.reclaim.journal import open_journal
+from gpuledger.store.locks import turn
 from gpuledger.store.permissions import remove_others_rights
 from gpuledger.store.transaction import writing
 
@@ -86,8 +86,8 @@ MEMBERS = """
 import os, sys
 from pathlib import Path
 import pyarrow as pa, pyarrow.parquet as pq
-from gpuledger.actions.reclaim.journal import open_journal
-from gpuledger.actions.turns import turn
+from gpuledger.reclaim.journal import open_journal
+from gpuledger.store.locks import turn
 from gpuledger.errors import InputError
 from gpuledger.store.transaction import writing
 

@@ -7,13 +7,13 @@ import sqlite3
 import sys
 from pathlib import Path
 
+from gpuledger.config.settings import settle
 from gpuledger.errors import InputError
+from gpuledger.ingest.compaction import compact
+from gpuledger.ingest.files import Inputs
+from gpuledger.ingest.importing import import_files
+from gpuledger.ingest.origins import undo
 from gpuledger.store import inbox
-from gpuledger.workflows.compaction import compact
-from gpuledger.workflows.files import Inputs
-from gpuledger.workflows.importing import import_files
-from gpuledger.workflows.origins import undo
-from gpuledger.workflows.settings import settle
 from tests.store.sites import Hours, collect
 
 _FILE_EVENTS = {"open", "os.mkdir", "os.rename", "os.remove", "os.utime"}
@@ -40,7 +40,7 @@ def undoing(origin_id):
 def start(work, *arguments, kill_at=None, room_bytes=None):
     """Exits 2 on our own error. One that ends well leaves its count of steps in `steps`."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["gpuledger.workflows.collect", "gpuledger.workflows.files"])
+    context.set_forkserver_preload(["gpuledger.ingest.collect", "gpuledger.ingest.files"])
     process = context.Process(target=_run, args=(work, arguments, kill_at, room_bytes))
     process.start()
     return process

@@ -84,14 +84,14 @@ def bill(
     Example:
       gpuledger bill --month 2026-03 --by team --share use
     """
+    from gpuledger.billing import run as workflow
     from gpuledger.billing.bill import Order
     from gpuledger.billing.period import parse_month
+    from gpuledger.billing.show import data, focus, page, reopened, terminal
     from gpuledger.cli.output import Views, show, tell
+    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.ingest.files import Inputs
     from gpuledger.ledger.question import Question
-    from gpuledger.views.bill import data, focus, page, reopened, terminal
-    from gpuledger.workflows import bill as workflow
-    from gpuledger.workflows.files import Inputs
-    from gpuledger.workflows.settings import settle, zone_of
 
     settings, now_ms = settle(config, store, timezone, rate), round(time.time() * 1000)
     if share:
@@ -153,12 +153,12 @@ def budgets(
     """
     from gpuledger.billing.budgets import check_budgets
     from gpuledger.billing.period import parse_month
+    from gpuledger.billing.show import budgets as view
     from gpuledger.billing.unrecorded import require_records
     from gpuledger.cli.output import Views, show
+    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.ingest.files import Inputs, open_inputs
     from gpuledger.ledger.question import Question
-    from gpuledger.views import budgets as view
-    from gpuledger.workflows.files import Inputs, open_inputs
-    from gpuledger.workflows.settings import settle, zone_of
 
     settings = settle(config, store, timezone, rate)
     if not settings.budgets:
@@ -199,11 +199,11 @@ def energy(
       gpuledger energy --by job --where team=nlp
     """
     from gpuledger.billing.energy import measure_energy
+    from gpuledger.billing.show import energy as view
     from gpuledger.cli.output import Views, show
+    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.ingest.files import Inputs, open_inputs
     from gpuledger.ledger.question import Question
-    from gpuledger.views import energy as view
-    from gpuledger.workflows.files import Inputs, open_inputs
-    from gpuledger.workflows.settings import settle, zone_of
 
     settings = settle(config, store, timezone)
     question = Question.parse(zone_of(settings), start, end, by, options.parse_where(where))

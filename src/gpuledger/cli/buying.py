@@ -12,8 +12,8 @@ from gpuledger.plan import quantities
 if TYPE_CHECKING:
     from gpuledger.billing.forecast.outlook import Outlook, Scenario
     from gpuledger.config import Config
+    from gpuledger.ingest.files import Inputs
     from gpuledger.plan.buy.prices import Prices
-    from gpuledger.workflows.files import Inputs
 
 OnDemand = Annotated[str | None, Option(metavar="MONEY", help="A GPU-hour rented on demand.")]
 Reserved = Annotated[
@@ -60,8 +60,8 @@ def prices_of(
     typed: Mapping[str, float],
 ) -> tuple["Prices", list[str]]:
     """Today's rates, with the options laid over them."""
+    from gpuledger.config.settings import zone_of
     from gpuledger.plan.buy.prices import configured
-    from gpuledger.workflows.settings import zone_of
 
     if len(chosen := where.get("cluster", [])) == 1:
         (cluster,) = chosen
@@ -81,9 +81,9 @@ def read_outlook(
 ) -> "Outlook":
     from gpuledger.billing.forecast.history import read_history
     from gpuledger.billing.forecast.outlook import make_outlook
+    from gpuledger.config.settings import zone_of
+    from gpuledger.ingest.files import open_inputs
     from gpuledger.ledger.question import Question
-    from gpuledger.workflows.files import open_inputs
-    from gpuledger.workflows.settings import zone_of
 
     zone = zone_of(config)
     question = Question.parse(zone, start, end, where=where)

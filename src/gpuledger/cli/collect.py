@@ -10,8 +10,8 @@ from typer import Option
 from gpuledger.cli import options
 
 if TYPE_CHECKING:
-    from gpuledger.workflows.alerts.episodes import Fired
-    from gpuledger.workflows.collect import Collected
+    from gpuledger.ingest.collect import Collected
+    from gpuledger.notify.alerts.episodes import Fired
 
 _LOGGED_PROGRESS_S = 10
 _NOUNS = {
@@ -59,9 +59,9 @@ def run(
     Example:
       gpuledger collect --slurm --prometheus http://prometheus:9090 && gpuledger report
     """
-    from gpuledger.workflows import collect
-    from gpuledger.workflows.alerts import fire_alerts
-    from gpuledger.workflows.settings import settle
+    from gpuledger.config.settings import settle
+    from gpuledger.ingest import collect
+    from gpuledger.notify.alerts import fire_alerts
 
     settings = settle(config, store, timezone)
     start_ms = None if start is None else collect.parse_past_ms(start, "--start", settings)
@@ -93,7 +93,7 @@ class _Log:
         from rich.text import Text
 
         from gpuledger.cli.output import tell
-        from gpuledger.views.text import printable
+        from gpuledger.render.text import printable
 
         if self._console.is_terminal:
             self._status.update(Text(printable(f"{source}: {what}")))
@@ -107,7 +107,7 @@ class _Log:
 
     def done(self, result: "Collected") -> None:
         from gpuledger.cli.output import tell, warn
-        from gpuledger.views.text import printable
+        from gpuledger.render.text import printable
 
         self.close()
         self._told_s = time.monotonic()
@@ -121,7 +121,7 @@ class _Log:
 
     def alerted(self, fired: "Fired") -> None:
         from gpuledger.cli.output import warn
-        from gpuledger.views.text import printable
+        from gpuledger.render.text import printable
 
         for line in fired.sent:
             print(printable(line), flush=True)

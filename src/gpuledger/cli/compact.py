@@ -15,11 +15,11 @@ def run(
     Example:
       gpuledger compact && gpuledger report
     """
+    from gpuledger.config.settings import settle
+    from gpuledger.ingest.compaction import compact
     from gpuledger.records.times import from_ms
+    from gpuledger.render.text import printable
     from gpuledger.store.ray_workers import on_ray
-    from gpuledger.views.text import printable
-    from gpuledger.workflows.compaction import compact
-    from gpuledger.workflows.settings import settle
 
     settings = settle(config, store, timezone)
     with on_ray(ray) as workers:

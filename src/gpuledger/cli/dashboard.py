@@ -30,7 +30,7 @@ def run(
     Example:
       gpuledger dashboard --port 8650
     """
-    from gpuledger.workflows.settings import settle
+    from gpuledger.config.settings import settle
 
     serve(settle(config, store, timezone, rate), host, port)
 
@@ -38,9 +38,9 @@ def run(
 def serve(config: "Config", host: str = HOST, port: int = PORT, generated: bool = False) -> None:
     """Serve `config`'s store until interrupted."""
     from gpuledger.cli.output import tell
-    from gpuledger.server.app import make_app
-    from gpuledger.server.doorway import is_loopback
-    from gpuledger.server.listening import listen
+    from gpuledger.service.app import make_app
+    from gpuledger.service.doorway import is_loopback
+    from gpuledger.service.listening import listen
 
     app = make_app(config, host, generated=generated)
 

@@ -37,11 +37,11 @@ def run(
       gpuledger demo --format html --output demo.html
     """
     from gpuledger.cli.output import tell
-    from gpuledger.workflows.demo import write_demo
-    from gpuledger.workflows.demo.money import demo_bill
-    from gpuledger.workflows.files import Inputs
-    from gpuledger.workflows.importing import import_files
-    from gpuledger.workflows.settings import settle
+    from gpuledger.config.settings import settle
+    from gpuledger.demo import write_demo
+    from gpuledger.demo.money import demo_bill
+    from gpuledger.ingest.files import Inputs
+    from gpuledger.ingest.importing import import_files
 
     if dashboard and (by or where or start or end or compare or output or format != "table"):
         cure = "Leave out the report's options, and choose on the pages."

@@ -10,7 +10,7 @@ from typer import Option
 from gpuledger.cli import options
 
 if TYPE_CHECKING:
-    from gpuledger.workflows.digest.post import Outcome
+    from gpuledger.notify.digest.post import Outcome
 
 
 def register(app: typer.Typer) -> None:
@@ -43,12 +43,12 @@ def run(
       gpuledger digest --dry-run --team nlp
     """
     from gpuledger.cli.output import tell
+    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.ingest.files import Inputs, open_inputs
     from gpuledger.ledger.question import parse_moment
-    from gpuledger.views.text import printable
-    from gpuledger.workflows.digest.post import post, preview
-    from gpuledger.workflows.digest.week import choose_week
-    from gpuledger.workflows.files import Inputs, open_inputs
-    from gpuledger.workflows.settings import settle, zone_of
+    from gpuledger.notify.digest.post import post, preview
+    from gpuledger.notify.digest.week import choose_week
+    from gpuledger.render.text import printable
 
     settings, now_ms = settle(config, store, timezone, rate), time.time_ns() // 1_000_000
     end_ms = None if end is None else parse_moment(end, zone_of(settings))
@@ -86,7 +86,7 @@ def _show(rows: list[dict[str, Any]], format: str) -> None:
 def _tell(outcome: "Outcome", say: Callable[[str], None]) -> dict[str, Any]:
     """Says what became of a message as soon as it is known, and returns that as a row."""
     from gpuledger.cli.output import tell, warn
-    from gpuledger.views.text import printable
+    from gpuledger.render.text import printable
 
     who, delivery = f"team {outcome.team}" if outcome.team else "operator", outcome.delivery
     if outcome.earlier:

@@ -37,11 +37,11 @@ def run(
       gpuledger doctor --slurm --prometheus http://prometheus:9090
     """
     from gpuledger.cli.output import Views, show
-    from gpuledger.views import doctor as view
-    from gpuledger.workflows.collect import collectors
-    from gpuledger.workflows.doctor.examine import examine
-    from gpuledger.workflows.files import Inputs
-    from gpuledger.workflows.settings import settle
+    from gpuledger.config.settings import settle
+    from gpuledger.doctor import document as view
+    from gpuledger.doctor.examine import examine
+    from gpuledger.ingest.collect import collectors
+    from gpuledger.ingest.files import Inputs
 
     settings, chosen = settle(config, store, timezone, rate), []
     if slurm or kubernetes or prometheus or not files:

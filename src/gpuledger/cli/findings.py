@@ -40,13 +40,13 @@ def run(
       gpuledger findings sacct.txt nodes.txt dcgm/ --rate 2.50 --where team=nlp
     """
     from gpuledger.cli.output import Views, show
+    from gpuledger.config.settings import settle, zone_of
     from gpuledger.findings import Findings
     from gpuledger.findings.asking import ask
+    from gpuledger.findings.show import data, page, terminal
+    from gpuledger.ingest.files import Inputs, open_inputs
     from gpuledger.ledger.question import Question
-    from gpuledger.views import caveats
-    from gpuledger.views.findings import data, page, terminal
-    from gpuledger.workflows.files import Inputs, open_inputs
-    from gpuledger.workflows.settings import settle, zone_of
+    from gpuledger.render import caveats
 
     def as_json(found: Findings) -> dict[str, object]:
         return data.as_json(found) | caveats.as_json(warnings)

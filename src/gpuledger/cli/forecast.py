@@ -52,13 +52,13 @@ def run(
     Example:
       gpuledger forecast sacct.txt nodes.txt --rate 2.50 --on-demand 4 --growth 30%
     """
+    from gpuledger.billing.forecast.show.answer import answer
+    from gpuledger.billing.forecast.show.result import Forecast, Plan
     from gpuledger.cli.plan_output import show_answer
+    from gpuledger.config.settings import settle
+    from gpuledger.ingest.files import Inputs
     from gpuledger.plan.buy.decision import size
     from gpuledger.plan.buy.fleet import spare
-    from gpuledger.views.forecast.answer import answer
-    from gpuledger.views.forecast.result import Forecast, Plan
-    from gpuledger.workflows.files import Inputs
-    from gpuledger.workflows.settings import settle
 
     settings, filters = settle(config, store, timezone, rate), options.parse_where(where)
     typed = buying.typed_prices(settings, reserved=reserved, on_demand=on_demand)

@@ -36,11 +36,11 @@ def run(
       gpuledger import sacct.txt nodes.txt dcgm/ && gpuledger report --by week
     """
     from gpuledger.cli.output import Views, show
+    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.ingest import imported
+    from gpuledger.ingest.files import Inputs
+    from gpuledger.ingest.importing import import_files
     from gpuledger.store.ray_workers import on_ray
-    from gpuledger.views import imported
-    from gpuledger.workflows.files import Inputs
-    from gpuledger.workflows.importing import import_files
-    from gpuledger.workflows.settings import settle, zone_of
 
     inputs, settings = (
         Inputs(files or [], cluster, node, job, model, covers=covers),

@@ -33,15 +33,15 @@ def run(
       gpuledger job 4711 sacct.txt dcgm/ --rate 2.50
     """
     from gpuledger.cli.output import Views, show
+    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.findings.reports import full_job
+    from gpuledger.ingest.files import Inputs, open_inputs
     from gpuledger.ledger.question import Question
     from gpuledger.ledger.results import JobReport
-    from gpuledger.views.job import data, terminal
-    from gpuledger.workflows.answers import full_job
-    from gpuledger.workflows.files import Inputs, open_inputs
-    from gpuledger.workflows.settings import settle, zone_of
+    from gpuledger.ledger.show.job import data, terminal
 
     def render(report: JobReport) -> str:
-        from gpuledger.views.job import page  # the chart library is slow to load
+        from gpuledger.ledger.show.job import page  # the chart library is slow to load
 
         return page.render(report, sections)
 

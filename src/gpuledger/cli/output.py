@@ -13,10 +13,10 @@ from typing import Any, Generic, TypeVar
 from rich.console import Console
 
 from gpuledger.errors import NO_ROOM, InputError
-from gpuledger.views import csv
-from gpuledger.views.caveats import Caveats
-from gpuledger.views.screen import Screen
-from gpuledger.views.text import printable
+from gpuledger.render import csv
+from gpuledger.render.caveats import Caveats
+from gpuledger.render.screen import Screen
+from gpuledger.render.text import printable
 
 Result = TypeVar("Result")
 

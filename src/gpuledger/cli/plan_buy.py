@@ -76,12 +76,12 @@ def run(
       gpuledger plan buy --price 500k-700k --gpus 8 --on-demand 4 --utilization 70%
     """
     from gpuledger.cli.plan_output import show_answer
+    from gpuledger.config.settings import settle, store_of
+    from gpuledger.ingest.files import Inputs
     from gpuledger.plan.buy.compare import at_utilization
     from gpuledger.plan.buy.decision import Comparison, size
+    from gpuledger.plan.show.buy import answer
     from gpuledger.store.snapshot import Snapshot
-    from gpuledger.views.plan.buy import answer
-    from gpuledger.workflows.files import Inputs
-    from gpuledger.workflows.settings import settle, store_of
 
     settings, filters = settle(config, store, timezone, rate), options.parse_where(where)
     typed = buying.typed_prices(settings, reserved=reserved, on_demand=on_demand, spot=spot)

@@ -77,6 +77,7 @@ def run(
     """
     from gpuledger.cli.buying import years_of
     from gpuledger.cli.plan_output import show_answer
+    from gpuledger.config.settings import settle, zone_of
     from gpuledger.plan.ladder import problem as asked
     from gpuledger.plan.ladder.hosted import hosted_model
     from gpuledger.plan.ladder.ladder import climb
@@ -85,8 +86,7 @@ def run(
     from gpuledger.plan.serve.offers import read_offers
     from gpuledger.plan.serve.precisions import published_precision
     from gpuledger.plan.serve.traffic import token_count
-    from gpuledger.views.plan.ladder import answer
-    from gpuledger.workflows.settings import settle, zone_of
+    from gpuledger.plan.show.ladder import answer
 
     problem = asked.Problem(
         asked.read_knowledge(knowledge, "--knowledge"),

@@ -88,6 +88,7 @@ def run(
         --input-tokens 1500 --output-tokens 300 --gpu h100=2.50 --gpu l40s=0.90
     """
     from gpuledger.cli.plan_output import show_answer
+    from gpuledger.config.settings import settle, zone_of
     from gpuledger.plan.serve.cases import read_cases
     from gpuledger.plan.serve.fleet import Workload
     from gpuledger.plan.serve.hardware import USUAL
@@ -95,8 +96,7 @@ def run(
     from gpuledger.plan.serve.plan import make_plan
     from gpuledger.plan.serve.precisions import named_precision, published_precision
     from gpuledger.plan.serve.predict import predictions
-    from gpuledger.views.plan import serve, serve_cases
-    from gpuledger.workflows.settings import settle, zone_of
+    from gpuledger.plan.show import serve, serve_cases
 
     settings = settle(config, rate=rate)
     if cases:

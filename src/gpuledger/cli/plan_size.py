@@ -63,11 +63,11 @@ def run(
       gpuledger plan size --flops 1e24 --parameters 30B --served 10T
     """
     from gpuledger.cli.plan_output import show_answer
+    from gpuledger.config.settings import settle
     from gpuledger.plan import size
+    from gpuledger.plan.rates_today import rates_today
+    from gpuledger.plan.show.size import answer
     from gpuledger.plan.train.hardware import cluster_of, find_gpu
-    from gpuledger.views.plan.size import answer
-    from gpuledger.workflows.rates_today import rates_today
-    from gpuledger.workflows.settings import settle
 
     settings = settle(config)
 

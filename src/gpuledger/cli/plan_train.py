@@ -12,7 +12,7 @@ from gpuledger.errors import InputError
 
 if TYPE_CHECKING:
     from gpuledger.config import Config
-    from gpuledger.views.plan.answer import Answer
+    from gpuledger.render.answer import Answer
 
 _WITH_CASES = ("cases", "format", "output", "config", "store", "timezone")
 
@@ -68,12 +68,12 @@ def run(
       gpuledger plan train --cases runs.csv --format json
     """
     from gpuledger.cli.plan_output import show_answer
+    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.ingest.files import Inputs
     from gpuledger.ledger.question import Question
     from gpuledger.plan import quantities
     from gpuledger.plan.train.request import Asked
-    from gpuledger.workflows.files import Inputs
-    from gpuledger.workflows.plan_train import plan_training
-    from gpuledger.workflows.settings import settle, zone_of
+    from gpuledger.plan.train.run import plan_training
 
     settings = settle(config, store, timezone)
     if cases:
@@ -121,15 +121,15 @@ def run(
         asked, Inputs(files or None, cluster, node, covers=covers), settings, job, question
     )
 
-    from gpuledger.views.plan.train.answer import answer
+    from gpuledger.plan.show.train.answer import answer
 
     return show_answer(answer(result), format, output)
 
 
 def _of_cases(path: Path, config: "Config") -> "Answer":
+    from gpuledger.plan.show.train.cases import answer
     from gpuledger.plan.train.cases import read_cases
     from gpuledger.plan.train.predict import predict
-    from gpuledger.views.plan.train.cases import answer
 
     rows = read_cases(path, config.catalog())
     return answer(rows, predict([row.run for row in rows if row.run]))

@@ -49,8 +49,8 @@ def import_(
     Example:
       gpuledger policy import --slurm --output today.yaml
     """
-    from gpuledger.workflows.policy import Where, import_policy
-    from gpuledger.workflows.settings import settle
+    from gpuledger.config.settings import settle
+    from gpuledger.policy.run import Where, import_policy
 
     _write(*import_policy(Where(_scheduler(slurm, kueue), cluster), settle(config)), output)
 
@@ -69,7 +69,7 @@ def export(
     Example:
       gpuledger policy export shared.yaml --kueue --gpus 512 --output queues.yaml
     """
-    from gpuledger.workflows.policy import Where, export_policy
+    from gpuledger.policy.run import Where, export_policy
 
     if output and output.resolve() == file.resolve():
         raise InputError("--output is the policy itself", "Choose another file.", file=output)
@@ -100,9 +100,9 @@ def apply(
       gpuledger policy apply shared.yaml --slurm --yes
     """
     from gpuledger.cli.output import Views, show, tell
-    from gpuledger.views.policy import applied as view
-    from gpuledger.workflows.policy import Where, apply_policy, apply_undo
-    from gpuledger.workflows.settings import settle
+    from gpuledger.config.settings import settle
+    from gpuledger.policy.run import Where, apply_policy, apply_undo
+    from gpuledger.policy.show import applied as view
 
     settings, now = settle(config, timezone=timezone), datetime.now(UTC)
     folder = (undo_dir or file.parent) if yes else None

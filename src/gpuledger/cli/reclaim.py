@@ -43,13 +43,13 @@ def run(
       gpuledger reclaim sacct.txt nodes.txt dcgm/ --backtest --rate 2.50
     """
     from gpuledger.cli.output import Views, show
+    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.ingest.files import Inputs
     from gpuledger.ledger.question import Question
-    from gpuledger.views import caveats
-    from gpuledger.views.reclaim import data, terminal
-    from gpuledger.views.reclaim.results import Backtest, Entry, Round
-    from gpuledger.workflows import reclaim
-    from gpuledger.workflows.files import Inputs
-    from gpuledger.workflows.settings import settle, zone_of
+    from gpuledger.reclaim import run as reclaim
+    from gpuledger.reclaim.show import data, terminal
+    from gpuledger.reclaim.show.results import Backtest, Entry, Round
+    from gpuledger.render import caveats
 
     modes = {"--backtest": backtest, "--warn-only": warn_only, "--enforce": enforce, "--log": log}
     given = {"FILE": files, "--cluster": cluster, "--node": node, "--where": where}

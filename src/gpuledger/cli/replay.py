@@ -101,11 +101,11 @@ def run(
       gpuledger replay sacct.txt nodes.txt --policy today.yaml shared.yaml
     """
     from gpuledger.cli.output import Views, show
+    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.ingest.files import Inputs
     from gpuledger.ledger.question import Question
-    from gpuledger.views.replay import data, jobs, readable
-    from gpuledger.workflows.files import Inputs
-    from gpuledger.workflows.replay import load_policies, replay
-    from gpuledger.workflows.settings import settle, zone_of
+    from gpuledger.replay.run import load_policies, replay
+    from gpuledger.replay.show import data, jobs, readable
 
     if p95_wait is not None and not search:
         raise InputError("--p95-wait is the target of a search", "Add --search.")

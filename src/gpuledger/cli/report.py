@@ -11,11 +11,11 @@ from gpuledger.errors import InputError
 
 if TYPE_CHECKING:
     from gpuledger.config import Config
+    from gpuledger.ingest.files import Inputs
     from gpuledger.ledger.book import Book
     from gpuledger.ledger.question import Question
     from gpuledger.ledger.results import Report
-    from gpuledger.views.sections import Section
-    from gpuledger.workflows.files import Inputs
+    from gpuledger.render.sections import Section
 
 
 def run(
@@ -43,8 +43,8 @@ def run(
     Example:
       gpuledger report sacct.txt nodes.txt dcgm/ --rate 2.50 --by team
     """
-    from gpuledger.workflows.files import Inputs
-    from gpuledger.workflows.settings import settle
+    from gpuledger.config.settings import settle
+    from gpuledger.ingest.files import Inputs
 
     inputs, settings = (
         Inputs(files or None, cluster, node, job, model, covers=covers),
@@ -64,11 +64,11 @@ def ask(
     format: options.Format,
     extra: "Callable[[Book, Question], Section] | None" = None,
 ) -> "tuple[Report, list[Section]]":
+    from gpuledger.config.settings import zone_of
+    from gpuledger.findings.reports import full_report
+    from gpuledger.ingest.files import open_inputs
     from gpuledger.ledger.question import Question
     from gpuledger.ledger.report import make_report
-    from gpuledger.workflows.answers import full_report
-    from gpuledger.workflows.files import open_inputs
-    from gpuledger.workflows.settings import zone_of
 
     zone, filters = zone_of(config), options.parse_where(where)
     question, other = Question.parse(zone, start, end, by or (), filters), None
@@ -92,10 +92,10 @@ def show_report(
     report: "Report", sections: "Sequence[Section]", format: options.Format, output: Path | None
 ) -> None:
     from gpuledger.cli.output import Views, show
-    from gpuledger.views.report import data, terminal
+    from gpuledger.ledger.show.report import data, terminal
 
     def render(report: "Report") -> str:
-        from gpuledger.views.report import page  # the chart library is slow to load
+        from gpuledger.ledger.show.report import page  # the chart library is slow to load
 
         return page.render(report, sections)
 

@@ -32,12 +32,12 @@ def run(
       gpuledger sql "DESCRIBE jobs"
     """
     from gpuledger.cli.output import Views, show
+    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.ingest.files import Inputs
     from gpuledger.ledger.question import Question
-    from gpuledger.views import caveats
-    from gpuledger.views import sql as view
-    from gpuledger.workflows.files import Inputs
-    from gpuledger.workflows.settings import settle, zone_of
-    from gpuledger.workflows.sql import ask
+    from gpuledger.render import caveats
+    from gpuledger.sql import document as view
+    from gpuledger.sql.run import ask
 
     settings = settle(config, store, timezone, rate)
     inputs = Inputs(files or None, cluster, node, job, model, covers=covers)

@@ -35,9 +35,9 @@ def log(
       gpuledger store log
     """
     from gpuledger.cli.output import Views, show
-    from gpuledger.views import store as view
-    from gpuledger.workflows.origins import store_log
-    from gpuledger.workflows.settings import settle, zone_of
+    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.ingest import store_log as view
+    from gpuledger.ingest.origins import store_log
 
     settings = settle(config, store, timezone)
     views = Views(partial(view.draw, zone=zone_of(settings)), view.as_json, view.as_rows)
@@ -55,9 +55,9 @@ def undo(
     Example:
       gpuledger store undo 3
     """
-    from gpuledger.views.store import arguments, counts
-    from gpuledger.workflows import origins
-    from gpuledger.workflows.settings import settle
+    from gpuledger.config.settings import settle
+    from gpuledger.ingest import origins
+    from gpuledger.ingest.store_log import arguments, counts
 
     undone = origins.undo(settle(config, store), origin)
     entry = undone.entry
@@ -85,8 +85,8 @@ def backup(
     Example:
       gpuledger store backup /backups/gpuledger-2026-03-31
     """
+    from gpuledger.config.settings import settle, store_of
     from gpuledger.store.backup import back_up
-    from gpuledger.workflows.settings import settle, store_of
 
     copy = back_up(store_of(settle(config, store)), folder)
     _say(f"Copied and checked {copy.files:,} files ({copy.size_bytes / 1e6:,.1f} MB) in {folder}.")
@@ -104,8 +104,8 @@ def forget(
     Example:
       gpuledger store forget --user vision-03
     """
-    from gpuledger.workflows.forget import forget
-    from gpuledger.workflows.settings import settle
+    from gpuledger.config.settings import settle
+    from gpuledger.forget import forget
 
     done = forget(settle(config, store), user)
     jobs = f", with {done.jobs:,} job{'s' * (done.jobs != 1)}" * bool(done.jobs)
@@ -118,6 +118,6 @@ def forget(
 
 
 def _say(text: str) -> None:
-    from gpuledger.views.text import printable
+    from gpuledger.render.text import printable
 
     print(printable(text))

@@ -15,7 +15,7 @@ from gpuledger.errors import InputError
 
 if TYPE_CHECKING:
     from gpuledger.config import Config
-    from gpuledger.workflows.watch.run import Run
+    from gpuledger.ingest.watch.run import Run
 
 
 def register(app: typer.Typer) -> None:
@@ -46,8 +46,8 @@ def run(
       gpuledger watch --rate 2.50 -- python train.py
     """
     from gpuledger.cli.output import complain
-    from gpuledger.workflows.settings import settle, zone_of
-    from gpuledger.workflows.watch.command import StartError
+    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.ingest.watch.command import StartError
 
     # Whatever can be refused is refused before the command, not after hours of it.
     settings = settle(config, store, timezone, rate)
@@ -78,9 +78,9 @@ def _check_output(output: Path | None, save: Path | None) -> None:
 
 def _record(command: list[str], samples: Path, config: "Config") -> "Run":
     from gpuledger.cli.output import tell
-    from gpuledger.views.watch import LiveLine
-    from gpuledger.workflows.watch.now import moment_of
-    from gpuledger.workflows.watch.run import record
+    from gpuledger.ingest.watch.document import LiveLine
+    from gpuledger.ingest.watch.now import moment_of
+    from gpuledger.ingest.watch.run import record
 
     catalog = config.catalog()
     with closing(LiveLine(sys.stderr)) as line:
@@ -96,9 +96,9 @@ def _conclude(
     recording: "Run", config: "Config", format: options.Format, output: Path | None, keep: bool
 ) -> None:
     from gpuledger.cli.output import Views, show, tell
-    from gpuledger.views.report import data
-    from gpuledger.views.watch import draw
-    from gpuledger.workflows.watch import ledger
+    from gpuledger.ingest.watch import ledger
+    from gpuledger.ingest.watch.document import draw
+    from gpuledger.ledger.show.report import data
 
     try:
         report = ledger.report_of(recording, config, for_page=format == "html")

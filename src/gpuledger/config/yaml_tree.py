@@ -8,7 +8,7 @@ import yaml
 
 from gpuledger.config.yaml_limits import check_yaml
 from gpuledger.errors import InputError
-from gpuledger.saved_text import as_text
+from gpuledger.parsing.text import as_text
 
 MAX_BYTES = 4_000_000
 MAX_VALUES = 200_000

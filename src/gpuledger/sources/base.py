@@ -12,8 +12,8 @@ from zoneinfo import ZoneInfo
 
 from gpuledger.catalog.models import ModelShape
 from gpuledger.errors import InputError
+from gpuledger.parsing.text import ENCODINGS, as_utf8
 from gpuledger.records.batch import Notice, Record
-from gpuledger.saved_text import ENCODINGS, as_utf8
 from gpuledger.sources import limits, workbook
 
 COMPRESSED = re.compile(r"\.(gz|zst|xz|bz2)$")  # the ending that compression adds to a name

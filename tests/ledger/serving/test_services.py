@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
+from gpuledger.config.settings import settle
+from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.ingest.importing import import_files
 from gpuledger.ledger.entries import Entries
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.serving import Tokens, services, serving_extent, tokens_by_job
+from gpuledger.ledger.serving.document import section
 from gpuledger.records.times import Window
 from gpuledger.sources.telemetry.serving import NAME_PATTERN
-from gpuledger.views.serving import section
-from gpuledger.workflows.files import Inputs, open_inputs
-from gpuledger.workflows.importing import import_files
-from gpuledger.workflows.settings import settle
 from tests.commands import answer, write
 
 T0 = 1_772_323_200  # 2026-03-01T00:00Z

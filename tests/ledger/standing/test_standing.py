@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from gpuledger import Meter
+from gpuledger.config.settings import settle
+from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.entries import Entries
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.standing import fragmentation, standing_figures
+from gpuledger.ledger.standing.document import section
 from gpuledger.ledger.standing.fit import stranded_seconds
 from gpuledger.records.times import Window
-from gpuledger.views.standing import section
-from gpuledger.workflows.files import Inputs, open_inputs
-from gpuledger.workflows.settings import settle
 from tests.commands import write
 
 T0 = 1_772_323_200  # 2026-03-01T00:00Z

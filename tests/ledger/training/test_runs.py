@@ -7,14 +7,14 @@ from pathlib import Path
 from pytest import approx
 
 from gpuledger.config import Config
+from gpuledger.demo import logs
+from gpuledger.demo.scheduler import schedule
+from gpuledger.demo.slurm_files import sacct, show_node
+from gpuledger.demo.workload import submissions
+from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
-from gpuledger.views.training import section
-from gpuledger.workflows.demo import logs
-from gpuledger.workflows.demo.scheduler import schedule
-from gpuledger.workflows.demo.slurm_files import sacct, show_node
-from gpuledger.workflows.demo.workload import submissions
-from gpuledger.workflows.files import Inputs, open_inputs
+from gpuledger.ledger.training.document import section
 from tests.commands import write
 from tests.training_logs import ZERO, arguments, jobs, megatron, stamp, titan, titan_steps
 

@@ -10,7 +10,7 @@ from typing import Any
 from gpuledger.catalog.models import ModelShape, find_model, shape_from_hf_config, shipped_models
 from gpuledger.config.section import suggest
 from gpuledger.errors import InputError
-from gpuledger.saved_text import as_text
+from gpuledger.parsing.text import as_text
 from gpuledger.sources.logs.log import Log, positive
 
 LARGEST_CONFIG_BYTES = 2**22

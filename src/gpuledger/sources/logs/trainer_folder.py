@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuledger.catalog.models import find_model
+from gpuledger.parsing.text import as_text
 from gpuledger.records.batch import Notice
-from gpuledger.saved_text import as_text
 from gpuledger.sources.logs.log import Log
 from gpuledger.sources.logs.settings import LARGEST_CONFIG_BYTES, parse_json
 

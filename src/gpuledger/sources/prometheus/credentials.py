@@ -7,7 +7,7 @@ import re
 from urllib.parse import quote
 
 from gpuledger.config.collect import PrometheusSource, Secret
-from gpuledger.saved_text import as_text
+from gpuledger.parsing.text import as_text
 from gpuledger.sources.live import SourceError
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuledger.parsing.text import UNICODE
 from gpuledger.records.batch import Batch, Record
-from gpuledger.saved_text import UNICODE
 from gpuledger.sources.base import InputFile
 from gpuledger.sources.slurm.attempts import Attempts
 from gpuledger.sources.slurm.commands import EXPORT_CURE

@@ -1,1 +1,0 @@
-"""The only code that changes anything outside, and only when asked."""

@@ -1,0 +1,61 @@
+"""Which checks run."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from gpuledger.config import Config
+from gpuledger.config.settings import store_of, zone_of
+from gpuledger.doctor import configuration, joins, owners, sources
+from gpuledger.doctor.document import Diagnosis
+from gpuledger.doctor.machine import look_around
+from gpuledger.errors import InputError
+from gpuledger.ingest.collect import health_by_source
+from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.ledger.question import Question
+from gpuledger.ledger.report import make_report
+from gpuledger.sources.live import Check, Collector
+from gpuledger.store import manifest
+
+
+def examine(
+    inputs: Inputs,
+    config: Config,
+    collectors: Sequence[Collector],
+    start: str | None = None,
+    end: str | None = None,
+) -> Diagnosis:
+    question = Question.parse(zone_of(config), start, end, ["gpu_model"])
+    now_ms = time.time_ns() // 1_000_000
+    window_ms = None if question.start_ms is None else max(now_ms - question.start_ms, 0)
+    parts = {one.name: list(sources.answers(one, window_ms)) for one in collectors}
+    names = list(parts)
+    if ways := list(owners.ways(config)):
+        parts["messages"] = ways
+    if inputs.paths is not None:
+        return Diagnosis(parts | {"files": list(_joins(inputs, config, question))})
+    of_store: list[Check] = []
+    has_records = False
+    try:
+        listed = manifest.load(store_of(config))
+        health, has_records = health_by_source(listed), bool(listed.files)
+        for name in dict.fromkeys([*names, *health]):
+            check = sources.history(health.get(name), name in names, now_ms)
+            parts.setdefault(name, []).append(check)
+        if has_records:
+            of_store += _joins(inputs, config, question)
+    except InputError as error:  # a damaged store must not hide what the sources said
+        place = f"{error.file}: " if error.file else ""
+        of_store.append(Check("records", "problem", f"{place}{error.cause}", error.cure))
+    if of_store:
+        parts["store"] = of_store
+    if collectors or has_records:
+        return Diagnosis(parts)
+    checks, starter = look_around()
+    return Diagnosis({"this machine": checks} | parts, starter)
+
+
+def _joins(inputs: Inputs, config: Config, question: Question) -> Iterator[Check]:
+    with open_inputs(inputs, config) as book:
+        report = make_report(book, question)
+        for check in (*joins.CHECKS, configuration.matched, owners.reachable):
+            yield from check(book, report)

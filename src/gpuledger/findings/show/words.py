@@ -1,0 +1,102 @@
+"""A finding in words."""
+
+from collections import defaultdict
+
+from gpuledger.findings.results import Amount, Evidence, Finding, Findings
+from gpuledger.findings.rules import RULES
+from gpuledger.render import dates, numbers
+
+_UNITS = {"count": "", "mib": "MiB", "mhz": "MHz", "celsius": "°C"}
+_GAINS = {
+    "capacity": "On owned or committed GPUs the gain is capacity freed",
+    "cash": "On demand it is cash saved",
+}
+
+
+def subject(finding: Finding) -> str:
+    if finding.node:
+        return f"node {finding.node}"
+    if not finding.jobs:
+        return finding.name or " ".join(filter(None, ["pool", finding.cluster, finding.gpu_model]))
+    words = f"job {finding.job_id}" if finding.job_id else "an unnamed holder"
+    words += f" ({finding.name})" if finding.name else ""
+    return words + (f" and {finding.jobs - 1:,} more" if finding.jobs > 1 else "")
+
+
+def amount(of: Finding | Amount, currency: str) -> str:
+    if not of.gpu_hours:
+        return "no hours claimed"
+    hours = numbers.quantity(of.gpu_hours, "GPU-hours")
+    return hours if of.cost is None else f"{numbers.money(of.cost, currency)} for {hours}"
+
+
+def value(evidence: Evidence) -> str:
+    return _spell(evidence.value, evidence)
+
+
+def threshold(evidence: Evidence) -> str:
+    if evidence.threshold is None:
+        return ""
+    return f"{evidence.test} {_spell(evidence.threshold, evidence)}"
+
+
+def evidence_line(finding: Finding, *, thresholds: bool = True) -> str:
+    return "; ".join(
+        f"{one.label} {value(one)}"
+        + (f" ({limit})" if thresholds and (limit := threshold(one)) else "")
+        for one in finding.evidence
+    )
+
+
+def headline(found: Findings) -> str:
+    count, total = found.total.findings, found.total
+    if len(found.not_checked) == len(RULES):
+        return "No rule could be checked on these records."
+    if not count:
+        return "No waste was found by the rules that could be checked."
+    words = f"{count:,} finding{'s name' if count > 1 else ' names'} "
+    words += numbers.quantity(total.gpu_hours, "GPU-hours")
+    if total.cost is not None:
+        words += f", worth {numbers.money(total.cost, found.currency)}"
+    return words + "."
+
+
+def gains(found: Findings) -> str:
+    known = {gain: part for gain in _GAINS if (part := found.gains[gain]).gpu_hours}
+    if not known:
+        unknown = "On owned or committed GPUs the gain is capacity freed, not cash saved."
+        return unknown if found.total.cost else ""
+    return " ".join(
+        f"{_GAINS[gain]} ({amount(part, found.currency)})." for gain, part in known.items()
+    )
+
+
+def unjudged(found: Findings) -> str:
+    if found.unjudged_gpu_hours <= 0.01 * found.allocated_gpu_hours:
+        return ""
+    share = numbers.percent(found.unjudged_gpu_hours / found.allocated_gpu_hours)
+    return f"{share} of held time has no sure telemetry of its own, and is not judged by it."
+
+
+def not_checked(found: Findings) -> list[tuple[str, str]]:
+    """The kinds that lack the same evidence, and that evidence."""
+    kinds = defaultdict(list)
+    for rule in found.not_checked:
+        kinds[rule.needs].append(rule.kind)
+    return [(", ".join(names), f"needs {needs}") for needs, names in kinds.items()]
+
+
+def dismissal(finding: Finding) -> str:
+    return f"until {finding.dismissed_until}: {finding.dismissed_reason}"
+
+
+def _spell(number: float | str, evidence: Evidence) -> str:
+    if isinstance(number, str):
+        return number
+    if evidence.unit == "share":
+        # Rounding must not make a value look equal to its threshold.
+        close = 0 < abs(number - (evidence.threshold or -1)) < 0.01 and number > 0
+        return numbers.percent(number, int(close))
+    if evidence.unit == "s":
+        return dates.duration(number)
+    return numbers.quantity(number, _UNITS[evidence.unit])

@@ -1,0 +1,160 @@
+"""Reading files into a transaction, and opening the files or the store that a question is about."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from gpuledger.config import Config
+from gpuledger.config.settings import store_of, zone_of
+from gpuledger.errors import InputError
+from gpuledger.ingest.covers import FileCovers, add_covers, check_cluster, parse_covers
+from gpuledger.ledger.book import Book, open_book
+from gpuledger.records.batch import Notice
+from gpuledger.sources import files
+from gpuledger.sources.base import InputFile, ReadOptions
+from gpuledger.sources.logs.settings import stated_model
+from gpuledger.store.origins import OriginOf
+from gpuledger.store.scratch import scratch
+from gpuledger.store.snapshot import Snapshot
+from gpuledger.store.transaction import Transaction
+from gpuledger.store.writer import FileRead, RecordWriter, Staged
+
+
+@dataclass(frozen=True)
+class Inputs:
+    paths: Sequence[Path] | None = None  # None: the store
+    cluster: str | None = None  # the cluster that all of them describe
+    node: str | None = None  # the host of those that name none
+    job: str | None = None  # the job of the training logs among them
+    model: str | None = None  # the model that those train, as --model gives it
+    covers: str | None = None  # START..END: the time in which their job records are complete
+
+
+@contextmanager
+def open_inputs(inputs: Inputs, config: Config) -> Iterator[Book]:
+    """The given files alone, of which nothing is kept; given none, the store."""
+    if inputs.paths is not None:
+        with scratch() as transaction:
+            read_into(transaction, inputs, config)
+            with open_book(transaction, config, zone_of(config)) as book:
+                yield book
+        return
+    if inputs.cluster or inputs.node:
+        raise InputError(
+            "--cluster and --node say where files come from, and no files are given",
+            "To choose from the store, use --where cluster=NAME or --where node=NAME.",
+        )
+    if inputs.covers:
+        raise InputError(
+            "--covers says what time files cover, and no files are given",
+            f"To state it of the store, run `gpuledger import --covers {inputs.covers}`.",
+        )
+    if inputs.job or inputs.model:
+        raise InputError(
+            "--job and --model describe training logs, and no files are given",
+            "Import the log with them. To choose a job from the store, use --where job=ID.",
+        )
+    store = Snapshot.open(store_of(config))
+    if not store.manifest.files:
+        raise InputError(
+            "no files are given, and the store is empty",
+            "Name some files, fill it with `gpuledger import FILE...` or `gpuledger collect`, "
+            "or try `gpuledger demo`.",
+            file=store.folder,
+        )
+    with open_book(store, config, zone_of(config)) as book:
+        yield book
+
+
+def read_into(
+    transaction: Transaction, inputs: Inputs, config: Config, origin_of: OriginOf | None = None
+) -> tuple[list[FileRead], pa.Table]:
+    """What each file gave, and the time that they vouch for."""
+    stated = None if inputs.covers is None else parse_covers(inputs.covers, zone_of(config))
+    if not inputs.paths and not (stated and transaction.manifest.files):
+        raise InputError("the list of files is empty", "Name at least one file or folder.")
+    if not inputs.paths:
+        check_cluster(transaction, inputs.cluster)
+    model, seq_len = stated_model(inputs.model) if inputs.model else (None, None)
+    options = ReadOptions(
+        zone_of(config),
+        inputs.node,
+        config.columns,
+        config.utilization_scale,
+        (inputs.job or "").strip() or None,
+        model,
+        seq_len,
+        config.currency,
+    )
+    writer, read, refusals = RecordWriter(transaction, origin_of), [], []
+    store_folder = transaction.folder.resolve()
+    listed = [
+        p
+        for p in files.list_files(inputs.paths or ())
+        if store_folder not in p[0].resolve().parents
+    ]
+    found = _read_all(transaction, writer, [path for path, _ in listed], options, inputs.cluster)
+    for (path, named), outcome in zip(listed, found, strict=True):
+        if not isinstance(outcome, InputError):
+            read.append(outcome)
+        elif named:
+            raise outcome
+        elif path.name != "config.json":  # a model's, which the log beside it reads
+            refusals.append(outcome)
+            notice = Notice("passed_over", f"{path.name} was passed over: {outcome.cause}.")
+            read.append(FileRead(path, None, writer.add([notice])))
+    if refusals and len(refusals) == len(read):
+        raise refusals[0]
+    if (inputs.job or inputs.model) and not any(file.intake.rows["logs"] for file in read):
+        raise InputError(
+            "--job and --model describe training logs, and none of these files is one",
+            "To choose a job, use --where job=ID.",
+        )
+    origin_id = origin_of("covers", None) if origin_of else None
+    covers = add_covers(
+        transaction, writer, read, origin_id, inputs.cluster, stated, zone_of(config)
+    )
+    writer.flush()
+    return read, covers
+
+
+def _read_all(
+    transaction: Transaction,
+    writer: RecordWriter,
+    paths: Sequence[Path],
+    options: ReadOptions,
+    cluster: str | None,
+) -> Iterator[FileRead | InputError]:
+    """What each file gave, or why it is not one of ours."""
+    if not transaction.workers:
+        yield from (_read(writer, InputFile(path, options), cluster) for path in paths)
+        return
+    work = partial(_stage, options=options, cluster=cluster)
+    results = transaction.workers.run(transaction, work, [path.absolute() for path in paths])
+    for path, (outcome, staged) in zip(paths, results, strict=True):
+        writer.take_over(staged)
+        yield outcome if isinstance(outcome, InputError) else replace(outcome, path=path)
+
+
+def _stage(
+    transaction: Transaction,
+    path: Path,
+    options: ReadOptions,
+    cluster: str | None,
+) -> tuple[FileRead | InputError, Staged]:
+    writer = RecordWriter(transaction)
+    return _read(writer, InputFile(path, options), cluster), writer.hand_over()
+
+
+def _read(writer: RecordWriter, file: InputFile, cluster: str | None) -> FileRead | InputError:
+    if format := files.recognise(file):
+        covers = FileCovers(cluster, file.options.timezone)
+        intake = writer.add(covers.watch(files.read(file, format)), cluster)
+        return FileRead(
+            file.path, format.name, intake, covers.rows(), file.used_timezone, covers.jobs()
+        )
+    return files.unrecognised(file)

@@ -1,0 +1,121 @@
+"""Listing where a store's records came from, and taking an origin out again."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from gpuledger.billing.closed import closed_bills
+from gpuledger.config import Config
+from gpuledger.config.settings import store_of, zone_of
+from gpuledger.errors import InputError
+from gpuledger.ingest.collect import state
+from gpuledger.ledger import rollups
+from gpuledger.records.batch import TABLES
+from gpuledger.records.times import DAWN_MS, DAY_MS, DUSK_MS, Window
+from gpuledger.store import format_1_spans, inbox, manifest
+from gpuledger.store.events import events, log_event
+from gpuledger.store.origins import (
+    FILES,
+    FORMAT_1,
+    Entry,
+    Origin,
+    StoreLog,
+    origins,
+    own_kind,
+    split_kind,
+)
+from gpuledger.store.snapshot import Snapshot
+from gpuledger.store.transaction import Transaction, writing
+from gpuledger.store.undo import remove_origin
+
+_COUNTED = (TABLES.keys() - {"covers", "open_jobs"}) | {"samples"}
+
+
+@dataclass(frozen=True)
+class Undone:
+    entry: Entry
+    closed_periods: list[str]  # they stand, and the next bill adjusts them
+
+
+def store_log(config: Config) -> StoreLog:
+    store = _open(config)
+    entries = _entries(store)
+    collected = [entry for entry in entries if entry.origin.is_collected]
+    collected.sort(key=lambda entry: (entry.origin.source or "", entry.origin.day or 0))
+    imports = [entry for entry in entries if not entry.origin.is_collected]
+    # A migration that only this reader has made is no event yet.
+    return StoreLog(store.folder, imports, collected, events(manifest.load(store.folder)))
+
+
+def undo(config: Config, origin_id: str) -> Undone:
+    with writing(_open(config).folder) as transaction:
+        entry = _find(transaction, origin_id.strip().lower().removeprefix("#"))
+        if (origin := entry.origin).is_collected and not origin.source:
+            # Now, while it still shows which of the time that was read has been merged.
+            format_1_spans.settle(transaction, zone_of(config))
+        remove_origin(transaction, origin)
+        if origin.is_collected:
+            _read_again(transaction, origin)
+        log_event(transaction.manifest, "undo", f"{origin.id}: {origin.title}")
+        if _has_records(transaction):
+            rollups.refresh(transaction, config, zone_of(config))
+        else:
+            rollups.drop_all(transaction)
+        return Undone(entry, [bill.name for bill in closed_bills(transaction)])
+
+
+def _open(config: Config) -> Snapshot:
+    store = Snapshot.open(store_of(config))
+    if not origins(store.manifest):
+        cure = "Fill it with `gpuledger import` or `gpuledger collect`, or choose another --store."
+        raise InputError("nothing was ever added to this store", cure, file=store.folder)
+    return store
+
+
+def _entries(store: Snapshot) -> list[Entry]:
+    kept: dict[str, Counter[str]] = defaultdict(Counter)
+    for file in store.manifest.files.values():
+        table, origin_id = split_kind(file.kind)
+        if table in _COUNTED and file.row_count:
+            kept[origin_id][table] += file.row_count
+    waiting = inbox.waiting_files(store)
+    return [
+        Entry(
+            origin,
+            origin.rows or dict(sorted(kept[origin.id].items())),
+            sum(f.row_count for f in waiting.get(origin.id, ()) if inbox.table_of(f) in _COUNTED),
+            store.read_all(own_kind("files", origin.id), FILES).to_pylist()
+            if origin.file_count
+            else [],
+        )
+        for origin in origins(store.manifest).values()
+    ]
+
+
+def _find(store: Snapshot, origin_id: str) -> Entry:
+    entry = next((each for each in _entries(store) if each.origin.id == origin_id), None)
+    if entry is None:
+        cure = "`gpuledger store log` lists imports, such as 3, and collected days, such as c12."
+        raise InputError(f"the store has no origin {origin_id!r}", cure)
+    if entry.origin.undone_ms:
+        raise InputError(f"{entry.origin.title} is undone already", "Nothing was changed.")
+    if origin_id == FORMAT_1:
+        raise InputError(
+            "format 1 did not keep which import gave which record, so they cannot be told apart",
+            "Import a job's right record to correct it, or import the sources into a new store.",
+        )
+    return entry
+
+
+def _read_again(transaction: Transaction, origin: Origin) -> None:
+    listed = transaction.manifest
+    span = Window(DAWN_MS, DUSK_MS)
+    if origin.day is not None:
+        span = Window(origin.day * DAY_MS, (origin.day + 1) * DAY_MS)
+    for source in [origin.source] if origin.source else state.sources(listed):
+        state.read_again(listed, source, span)
+
+
+def _has_records(store: Snapshot) -> bool:
+    return any(
+        split_kind(file.kind)[1] or file.kind == "bills" for file in store.manifest.files.values()
+    )

@@ -1,0 +1,82 @@
+"""What `watch` shows: a live line on the terminal's last row, then the ledger with its energy."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TextIO
+
+from rich.console import Console
+
+from gpuledger.ledger.results import Report
+from gpuledger.ledger.show.report import terminal
+from gpuledger.ledger.show.terminal import draw_next_steps
+from gpuledger.render import numbers
+from gpuledger.render.screen import Screen
+
+_SAVE, _RESTORE, _ERASE = "\x1b7", "\x1b8", "\x1b[2K"
+
+
+@dataclass(frozen=True)
+class Moment:
+    gpus: int
+    measured: int
+    utilization: float | None  # 0-1
+    math: float | None  # share of the peak FLOP/s
+    power_w: float | None
+    memory_mib: float | None
+
+
+def words(moment: Moment) -> str:
+    gpus = "1 GPU" if moment.gpus == 1 else f"{moment.gpus} GPUs"
+    parts = [
+        gpus if moment.measured == moment.gpus else f"{moment.measured} of {gpus}",
+        f"utilization {numbers.percent(moment.utilization)}",
+        f"real math {numbers.percent(moment.math)}",
+    ]
+    if moment.power_w is not None:
+        parts.append(f"{moment.power_w:,.0f} W")
+    if moment.memory_mib is not None:
+        parts.append(f"{moment.memory_mib / 1024:,.1f} GiB")
+    return " | ".join(parts)
+
+
+def draw(report: Report, console: Console) -> None:
+    terminal.draw(replace(report, next_steps=[]), console)
+    screen = Screen(console)
+    screen.say(_energy(report))
+    draw_next_steps(screen, report.next_steps)
+
+
+def _energy(report: Report) -> str:
+    if (kwh := report.total.energy_kwh) is None:
+        return "Energy is unknown: the driver gave no power readings."
+    amount = numbers.quantity(kwh, "kWh") if kwh >= 1 else numbers.quantity(1000 * kwh, "Wh")
+    return f"The GPUs used {amount}."
+
+
+class LiveLine:
+    """Writes nothing unless the stream is a terminal that this process has in the foreground."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._rows = 0  # the terminal's height when its last row was set aside
+
+    def draw(self, moment: Moment) -> None:
+        with suppress(OSError):  # no terminal, or one that has gone
+            descriptor = self._stream.fileno()
+            columns, rows = os.get_terminal_size(descriptor)
+            in_front = os.tcgetpgrp(descriptor) == os.getpgrp()
+            if rows < 3 or not in_front or os.environ.get("TERM") == "dumb":
+                return
+            # Down and up again makes room, and keeps the column of a half-written line.
+            room = "\x1bD\x1b[A" if rows != self._rows else ""
+            self._rows, text = rows, words(moment)[: columns - 1]
+            scroll_above = f"\x1b[1;{rows - 1}r"
+            line = f"\x1b[{rows};1H{_ERASE}\x1b[0;7m{text}"
+            os.write(descriptor, f"{room}{_SAVE}{scroll_above}{line}{_RESTORE}".encode())
+
+    def close(self) -> None:
+        if self._rows:
+            with suppress(OSError):
+                text = f"{_SAVE}\x1b[r\x1b[{self._rows};1H{_ERASE}{_RESTORE}"
+                os.write(self._stream.fileno(), text.encode())

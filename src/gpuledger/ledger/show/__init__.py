@@ -1,0 +1,1 @@
+"""Reports and jobs as documents."""

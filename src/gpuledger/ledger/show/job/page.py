@@ -1,0 +1,33 @@
+"""One job as a self-contained page."""
+
+from collections.abc import Sequence
+
+from gpuledger.ledger.results import JobReport
+from gpuledger.ledger.show import lines, ratios
+from gpuledger.ledger.show.job import tables
+from gpuledger.render.charts.timeline import timeline
+from gpuledger.render.charts.waterfall import waterfall
+from gpuledger.render.pages import render_page
+from gpuledger.render.sections import Section
+
+_MOST_GPUS = 256
+
+
+def render(report: JobReport, sections: Sequence[Section] = ()) -> str:
+    figures = report.job.figures
+    tree = lines.tree(figures, report.currency, lines.names(figures, held_only=True))
+    return render_page(
+        "job.html",
+        report=report,
+        sections=sections,
+        title=tables.title(report),
+        headline=tables.headline(report),
+        facts=tables.facts(report),
+        key_figures=ratios.key_figures(figures, held_only=True),
+        tree=tree,
+        priced=lines.priced(figures),
+        waterfall=waterfall(tree),
+        timeline=timeline(report.timeline, report.timezone),
+        attempts=tables.attempt_table(report),
+        gpus=tables.gpu_table(report, _MOST_GPUS),
+    )

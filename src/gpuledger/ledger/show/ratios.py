@@ -1,0 +1,101 @@
+"""The key figures, each with the words that say how far to trust it."""
+
+from dataclasses import dataclass
+
+from gpuledger.ledger.results import Figures
+from gpuledger.ledger.show import lines
+from gpuledger.render.numbers import DASH, percent
+
+FRONTIER_MFU = "34–55%"
+LABELS = {
+    "occupancy": "Occupancy",
+    "activity": "Activity",
+    "mfu": "MFU",
+    "effective_compute": "Effective compute",
+    "coverage": "Telemetry coverage",
+    "mfu_coverage": "FLOP coverage",
+}
+CONVENTIONS = {
+    "full": "full attention",
+    "causal": "causal attention",
+    "6n": "6N, no attention",
+    "mixed": "mixed conventions",
+    "unknown": "convention unknown",
+}
+_GRADES = {"counters": "estimated from counters, with any recomputation", "logged": "from logs"}
+
+
+@dataclass(frozen=True)
+class KeyFigure:
+    label: str
+    value: str
+    notes: tuple[str, ...]
+
+
+def is_estimate(figures: Figures) -> bool:
+    """Whether effective compute carries measured ratios over to time that lacks them."""
+    return any((figures.ratios.get(name) or 0) < 1 - 1e-9 for name in ("coverage", "mfu_coverage"))
+
+
+def key_figures(figures: Figures, *, held_only: bool = False) -> list[KeyFigure]:
+    shown = [_activity(figures), _mfu(figures)]
+    if held_only or lines.holds_only(figures):
+        return shown
+    return [_occupancy(figures), *shown, _effective_compute(figures)]
+
+
+def cell(figures: Figures, name: str) -> str:
+    """A ratio in a table. Pooled activity is starred."""
+    if name == "occupancy" and figures.gpu_hours.get("unrecorded"):
+        return percent(figures.ratios.get(name))
+    if figures.gpu_hours.get("allocated") == 0 and figures.ratios.get(name) is None:
+        return DASH
+    if name == "occupancy" and lines.holds_only(figures):
+        return DASH
+    value = figures.ratios.get(name)
+    pooled = name in ("activity", "mfu") and value is not None and lines.pooled(figures)
+    return "*" * pooled + percent(value)
+
+
+def _occupancy(figures: Figures) -> KeyFigure:
+    value = figures.ratios.get("occupancy")
+    note = "of capacity was held by jobs"
+    if figures.gpu_hours.get("capacity") is None:
+        note = "needs a node listing"
+    elif value is None:
+        note = "needs a record of the GPUs that jobs held"
+    elif lines.partly_recorded(figures):
+        note = "of recorded capacity was held by jobs"
+    return KeyFigure(LABELS["occupancy"], percent(value), (note,))
+
+
+def _activity(figures: Figures) -> KeyFigure:
+    value, coverage = figures.ratios.get("activity"), percent(figures.ratios.get("coverage"))
+    note = f"of held time ran a kernel; {coverage} coverage"
+    if value is None:
+        note = "needs telemetry from GPUs that jobs held"
+    return KeyFigure(LABELS["activity"], percent(value), (note,))
+
+
+def _mfu(figures: Figures) -> KeyFigure:
+    value, coverage = figures.ratios.get("mfu"), percent(figures.ratios.get("mfu_coverage"))
+    if value is None:
+        return KeyFigure(LABELS["mfu"], percent(value), ("needs evidence of FLOPs",))
+    grade = _GRADES.get(figures.evidence or "", "from logs and counters")
+    if names := [CONVENTIONS[name] for name in figures.flop_conventions]:
+        grade += f" ({', '.join(names)})"
+    notes = (f"{grade}; {coverage} coverage", f"published frontier runs reach {FRONTIER_MFU}")
+    return KeyFigure(LABELS["mfu"], percent(value), notes)
+
+
+def _effective_compute(figures: Figures) -> KeyFigure:
+    value, label = figures.ratios.get("effective_compute"), LABELS["effective_compute"]
+    if value is None:
+        return KeyFigure(label, percent(value), ("needs all three figures before it",))
+    occupancy, activity, mfu_active = (
+        percent(figures.ratios.get(name)) for name in ("occupancy", "activity", "mfu_active")
+    )
+    product = f"{occupancy} × {activity} × {mfu_active} MFU while active"
+    if is_estimate(figures):
+        return KeyFigure(label, f"≈{percent(value)}", (f"an estimate: {product}",))
+    return KeyFigure(label, percent(value), (product,))

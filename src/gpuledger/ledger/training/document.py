@@ -1,0 +1,155 @@
+"""What training logs add to a job or a report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpuledger.ledger.results import JobReport, Report
+from gpuledger.ledger.show.ratios import CONVENTIONS
+from gpuledger.ledger.training import TrainingRun, training_totals
+from gpuledger.render.numbers import DASH, hours, percent, quantity
+from gpuledger.render.sections import Section
+from gpuledger.render.tables import Row, Table
+
+_PHASES = {
+    "startup": "start-up",
+    "steps": "steps",
+    "redone": "redone steps",
+    "checkpoints": "checkpoints",
+    "evaluation": "evaluation",
+    "stalls": "stalls",
+    "other": "other",
+    "unlogged": "not logged",
+}
+_MOST_JOBS = 15
+_KEYS = (
+    *("job_id", "cluster", "seconds", "gpu_hours", "progress_share"),
+    *("checkpoints", "checkpoint_s", "checkpoint_interval_s", "checkpoint_share"),
+    *("restarts", "failures", "time_between_failures_s", "data_share", "steps", "step_s", "tokens"),
+    *("mfu", "step_mfu", "hfu", "convention", "recompute", "precision", "peak_tflops"),
+)
+
+
+def section(result: Report | JobReport) -> Section | None:
+    if isinstance(result, JobReport):
+        return _of_job(result.training) if result.training else None
+    return _of_report(result.training) if result.training else None
+
+
+def _of_job(run: TrainingRun) -> Section:
+    lines = [_mfu(run), f"Time: {_split(run.seconds)}.", _pace(run), _interruptions(run)]
+    lines = [line for line in lines if line]
+    whole_s, largest = sum(run.seconds.values()), max(run.gpu_hours.values())
+    rows = [
+        Row([label, _duration(seconds), percent(seconds / whole_s, 1), hours(gpu_hours, largest)])
+        for phase, label in _PHASES.items()
+        for seconds, gpu_hours in [(run.seconds[phase], run.gpu_hours[phase])]
+        if seconds
+    ]
+    table = Table(["Phase", "Time", "Share", "GPU-hours"], rows, [f"From {', '.join(run.files)}."])
+    sentences = [line for line in lines if not line.startswith("Time:")]
+    return Section("Training", {"training": _as_json(run)}, lines, sentences, [table])
+
+
+def _of_report(runs: Sequence[TrainingRun]) -> Section:
+    totals = training_totals(runs)
+    mfus = [
+        f"{percent(mfu, 1)} ({CONVENTIONS[name]})" for name, mfu in totals.mfu_by_convention.items()
+    ]
+    jobs = "1 job has" if totals.jobs == 1 else f"{totals.jobs:,} jobs have"
+    lines = [f"{jobs} logs" + (f", with MFU {' and '.join(mfus)}." if mfus else ".")]
+    lines.append(f"Their GPU time: {_split(totals.gpu_hours)}.")
+    brief = _count(totals.jobs, "logged job") + (f": MFU {', '.join(mfus)}" if mfus else "")
+    if totals.time_between_failures_s:
+        lines.append(f"A failure every {_duration(totals.time_between_failures_s)} of running.")
+    largest_first = sorted(runs, key=lambda run: -sum(run.gpu_hours.values()))
+    largest = sum(largest_first[0].gpu_hours.values())
+    rows = [
+        Row(
+            [
+                run.job_id,
+                CONVENTIONS.get(run.convention or "", DASH),
+                hours(sum(run.gpu_hours.values()), largest),
+                *(
+                    DASH if share is None else percent(share, 1)
+                    for share in (run.mfu, run.hfu, run.progress_share, run.checkpoint_share)
+                ),
+                str(run.restarts),
+            ]
+        )
+        for run in largest_first[:_MOST_JOBS]
+    ]
+    header = ["Job", "FLOPs", "GPU-hours", "MFU", "HFU", "Progress", "Checkpoints", "Restarts"]
+    more = len(runs) - len(rows)
+    notes = [f"… and {more:,} more; --format json lists them all."] if more else []
+    data = {
+        "gpu_hours": totals.gpu_hours,
+        "progress_share": totals.progress_share,
+        "checkpoint_share": totals.checkpoint_share,
+        "failures": totals.failures,
+        "time_between_failures_s": totals.time_between_failures_s,
+        "mfu_by_convention": totals.mfu_by_convention,
+        "jobs": [_as_json(run) for run in largest_first],
+    }
+    return Section("Training", {"training": data}, [brief], lines, [Table(header, rows, notes, 2)])
+
+
+def _as_json(run: TrainingRun) -> dict[str, Any]:
+    return {**{key: getattr(run, key) for key in _KEYS}, "files": list(run.files)}
+
+
+def _mfu(run: TrainingRun) -> str:
+    if run.mfu is None:
+        return ""
+    parts = [f"MFU {percent(run.mfu, 1)} ({CONVENTIONS[str(run.convention)]})"]
+    if run.step_mfu is not None:
+        parts.append(f"{percent(run.step_mfu, 1)} within steps")
+    if run.hfu is not None and run.recompute != "none":
+        parts.append(f"HFU {percent(run.hfu, 1)} with {run.recompute} recomputation")
+    if run.peak_tflops:
+        peak = f"{quantity(run.peak_tflops)} dense {str(run.precision).upper()} TFLOP/s"
+        parts.append(f"against {peak} on {run.gpu_model}")
+    return ", ".join(parts) + "."
+
+
+def _split(amounts: Mapping[str, float]) -> str:
+    whole = sum(amounts.values())
+    return ", ".join(
+        f"{percent(amounts[phase] / whole, 1)} {label}"
+        for phase, label in _PHASES.items()
+        if amounts[phase] >= whole * 5e-4
+    )
+
+
+def _pace(run: TrainingRun) -> str:
+    parts = [f"{run.steps:,.0f} steps" + (f" of {_duration(run.step_s)}" if run.step_s else "")]
+    if run.tokens:
+        parts.append(
+            f"{quantity(run.tokens / 1e9)} billion tokens"
+            if run.tokens >= 1e8
+            else f"{run.tokens:,.0f} tokens"
+        )
+    if run.data_share is not None:
+        parts.append(f"{percent(run.data_share)} of step time waiting for data")
+    return ", ".join(parts) + "."
+
+
+def _interruptions(run: TrainingRun) -> str:
+    parts = []
+    if run.checkpoints:
+        length = f" of {_duration(run.checkpoint_s)}" if run.checkpoint_s is not None else ""
+        apart_s = run.checkpoint_interval_s
+        apart = f", {_duration(apart_s)} apart" if apart_s else ""
+        parts.append(f"{_count(run.checkpoints, 'checkpoint')}{length}{apart}.")
+    if run.time_between_failures_s:
+        every = _duration(run.time_between_failures_s)
+        parts.append(f"{_count(run.failures, 'failure')}: one in {every}.")
+    return " ".join(parts)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def _duration(seconds: float) -> str:
+    unit_s, unit = (3600, "h") if seconds >= 7200 else (60, "min") if seconds >= 120 else (1, "s")
+    return quantity(seconds / unit_s, unit)

@@ -1,0 +1,1 @@
+"""Saved tables, times and quantities, as people write them."""

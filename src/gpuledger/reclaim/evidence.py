@@ -1,0 +1,210 @@
+"""Each holder's GPUs over a window, as runs of one state."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gpuledger.config import Config
+from gpuledger.ledger.book import Book
+from gpuledger.ledger.engine.part_samples import PartSamples
+from gpuledger.ledger.engine.parts import plan_parts
+from gpuledger.ledger.engine.run import check_size
+from gpuledger.ledger.engine.signs import EVIDENCE_METRICS
+from gpuledger.ledger.engine.sums import split_rows
+from gpuledger.ledger.engine.timeline import Timeline
+from gpuledger.ledger.serving.hours import load_hours
+from gpuledger.reclaim import readings
+from gpuledger.reclaim.readings import CAUSES, DARK, DOUBT, FROZEN, HUNG, IDLE, WORK
+from gpuledger.reclaim.resting import learn_resting_w
+from gpuledger.records.times import Window
+from gpuledger.store.readings import Array, run_starts
+
+_HELD = """
+    SELECT holder, sum(claimed_gpus * seconds) AS gpu_s
+    FROM shares JOIN segments USING (segment) WHERE start_ms >= ? GROUP BY holder"""
+_UNCERTAIN = """
+    SELECT holder, sum(gpus * seconds) AS gpu_s, holder IN (
+        SELECT holder FROM owners WHERE inferred) AS inferred
+    FROM own_lanes JOIN segments USING (segment)
+    WHERE NOT certain AND start_ms >= ? GROUP BY holder"""
+_SERVING = """
+    SELECT holder, min(least(hour + hour_ms(), $end) - 1000 * seconds)::BIGINT AS from_ms
+    FROM serving_hours WHERE holder IS NOT NULL GROUP BY holder"""
+
+
+@dataclass(frozen=True)
+class Track:
+    """One GPU of one holder, or its part of a pool. Runs are in order; time between is dark."""
+
+    gpus: float
+    from_ms: Array
+    until_ms: Array
+    state: Array
+
+
+@dataclass
+class Evidence:
+    tracks: dict[int, list[Track]] = field(default_factory=lambda: defaultdict(list))
+    held_gpu_s: dict[int, float] = field(default_factory=lambda: defaultdict(float))
+    judged_gpu_s: dict[int, float] = field(default_factory=lambda: defaultdict(float))
+    # By holder, then cause. What is neither here nor judged had no reading.
+    unjudged_gpu_s: dict[int, dict[str, float]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(float))
+    )
+    # By holder, then track: when its last reading was, and what kept that from being judged.
+    last: dict[int, dict[Hashable, tuple[int, str]]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+    sharing: set[int] = field(default_factory=set)  # with samples that are not surely their own
+    flat: set[int] = field(default_factory=set)  # with samples that only a live run distrusts
+    serving_from_ms: dict[int, int] = field(default_factory=dict)  # by a model server's metrics
+
+
+class _Said(NamedTuple):
+    """What each reading says, and until when."""
+
+    time_ms: Array
+    until_ms: Array
+    state: Array
+    flat: Array
+
+    def during(self, start_ms: int, end_ms: int) -> "_Said":
+        cut = slice(*np.searchsorted(self.time_ms, [start_ms, end_ms], "right"))
+        return _Said(*(column[cut] for column in self))
+
+
+def gather(book: Book, window: Window, lookback_ms: int, *, live: bool = False) -> Evidence:
+    """Tracks begin `lookback_ms` before the window; the sums are of the window alone.
+
+    `live` readings must prove that they are fresh; an export's whole watts may be rounded flat.
+    """
+    db, tracks = book.db, _Tracks(window)
+    found = tracks.found
+    whole = Window(window.start_ms - lookback_ms - readings.LONGEST_HOLD_MS, window.end_ms)
+    check_size(db, whole)
+    resting_w = learn_resting_w(book, window)
+    db.view("extra_cuts", pa.table({"time_ms": [whole.start_ms, window.start_ms]}))
+    node_ids = set(db.arrow("SELECT node_id FROM node_names")["node_id"].to_pylist())
+    for part in plan_parts(db, book.store, whole, node_ids):
+        samples = PartSamples(book.store, part, book.config, EVIDENCE_METRICS)
+        samples.settle_claims(db)
+        db.script(__package__, "own.sql")
+        for held in db.rows(_HELD, [window.start_ms]):
+            found.held_gpu_s[held["holder"]] += held["gpu_s"] or 0
+        for held in db.rows(_UNCERTAIN, [window.start_ms]):
+            cause = "no_record" if held["inferred"] else "pooled"
+            found.unjudged_gpu_s[held["holder"]][cause] += held["gpu_s"]
+        stretches = dict(split_rows(db.arrow("FROM own_stretches ORDER BY lane, start_ms"), "lane"))
+        pools = defaultdict(list)
+        for pool in db.rows("FROM pool_stretches ORDER BY start_ms"):
+            pools[pool["node_id"]].append(pool)
+        for node_id, lanes in samples.lanes_of.items():
+            if not pools[node_id] and not any(lane.lane in stretches for lane in lanes):
+                continue
+            said = {
+                timeline.lane.lane: _read(timeline, book.config, resting_w, live)
+                for timeline in samples.of_node(node_id)
+            }
+            for lane in said.keys() & stretches.keys():
+                tracks.add_lane(lane, said[lane], stretches[lane])
+            for pool in pools[node_id]:
+                if said.keys() >= set(pool["lanes"]):
+                    own = [said[lane] for lane in pool["lanes"]]
+                    span = Window(pool["start_ms"], pool["end_ms"])
+                    tracks.add_pool(pool["holder"], node_id, pool["gpus"], own, span)
+    tracks.join()
+    if "inference" in book.config.reclaim.exempt_kinds and load_hours(book, whole):
+        rows = db.rows(_SERVING, {"end": whole.end_ms})
+        found.serving_from_ms = {each["holder"]: each["from_ms"] for each in rows}
+    return found
+
+
+def _read(timeline: Timeline, config: Config, resting_w: Mapping[str, float], live: bool) -> _Said:
+    time_ms, state = timeline.end_ms, readings.states(timeline, config, resting_w)
+    flat = readings.is_flat(timeline) & (state >= IDLE)
+    if live:
+        state = np.where(flat, np.where(state == IDLE, FROZEN, DOUBT), state)
+    return _Said(time_ms, readings.holds_until_ms(time_ms, config.reclaim.stale_s), state, flat)
+
+
+class _Tracks:
+    """Takes readings stretch by stretch; `join` then makes the tracks of `found`."""
+
+    def __init__(self, window: Window) -> None:
+        self.found, self._window = Evidence(), window
+        self._runs: dict[tuple[int, Hashable], list[Array]] = defaultdict(list)
+        self._gpus: dict[tuple[int, Hashable], float] = {}
+
+    def add_lane(self, lane: int, of_lane: _Said, stretches: Mapping[str, Array]) -> None:
+        columns = ("holder", "gpus", "certain", "start_ms", "end_ms")
+        rows = zip(*(stretches[name].tolist() for name in columns), strict=True)
+        for holder, gpus, certain, start_ms, end_ms in rows:
+            if not len((said := of_lane.during(start_ms, end_ms)).time_ms):
+                continue
+            if certain:
+                self._add(holder, lane, gpus, said, CAUSES)
+            else:
+                self.found.sharing.add(holder)
+                said = said._replace(state=np.where(said.state >= HUNG, DOUBT, DARK))
+                self._add_runs(holder, lane, 0, said)
+
+    def add_pool(
+        self, holder: int, node_id: int, gpus: float, lanes: Sequence[_Said], span: Window
+    ) -> None:
+        """The job has `gpus` of the lanes. What is said of it holds whichever those are."""
+        moments = (lane.during(span.start_ms, span.end_ms).time_ms for lane in lanes)
+        if not len(time_ms := np.unique(np.concatenate(list(moments)))):
+            return
+        latest = [(lane, np.searchsorted(lane.time_ms, time_ms, "right") - 1) for lane in lanes]
+        until_ms = np.array([np.where(at < 0, 0, lane.until_ms[at]) for lane, at in latest])
+        current = (until_ms > time_ms) | [lane.time_ms[at] == time_ms for lane, at in latest]
+        states = np.where(current, [lane.state[at] for lane, at in latest], DARK)
+        lowest, highest = states.min(axis=0), states.max(axis=0)
+        works = (states == WORK).sum(axis=0) > len(lanes) - np.ceil(gpus)
+        state = np.select([works, (lowest < highest) & (highest >= HUNG)], [WORK, DOUBT], lowest)
+        flat = np.any([lane.flat[at] for lane, at in latest], axis=0)
+        until_ms = until_ms.min(
+            axis=0, where=current, initial=time_ms[-1] + readings.LONGEST_HOLD_MS
+        )
+        said = _Said(time_ms, until_ms, state, flat)
+        self._add(holder, (node_id, gpus), gpus, said, CAUSES | {DOUBT: "pooled"})
+
+    def join(self) -> None:
+        for (holder, key), pieces in self._runs.items():
+            joined = np.concatenate(pieces, axis=1)
+            from_ms, until_ms, state = joined[:, np.argsort(joined[0], kind="stable")]
+            until_ms[:-1] = np.minimum(until_ms[:-1], from_ms[1:])
+            self.found.tracks[holder].append(
+                Track(self._gpus[holder, key], from_ms, until_ms, state)
+            )
+
+    def _add(
+        self, holder: int, key: Hashable, gpus: float, said: _Said, causes: Mapping[int, str]
+    ) -> None:
+        found, window = self.found, self._window
+        last = int(said.time_ms[-1]), causes.get(int(said.state[-1]), "")
+        found.last[holder][key] = max(last, found.last[holder].get(key, last))
+        if (said.flat & (said.state <= HUNG)).any():
+            found.flat.add(holder)
+        runs = self._add_runs(holder, key, gpus, said)
+        gpu_s = gpus * np.diff(runs[:2].clip(window.start_ms, window.end_ms), axis=0)[0] / 1000
+        for state in set(runs[2].tolist()) - {DARK}:
+            amount_s = float(gpu_s[runs[2] == state].sum())
+            if state in causes:
+                found.unjudged_gpu_s[holder][causes[state]] += amount_s
+            else:
+                found.judged_gpu_s[holder] += amount_s
+
+    def _add_runs(self, holder: int, key: Hashable, gpus: float, said: _Said) -> Array:
+        """Rows of start, end and state, with the dark runs that the track leaves out."""
+        from_ms, until_ms, state, _ = said
+        firsts = run_starts(state, np.cumsum(np.append(False, from_ms[1:] > until_ms[:-1])))
+        lasts = np.append(firsts[1:], len(state)) - 1
+        runs = np.array([from_ms[firsts], until_ms[lasts], state[firsts]], np.int64)
+        self._runs[holder, key].append(runs[:, runs[2] > DARK])
+        self._gpus[holder, key] = max(self._gpus.get((holder, key), 0), gpus)
+        return runs

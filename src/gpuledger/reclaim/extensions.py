@@ -1,0 +1,66 @@
+"""An owner's request for more time, and the answer to it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+
+from gpuledger.config.reclaim import Reclaim
+from gpuledger.reclaim.journal import Case
+from gpuledger.reclaim.scheduler import Sight
+from gpuledger.records.times import from_ms
+from gpuledger.render import dates
+from gpuledger.render.text import printable
+
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_PART = r"([0-9]{1,6}(?:\.[0-9]+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ecs?)?)"
+_REQUEST = re.compile(rf"gpuledger\s*[:/]\s*extend\s*[=: ]\s*((?:{_PART}\s*)+)(?<=\s)", re.I)
+
+
+def asked_s(request: str) -> float | None:
+    if not (match := _REQUEST.match(request[:200] + " ")):
+        return None
+    parts = re.findall(_PART, match[1].lower())
+    return sum(float(number) * _UNITS_S[unit[0]] for number, unit in parts) or None
+
+
+def how_to_ask(sight: Sight) -> str:
+    """A request counts once, so the command must not repeat one that stands."""
+    standing = set(map(asked_s, sight.requests))
+    return f"{sight.how_to_ask}{next(h for h in count(2) if 3600 * h not in standing)}h"
+
+
+def left_s(case: Case, rules: Reclaim) -> float:
+    return max(round(rules.max_extension_s * 1000) - case.extended_ms, 0) / 1000
+
+
+def answer(case: Case, requests: Sequence[str], rules: Reclaim, now_ms: int, zone: str) -> str:
+    """Apply the longest new request to the case, leave the reply there, and name the step."""
+    request = max(requests, key=lambda text: asked_s(text) or 0)
+    seconds = asked_s(request)
+    if seconds is None:
+        case.reply = f'"{printable(request[:100])}" is not understood, so it gives no more time.'
+        if case.notice and case.notice.deadline_ms and not case.forgiven:
+            deadline_ms = max(case.notice.deadline_ms, now_ms + round(rules.grace_s * 1000))
+            case.notice, case.forgiven = replace(case.notice, deadline_ms=deadline_ms), True
+            case.reply += f" You have until {_time(deadline_ms, zone)} to correct it."
+        return "malformed"
+    from_here_ms = max(case.extended_until_ms, now_ms)
+    left_ms = round(left_s(case, rules) * 1000)
+    limit = f"A job gets at most {dates.duration(rules.max_extension_s)} in all."
+    if not left_ms:
+        case.reply = f"No more time can be given. {limit}"
+        return "refused"
+    wanted_ms = now_ms + round(seconds * 1000)
+    case.extended_until_ms = min(max(wanted_ms, from_here_ms), from_here_ms + left_ms)
+    case.extended_ms += case.extended_until_ms - from_here_ms
+    case.notice = None
+    case.reply = (
+        f"It is left alone until {_time(case.extended_until_ms, zone)}. If it is still idle then, "
+        f"you will be warned first.{f' {limit}' if case.extended_until_ms < wanted_ms else ''}"
+    )
+    return "extended"
+
+
+def _time(time_ms: int, zone: str) -> str:
+    return f"{dates.moment(from_ms(time_ms), zone)} {zone}"

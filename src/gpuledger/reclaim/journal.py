@@ -1,0 +1,140 @@
+"""The audit log, and where each job stands. A step is on disk before the next is taken."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from gpuledger.errors import InputError
+from gpuledger.reclaim.rules import Notice
+from gpuledger.reclaim.show.results import Entry
+from gpuledger.reclaim.subjects import Attempt, Subject
+from gpuledger.records.times import DAY_MS
+from gpuledger.store import manifest, permissions
+
+FILE_NAME = "reclaim.sqlite"
+_KEPT_MS = 31 * DAY_MS
+_SCHEMA = """
+    CREATE TABLE IF NOT EXISTS log (
+        time_ms INTEGER, cluster TEXT, job_id TEXT, attempt TEXT, step TEXT, detail TEXT);
+    CREATE INDEX IF NOT EXISTS log_by_attempt ON log (attempt);
+    CREATE TABLE IF NOT EXISTS cases (attempt TEXT PRIMARY KEY, saved_ms INTEGER, state TEXT);
+    CREATE TABLE IF NOT EXISTS intents (attempt TEXT PRIMARY KEY, subject TEXT, confirmed INTEGER);
+"""
+
+
+@dataclass
+class Case:
+    notice: Notice | None = None
+    borne_out_ms: int = 0  # when it was last found idle or hung
+    fate: str | None = None  # what the notice said would be done
+    requests: list[str] = field(default_factory=list)  # those that stand, and were answered
+    reply: str | None = None  # not yet delivered
+    extended_until_ms: int = 0
+    extended_ms: int = 0  # in all
+    forgiven: bool = False  # a malformed request has restarted the grace period
+    comment: str = ""  # the owner's own, as last seen
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Journal:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def cases(self) -> dict[str, Case]:
+        def read(text: str) -> Case:
+            state = json.loads(text)
+            return Case(**state | {"notice": state["notice"] and Notice(**state["notice"])})
+
+        return {
+            key: read(text) for key, text in self._db.execute("SELECT attempt, state FROM cases")
+        }
+
+    def save(self, subject: Subject, case: Case, step: str = "", detail: str = "") -> None:
+        with self._db:
+            row = subject.key, now_ms(), json.dumps(asdict(case))
+            self._db.execute("REPLACE INTO cases VALUES (?, ?, ?)", row)
+            self._db.execute("DELETE FROM cases WHERE saved_ms < ?", [now_ms() - _KEPT_MS])
+            if step:
+                self._log(subject, step, detail)
+
+    def note(self, subject: Subject, step: str, detail: str) -> None:
+        """Not again if it is the subject's last entry, as it would be in every run."""
+        query = "SELECT step, detail FROM log WHERE attempt = ? ORDER BY rowid DESC LIMIT 1"
+        if self._db.execute(query, [subject.key]).fetchone() != (step, detail):
+            with self._db:
+                self._log(subject, step, detail)
+
+    def claim(self, subject: Subject, detail: str) -> bool:
+        """Record the intent to act. True for one caller only, whatever becomes of that one."""
+        with self._db:
+            row = subject.key, json.dumps([asdict(attempt) for attempt in subject.attempts])
+            new = self._db.execute("INSERT OR IGNORE INTO intents VALUES (?, ?, 0)", row).rowcount
+            if new:
+                self._log(subject, "intent", detail)
+        return bool(new)
+
+    def is_claimed(self, subject: Subject) -> bool:
+        query = "SELECT 1 FROM intents WHERE attempt = ?"
+        return self._db.execute(query, [subject.key]).fetchone() is not None
+
+    def withdraw(self, subject: Subject, step: str, detail: str) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM intents WHERE attempt = ?", [subject.key])
+            self._log(subject, step, detail)
+
+    def confirm(self, subject: Subject) -> None:
+        with self._db:
+            self._db.execute("UPDATE intents SET confirmed = 1 WHERE attempt = ?", [subject.key])
+            self._log(subject, "confirmed", "It no longer holds its GPUs.")
+
+    def unconfirmed(self) -> list[Subject]:
+        rows = self._db.execute("SELECT subject FROM intents WHERE NOT confirmed")
+        return [Subject([Attempt(**each) for each in json.loads(text)]) for (text,) in rows]
+
+    def acted_ms(self, subject: Subject) -> int | None:
+        query = "SELECT max(time_ms) FROM log WHERE attempt = ? AND step = 'acted'"
+        found: int | None = self._db.execute(query, [subject.key]).fetchone()[0]
+        return found
+
+    def entries(self) -> list[Entry]:
+        return [Entry(*row) for row in self._db.execute("SELECT * FROM log ORDER BY rowid")]
+
+    def rewrite(self, edit: Callable[[str | None, str], str]) -> None:
+        """Pass every text through `edit`, with its job's id, and leave no old one on the disk."""
+        self._db.create_function("edit", 2, lambda job_id, text: text and edit(job_id, text))
+        job_of = "(SELECT job_id FROM log WHERE log.attempt = {}.attempt)"
+        with self._db:
+            self._db.execute(f"UPDATE cases SET state = edit({job_of.format('cases')}, state)")
+            self._db.execute("UPDATE intents SET subject = edit(NULL, subject)")
+            self._db.execute(
+                "UPDATE log SET job_id = edit(job_id, job_id), detail = edit(job_id, detail)"
+            )
+        self._db.execute("VACUUM")
+
+    def _log(self, subject: Subject, step: str, detail: str) -> None:
+        row = now_ms(), subject.lead.cluster, subject.lead.job_id, subject.key, step, detail
+        self._db.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?, ?)", row)
+
+
+@contextmanager
+def open_journal(store: Path, *, create: bool) -> Iterator[Journal]:
+    manifest.check_format(store)
+    path = store / FILE_NAME
+    if create:
+        with suppress(OSError):  # SQLite then fails too, and says why
+            permissions.make_folder(store)
+            permissions.make_file(store, path)
+    try:
+        with closing(sqlite3.connect(path if create or path.exists() else ":memory:", 60)) as db:
+            db.executescript(_SCHEMA)
+            yield Journal(db)
+    except sqlite3.Error as error:
+        cure = "Check the disk and the permissions. Nothing is freed that cannot be logged."
+        raise InputError(f"the audit log cannot be used: {error}", cure, file=path) from error

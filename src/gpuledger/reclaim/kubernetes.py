@@ -1,0 +1,216 @@
+"""Suspending a Job, evicting a bare pod, or scaling a StatefulSet or notebook to zero."""
+
+import difflib
+import time
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpuledger.config.kubernetes import KubernetesSource
+from gpuledger.config.reclaim import Place
+from gpuledger.reclaim.gangs import partner_of
+from gpuledger.reclaim.kubernetes_api import Requests, path_of
+from gpuledger.reclaim.scheduler import Declined, Hindered, Sight
+from gpuledger.reclaim.subjects import Subject
+from gpuledger.records.times import from_ms, iso_utc
+from gpuledger.sources.kubernetes.api import Refused
+from gpuledger.sources.kubernetes.objects import Object, part, texts
+from gpuledger.sources.kubernetes.owners import PREFIX, controller_of
+from gpuledger.sources.live import SourceError
+
+EXTEND, OPT_IN, REASON = f"{PREFIX}extend", f"{PREFIX}scale-to-zero", f"{PREFIX}reclaimed"
+_PLACES = {
+    "Job": ("batch/v1", "jobs"),
+    "StatefulSet": ("apps/v1", "statefulsets"),
+    "Notebook": ("kubeflow.org/v1", "notebooks"),
+}
+_FATES = {
+    "Pod": "evicted",
+    "Job": "suspended",
+    "StatefulSet": "scaled to zero",
+    "Notebook": "stopped",
+}
+
+
+@dataclass(frozen=True)
+class _Target:
+    kind: str
+    item: Object
+
+
+class Kubernetes:
+    def __init__(self, source: KubernetesSource) -> None:
+        self._source = source
+
+    @cached_property
+    def _api(self) -> Requests:
+        return Requests(self._source)
+
+    def runs(self, subject: Subject) -> bool:
+        # An unnamed cluster may take its telemetry's name. UIDs still tell it from any other.
+        named = self._source.cluster or self._source.context
+        return subject.lead.namespace is not None and named in (None, subject.lead.cluster)
+
+    def look(self, subject: Subject, place: Place | None) -> Sight | None:
+        return self._look(subject, place)[0]
+
+    def restore_comment(self, subject: Subject, comment: str) -> None:
+        """A request has an annotation of its own, so it overwrites nothing."""
+
+    def free(self, subject: Subject, place: Place, sight: Sight, reason: str) -> None:
+        try:
+            again, target, pods = self._look(subject, place)
+            if again != sight or target is None:
+                raise Declined("the workload has just changed")
+            self._heed_budgets(pods)
+            self._note(target, reason)
+        except SourceError as error:
+            raise _declined(error) from None
+        try:
+            if target.kind == "Pod":
+                self._evict(target.item)
+            else:
+                self._stop(target, reason)
+        except Refused as refusal:
+            if refusal.status < 500:
+                raise _declined(refusal) from None
+            raise
+
+    def has_let_go(self, subject: Subject) -> bool:
+        uids = {attempt.raw_id for attempt in subject.attempts}
+        return uids.isdisjoint(pod["metadata"]["uid"] for pod in self._live_pods(subject))
+
+    def _look(
+        self, subject: Subject, place: Place | None
+    ) -> tuple[Sight | None, _Target | None, list[Object]]:
+        uids, live = {attempt.raw_id for attempt in subject.attempts}, self._live_pods(subject)
+        pods = [pod for pod in live if pod["metadata"]["uid"] in uids]
+        if len(pods) < len(uids) or any("deletionTimestamp" in pod["metadata"] for pod in pods):
+            return None, None, []
+        first = pods[0]["metadata"]
+        how = f"kubectl annotate --overwrite -n {first['namespace']} pod {first['name']} {EXTEND}="
+        asked = sorted({text for pod in pods for text in _requests(pod)})
+        if place is None:
+            return Sight(asked, how), None, pods
+        found = self._target(pods, live)
+        if isinstance(found, str):
+            return Sight(asked, how, barrier=found), None, pods
+        if partner := partner_of(pods, live):
+            return Sight(asked, how, barrier=f"it works with the pod {partner}"), None, pods
+        return Sight(asked, how, _FATES[found.kind]), found, pods
+
+    def _target(self, pods: list[Object], live: list[Object]) -> _Target | str:
+        """What to change so that the pods go and stay gone, or why there is nothing."""
+        metadata = pods[0]["metadata"]
+        if not metadata.get("ownerReferences") and len(pods) == 1:
+            return _Target("Pod", pods[0])
+        owner = controller_of(metadata)
+        if owner.kind not in ("Job", "StatefulSet"):
+            kind = (metadata.get("ownerReferences") or [{"kind": "owner"}])[0]["kind"]
+            return f"its {kind} would replace the pod"
+        replicas = [pod for pod in live if controller_of(pod["metadata"]).uid == owner.uid]
+        if replicas != pods:
+            return "not all of its pods are known to be idle"
+        item = self._get(owner.kind, owner.name, owner.uid, metadata["namespace"])
+        target, above = _Target(owner.kind, item), controller_of(item["metadata"])
+        if (owner.kind, above.kind) == ("StatefulSet", "Notebook"):
+            notebook = self._get(above.kind, above.name, above.uid, metadata["namespace"])
+            target = _Target(above.kind, notebook)
+        elif above.kind not in ("Pod", "CronJob"):  # "Pod": it has no controller
+            return f"its {above.kind} would start it again"
+        if owner.kind == "Job":
+            queued = "kueue.x-k8s.io/queue-name" in texts(item["metadata"], "labels")
+            return "Kueue would start it again" if queued else target
+        if texts(target.item["metadata"], "annotations").get(OPT_IN) != "true":
+            return f"its {target.kind} is not annotated {OPT_IN}=true"
+        if item["spec"].get("replicas") != len(pods):
+            return "not all of its replicas are known to be idle"
+        if part(item["spec"], "persistentVolumeClaimRetentionPolicy").get("whenScaled") == "Delete":
+            return "scaling it down would delete its volumes"
+        return target
+
+    def _heed_budgets(self, pods: list[Object]) -> None:
+        """Only evictions heed disruption budgets, and each of them for its own pod alone."""
+        for pod in pods:
+            self._evict(pod, dryRun="All")
+        path = path_of("policy/v1", pods[0]["metadata"]["namespace"], "poddisruptionbudgets")
+        for budget in self._api.ask("GET", path)["items"] if pods[1:] else ():
+            covered = sum(_selects(budget["spec"].get("selector"), pod) for pod in pods)
+            if covered > part(budget, "status").get("disruptionsAllowed", 0):
+                name = budget["metadata"]["name"]
+                raise Declined(f"The disruption budget {name} does not let {covered} pods go.")
+
+    def _live_pods(self, subject: Subject) -> list[Object]:
+        pods = self._api.pods(str(subject.lead.namespace))
+        return [p for p in pods if part(p, "status").get("phase") not in ("Succeeded", "Failed")]
+
+    def _get(self, kind: str, name: str, uid: str | None, namespace: str) -> Object:
+        version, plural = _PLACES[kind]
+        item = self._api.ask("GET", path_of(version, namespace, plural, name))
+        if item["metadata"]["uid"] != uid:
+            raise SourceError(f"The {kind} {name} has been replaced.", "The next run sees to it.")
+        return item
+
+    def _evict(self, pod: Object, **query: str) -> None:
+        namespace, name, uid = (pod["metadata"][key] for key in ("namespace", "name", "uid"))
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": namespace, "name": name},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        }
+        self._api.ask("POST", path_of("v1", namespace, "pods", name, "eviction"), eviction, **query)
+
+    def _stop(self, target: _Target, reason: str) -> None:
+        metadata, notes = target.item["metadata"], {REASON: reason}
+        # The version makes the server refuse if anything changed since it was read.
+        patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], "annotations": notes}}
+        if target.kind == "Notebook":
+            notes["kubeflow-resource-stopped"] = _stamp()
+        else:
+            patch["spec"] = {"suspend": True} if target.kind == "Job" else {"replicas": 0}
+        version, plural = _PLACES[target.kind]
+        path = path_of(version, metadata["namespace"], plural, metadata["name"])
+        self._api.ask("PATCH", path, patch)
+
+    def _note(self, target: _Target, reason: str) -> None:
+        """An event outlives the pod, and needs no right to change pods."""
+        about = {key: target.item["metadata"][key] for key in ("namespace", "name", "uid")}
+        version = target.item.get("apiVersion", "v1")
+        event = {
+            "metadata": {"generateName": "gpuledger-"},
+            "involvedObject": about | {"kind": target.kind, "apiVersion": version},
+            "type": "Warning",
+            "reason": "Reclaiming",
+            "message": reason,
+            "source": {"component": "gpuledger"},
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), _stamp()),
+        }
+        self._api.ask("POST", path_of("v1", about["namespace"], "events"), event)
+
+
+def _declined(error: SourceError) -> Declined:
+    """The object is gone or has changed, or a disruption budget forbids it; else it is a fault."""
+    usual = isinstance(error, Refused) and error.status in (404, 409, 429)
+    return (Declined if usual else Hindered)(error.cause)
+
+
+def _selects(selector: Object | None, pod: Object) -> bool:
+    if selector is None:
+        return False
+    labels = texts(pod["metadata"], "labels")
+    return texts(selector, "matchLabels").items() <= labels.items() and all(
+        (labels.get(test["key"]) in test["values"] if test.get("values") else test["key"] in labels)
+        == (test["operator"] in ("In", "Exists"))
+        for test in selector.get("matchExpressions") or ()
+    )
+
+
+def _requests(pod: Object) -> list[str]:
+    """Near misses too, so that they are answered."""
+    given = texts(pod["metadata"], "labels") | texts(pod["metadata"], "annotations")
+    keys = difflib.get_close_matches(EXTEND, given, cutoff=0.85)
+    return [f"{key}={given[key]}" for key in keys]
+
+
+def _stamp() -> str:
+    return iso_utc(from_ms(int(time.time()) * 1000))

@@ -1,0 +1,147 @@
+"""The read-only JSON API. Its keys are those of the commands' --format json."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import JSONResponse
+from pydantic import Field
+
+from gpuledger.billing.show import budgets as budgets_data
+from gpuledger.billing.show import data as bill_data
+from gpuledger.findings.show import data as findings_data
+from gpuledger.findings.show import section as findings_section
+from gpuledger.ledger.show import figures
+from gpuledger.ledger.show.job import data as job_data
+from gpuledger.ledger.show.report import data as report_data
+from gpuledger.records.times import iso_utc
+from gpuledger.render import caveats, csv
+from gpuledger.service import schemas
+from gpuledger.service.asked import Asked, Billed, Grouped, Listed, Monthly, OfKind, Sorted
+from gpuledger.service.doorway import Seen
+from gpuledger.service.refusal import MOST_ROWS
+from gpuledger.service.show.ledger import sections
+
+_JOB_FACTS = ("job_id", "cluster", "name", "user", "team", "queue", "kind", "state")
+
+
+router = APIRouter(
+    prefix="/api/v1",
+    responses={
+        200: {"content": {"text/csv": {}}},
+        "default": {"model": schemas.Problem, "description": "Refused"},
+    },
+)
+
+
+class ReportQuery(Grouped, Listed): ...
+
+
+class JobsQuery(Sorted, Listed): ...
+
+
+class JobQuery(Asked, Listed):
+    id: str
+
+
+class BudgetsQuery(Monthly, Listed): ...
+
+
+class FindingsQuery(OfKind, Listed): ...
+
+
+class BillQuery(Billed, Listed):
+    items: bool = Field(False, description="In CSV, a row for each item of each line.")
+
+
+@router.get("/report", response_model=schemas.Report)
+def report(scope: Seen, asked: Annotated[ReportQuery, Query()]) -> Response:
+    """The ledger: `window`, `gpu_hours`, `cost`, `ratios`, and a page of `groups`."""
+    found = scope.overview(asked.question(scope))
+    as_json = partial(report_data.as_json, sections=sections(found))
+    return _reply("report", asked, found.report, as_json, report_data.as_rows, "groups")
+
+
+@router.get("/jobs", response_model=schemas.Jobs)
+def jobs(scope: Seen, asked: Annotated[JobsQuery, Query()]) -> Response:
+    """A page of the `jobs` that held GPUs in the window, each with its figures inside it."""
+    whole = asked.format == "csv"
+    page = (0, MOST_ROWS + 1) if whole else (asked.offset, asked.limit)
+    found = scope.jobs(asked.question(scope), asked.sort, *page)
+    rows = [
+        {fact: getattr(one.job, fact) for fact in _JOB_FACTS}
+        | {"gpu_count": one.job.gpus}
+        | (figures.flat if whole else figures.nested)(one.job.figures)
+        for one in found.jobs
+    ]
+    if whole:
+        return _download("jobs", rows)
+    return JSONResponse(
+        {
+            "window": {"start": iso_utc(found.start), "end": iso_utc(found.end)},
+            "currency": found.currency,
+            "jobs": rows,
+            "page": {"offset": asked.offset, "limit": asked.limit, "total": found.total},
+        }
+    )
+
+
+@router.get("/job", response_model=schemas.Job)
+def job(scope: Seen, asked: Annotated[JobQuery, Query()]) -> Response:
+    """One job: its facts and figures, `attempts`, `timeline`, `findings`, and a page of `gpus`."""
+    found = scope.job(asked.id, asked.question(scope))
+    waste = findings_section(found.findings, of_job=True) if found.findings else None
+    as_json = partial(job_data.as_json, sections=list(filter(None, [waste, *sections(found)])))
+    return _reply("job", asked, found.report, as_json, job_data.as_rows, "gpus")
+
+
+@router.get("/findings", response_model=schemas.Findings)
+def findings(scope: Seen, asked: Annotated[FindingsQuery, Query()]) -> Response:
+    """Waste: `total`, `causes`, `kinds`, and a page of `findings`, the costliest first."""
+    found, warnings = scope.findings(asked.question(scope))
+    found = replace(found, findings=asked.listed(found))
+    if asked.format == "csv":
+        return _download("findings", findings_data.as_rows(found))
+    shown = replace(found, findings=found.findings[asked.offset :][: asked.limit])
+    page = {"offset": asked.offset, "limit": asked.limit, "total": len(found.findings)}
+    return JSONResponse(findings_data.as_json(shown) | caveats.as_json(warnings) | {"page": page})
+
+
+@router.get("/bill", response_model=schemas.Bill)
+def bill(scope: Seen, asked: Annotated[BillQuery, Query()]) -> Response:
+    """Chargeback: `total`, and a page of `lines`. Amounts are decimal strings."""
+    found = scope.bill(asked.question(scope))
+    as_rows = bill_data.as_item_rows if asked.items else bill_data.as_rows
+    return _reply("bill", asked, found, bill_data.as_json, as_rows, "lines")
+
+
+@router.get("/budgets", response_model=schemas.Budgets)
+def budgets(scope: Seen, asked: Annotated[BudgetsQuery, Query()]) -> Response:
+    """A page of the `budgets` in force at `end`, or at the end of `month`. Only `team` filters."""
+    found = scope.budgets(asked.question(scope))
+    return _reply("budgets", asked, found, budgets_data.as_json, budgets_data.as_rows, "budgets")
+
+
+def _reply(
+    name: str,
+    asked: Listed,
+    result: Any,
+    as_json: Callable[[Any], dict[str, Any]],
+    as_rows: Callable[[Any], list[dict[str, Any]]],
+    paged: str,
+) -> Response:
+    if asked.format == "csv":
+        return _download(name, as_rows(result))
+    body = as_json(result)
+    page = {"offset": asked.offset, "limit": asked.limit, "total": len(body[paged])}
+    return JSONResponse(body | {paged: body[paged][asked.offset :][: asked.limit], "page": page})
+
+
+def _download(name: str, rows: Sequence[Mapping[str, object]]) -> Response:
+    text = io.StringIO()
+    csv.write(rows, text)
+    saved_as = {"Content-Disposition": f'attachment; filename="gpuledger-{name}.csv"'}
+    return Response(text.getvalue(), headers=saved_as, media_type="text/csv")

@@ -1,0 +1,100 @@
+"""The web application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.middleware.gzip import GZipMiddleware
+
+from gpuledger.config import Config
+from gpuledger.errors import InputError
+from gpuledger.service import api, doorway, entrance, metrics, pages
+from gpuledger.service.access import Gate
+from gpuledger.service.refusal import NoPrices, NoRecords, Refusal
+from gpuledger.service.shelf import Shelf
+from gpuledger.service.show import frame
+
+ROUTERS = (pages.router, entrance.router, api.router, metrics.router)
+
+
+def make_app(config: Config, host: str = "127.0.0.1", *, generated: bool = False) -> FastAPI:
+    """`host` is the address that it will listen on."""
+    gate, local = Gate(config.dashboard, generated=generated), doorway.is_loopback(host)
+    names = {name.lower() for name in config.dashboard.host_names}
+    if not gate.is_configured and (names or not local):
+        exposed = "dashboard.host_names" if local else f"--host {host}"
+        raise InputError(
+            f"{exposed} would show the dashboard to other machines, and nothing says who may see "
+            "which team's jobs and bills",
+            "Add dashboard.tokens or dashboard.proxy to gpuledger.yaml, or keep to 127.0.0.1 and "
+            "use an SSH tunnel.",
+        )
+    app = FastAPI(
+        title="gpuledger",
+        version=version("gpuledger"),
+        description="Read-only. Numbers are unrounded, ratios 0–1, and null is unknown.",
+        openapi_url=None,  # with it go the documentation pages, which load from a CDN
+        redirect_slashes=False,
+        lifespan=_lifespan,
+    )
+    app.state.gate, app.state.shelf, app.state.generated = gate, Shelf(config), generated
+    app.state.host_names = names if local or names else None
+    for router in ROUTERS:
+        app.include_router(router)
+
+    @app.get("/api/v1/openapi.json", include_in_schema=False)
+    def openapi(_: doorway.SignedIn) -> Response:
+        return JSONResponse(app.openapi())
+
+    for kind in (Refusal, InputError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _refuse)
+    app.add_middleware(GZipMiddleware, compresslevel=3)
+    app.middleware("http")(entrance.token_in_address)
+    app.middleware("http")(doorway.guard)
+    return app
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    yield
+    app.state.shelf.close()
+
+
+def _refuse(request: Request, error: Exception) -> Response:
+    refusal, path = _as_refusal(error), request.scope["path"]
+    status, empty = refusal.status, isinstance(refusal, NoRecords)
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    if path == "/metrics" and empty:
+        return Response(media_type=metrics.CONTENT_TYPE)
+    if not entrance.is_page(request):
+        return JSONResponse({"cause": refusal.cause, "cure": refusal.cure}, status, headers)
+    around = pages.frame_of(request)
+    if empty:
+        return HTMLResponse(frame.empty(around))
+    if status == 401 and request.app.state.gate.takes_tokens:
+        failed = hasattr(request.state, "token")
+        page = entrance.sign_in_page(request, around.links.here(), failed=failed)
+        return HTMLResponse(page, status, headers)
+    status = 200 if isinstance(refusal, NoPrices) else status  # the menu leads here
+    return HTMLResponse(frame.problem(around, refusal.cause, refusal.cure), status, headers)
+
+
+def _as_refusal(error: Exception) -> Refusal:
+    match error:
+        case Refusal():
+            return error
+        case InputError():  # of the request's own words: `Scope` lets no other through
+            return Refusal(400, error.cause, error.cure)
+        case RequestValidationError():
+            fault = error.errors()[0]
+            name = next(iter(fault["loc"][1:]), "the query")
+            why = "there is no such parameter" if "extra" in fault["type"] else fault["msg"]
+            why = why.removeprefix("Value error, ")
+            return Refusal(400, f"{name}: {why}", "Correct the address, or leave that out.")
+        case HTTPException(status_code=405):
+            return Refusal(405, "this address does not take that method", "The API is read-only.")
+    return Refusal(404, "there is no such page", "Check the address.")

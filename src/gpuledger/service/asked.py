@@ -1,0 +1,115 @@
+"""What a URL may ask. A name that is not here is refused, since a typo would widen the answer."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from gpuledger.billing.period import parse_month
+from gpuledger.findings import Finding, Findings
+from gpuledger.findings.rules import CAUSE_OF
+from gpuledger.ledger.question import KEYS, Question
+from gpuledger.records.times import DAY_MS, HOUR_MS
+from gpuledger.service.refusal import Refusal
+from gpuledger.service.scope import Scope
+
+MOST_PER_PAGE = 1000
+Values = Annotated[list[str], Field(default_factory=list, max_length=200)]
+Offset = Annotated[int, Field(ge=0, le=10**9)]
+JobOrder = Literal["cost", "gpu_hours", "idle", "activity", "coverage", "mfu"]
+
+
+class Asked(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_max_length=2000)
+
+    start: str | None = Field(None, description="ISO 8601 or epoch seconds.")
+    end: str | None = Field(None, description="Exclusive.")
+    last: str | None = Field(
+        None,
+        pattern=r"^[1-9][0-9]{0,3}[hd]$",
+        description="Such as 24h or 7d: that long, up to `end` or the end of the records.",
+    )
+    team: Values
+    user: Values
+    project: Values
+    queue: Values
+    kind: Values
+    state: Values
+    gpu_model: Values
+    node: Values
+    cluster: Values
+    job: Values
+    day: Values
+    week: Values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A form sends its empty fields too."""
+        return {
+            name: [part for part in value if part] if isinstance(value, list) else value
+            for name, value in given.items()
+            if value != ""
+        }
+
+    def question(self, scope: Scope) -> Question:
+        where = {key: values for key in KEYS if (values := getattr(self, key))}
+        question = Question.parse(scope.zone, self.start, self.end, getattr(self, "by", ()), where)
+        month = getattr(self, "month", None)
+        if (self.last and self.start) or (month and (self.last or self.start or self.end)):
+            raise Refusal(400, "the window is given in two ways", "Keep one.")
+        if month:
+            window = parse_month(month, scope.zone, scope.extent.end_ms)
+            return replace(question, start_ms=window.start_ms, end_ms=window.end_ms)
+        if self.last:
+            length_ms = int(self.last[:-1]) * (HOUR_MS if self.last[-1] == "h" else DAY_MS)
+            end_ms = scope.extent.end_ms if question.end_ms is None else question.end_ms
+            question = replace(question, start_ms=max(end_ms - length_ms, scope.extent.start_ms))
+        question.window(scope.extent)
+        return question
+
+
+class Grouped(Asked):
+    by: Values
+
+
+class Monthly(Asked):
+    month: str | None = Field(None, pattern=r"^[0-9]{4}-[0-9]{2}$", description="Such as 2026-03.")
+
+
+class Billed(Grouped, Monthly): ...
+
+
+class Sorted(Asked):
+    sort: JobOrder = Field("cost", description="Amounts sort downwards, and ratios upwards.")
+    offset: Offset = 0
+
+
+class OfKind(Asked):
+    finding: str | None = Field(None, description="List only this kind, such as idle_holder.")
+    offset: Offset = 0
+
+    @field_validator("finding")
+    @classmethod
+    def _known(cls, kind: str) -> str:
+        if kind not in CAUSE_OF:
+            raise ValueError(f"the kinds are {', '.join(CAUSE_OF)}")
+        return kind
+
+    def listed(self, found: Findings) -> list[Finding]:
+        return [one for one in found.findings if self.finding in (None, one.kind)]
+
+
+class Zoomed(Asked):
+    show: Literal["activity", "mfu"] = "activity"
+    offset: Offset = 0
+    count: int | None = Field(None, ge=1, le=10**9)
+
+    def rows(self) -> slice:
+        return slice(self.offset, self.count and self.offset + self.count)
+
+
+class Listed(BaseModel):
+    format: Literal["json", "csv"] = Field("json", description="CSV has every row, unpaged.")
+    offset: Offset = 0
+    limit: int = Field(100, ge=1, le=MOST_PER_PAGE)

@@ -1,0 +1,85 @@
+"""The routes that need no token: signing in and out, and the style and script."""
+
+from collections.abc import Awaitable, Callable
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from gpuledger.service.access import VISIT_S, cookie_name
+from gpuledger.service.pages import frame_of
+from gpuledger.service.refusal import Refusal
+from gpuledger.service.show import frame
+
+MOST_FORM_BYTES = 16_384
+_KEPT = {"Cache-Control": "max-age=86400"}  # their URLs change with their content
+
+router = APIRouter(include_in_schema=False)
+
+
+async def token_in_address(
+    request: Request, proceed: Callable[[Request], Awaitable[Response]]
+) -> Response:
+    """Let in whoever follows the printed address. Proxies log addresses, so no other token may."""
+    gate, pairs = request.app.state.gate, request.scope["query_string"].split(b"&")
+    given = [pair for pair in pairs if pair.startswith(b"token=")]
+    if not given or not gate.own_token:
+        return await proceed(request)
+    # Taken out, so that no link, page or error repeats it.
+    request.scope["query_string"] = b"&".join(pair for pair in pairs if pair not in given)
+    request.state.token = token = given[0].removeprefix(b"token=").decode(errors="replace")
+    response = await proceed(request)
+    if is_page(request) and (cookie := gate.sign_in(token)):
+        _remember(request, response, cookie)
+    return response
+
+
+def is_page(request: Request) -> bool:
+    """Whether a browser is to be answered, and not a program."""
+    path: str = request.scope["path"]
+    return path != "/metrics" and path.count("/") <= 1
+
+
+def sign_in_page(request: Request, then: str, *, failed: bool = False) -> str:
+    printed = request.app.state.gate.own_token is not None
+    return frame.sign_in(frame_of(request), then, failed=failed, printed=printed)
+
+
+def _remember(request: Request, response: Response, cookie: str) -> None:
+    over_tls = request.headers.get("origin", "").startswith("https:")
+    name = cookie_name(request)
+    response.set_cookie(name, cookie, VISIT_S, secure=over_tls, httponly=True, samesite="lax")
+
+
+@router.post("/sign-in")
+async def sign_in(request: Request) -> Response:
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > MOST_FORM_BYTES:
+            raise Refusal(413, "the form is too long", "Send just the token.")
+    form = dict(parse_qsl(body.decode(errors="replace")))
+    # Whatever follows ./ is a path on this server.
+    then = "./" + form.get("then", "").lstrip("./\\")
+    if (cookie := request.app.state.gate.sign_in(form.get("token", ""))) is None:
+        return HTMLResponse(sign_in_page(request, then, failed=True), 401)
+    response = RedirectResponse(then, 303)
+    _remember(request, response, cookie)
+    return response
+
+
+@router.post("/sign-out")
+async def sign_out(request: Request) -> Response:
+    request.app.state.gate.sign_out(request)
+    response = RedirectResponse("./", 303)
+    response.delete_cookie(cookie_name(request))
+    return response
+
+
+@router.get("/dashboard.css")
+def style() -> Response:
+    return Response(frame.style(), headers=_KEPT, media_type="text/css")
+
+
+@router.get("/dashboard.js")
+def script() -> Response:
+    return Response(frame.script(), headers=_KEPT, media_type="text/javascript")

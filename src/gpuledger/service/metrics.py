@@ -1,0 +1,80 @@
+"""The last day of the ledger, for Prometheus. What is unknown has no sample."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from fastapi import APIRouter, Response
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gpuledger.billing.budgets import Standing
+from gpuledger.ledger.question import Question
+from gpuledger.ledger.results import LEAVES, Report
+from gpuledger.ledger.show import lines
+from gpuledger.records.times import DAY_MS
+from gpuledger.render.text import printable
+from gpuledger.service.doorway import Seen
+from gpuledger.service.scope import Scope
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+router = APIRouter()
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def metrics(scope: Seen) -> Response:
+    """Gauges of the last 24 hours of records, in Prometheus's text format."""
+    return Response(scope.keep("metrics", lambda: _exposition(scope)), media_type=CONTENT_TYPE)
+
+
+def _exposition(scope: Scope) -> bytes:
+    day = Question(max(scope.extent.start_ms, scope.extent.end_ms - DAY_MS))
+    registry = CollectorRegistry()
+    report = scope.overview(replace(day, by=("team",))).report
+    standings = scope.budgets(Question()).standings if scope.has_prices else []
+    registry.register(_Gauges(report, standings))
+    return generate_latest(registry)
+
+
+@dataclass(frozen=True, eq=False)
+class _Gauges(Collector):
+    report: Report
+    standings: list[Standing]
+
+    def collect(self) -> Iterator[Metric]:
+        report, currency = self.report, self.report.currency
+        for edge, when in (("start", report.start), ("end", report.end)):
+            name = f"gpuledger_window_{edge}_timestamp_seconds"
+            yield GaugeMetricFamily(name, f"The window's {edge}.", when.timestamp())
+        seconds = _family("gpu_seconds", "GPU time on each leaf of the ledger.", "team", "line")
+        cost = _family("cost", "The cost of each leaf.", "team", "line", "currency")
+        of_team = _family("team_ratio", "The ratios of each team.", "team", "ratio")
+        of_all = _family("ratio", "The ratios of all that the caller may see.", "ratio")
+        for name, ratio in report.total.ratios.items():
+            _add(of_all, ratio, name)
+        for group in report.groups:
+            team, figures = group.key["team"] or "", group.figures
+            for leaf in LEAVES:
+                if (hours := figures.gpu_hours[leaf]) is not None and lines.measured(figures, leaf):
+                    _add(seconds, hours * 3600, team, leaf)
+                    _add(cost, figures.cost[leaf], team, leaf, currency)
+            for name, ratio in figures.ratios.items() if team else ():
+                _add(of_team, ratio, team, name)
+        labels = ("team", "project", "period", "part", "currency")
+        budget = _family("budget", "A budget's amount, and what is spent and projected.", *labels)
+        complete = _family("budget_complete", "0 if more may be spent than shows.", *labels[:3])
+        for one in self.standings:
+            owner = one.team or "", one.project or "", one.period.name
+            _add(complete, one.complete, *owner)
+            for part in ("amount", "spent", "projected") if one.priced else ("amount",):
+                _add(budget, getattr(one, part), *owner, part, currency)
+        yield from (seconds, cost, of_all, of_team, budget, complete)
+
+
+def _family(name: str, help: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"gpuledger_{name}", help, labels=labels)
+
+
+def _add(family: GaugeMetricFamily, value: float | None, *labels: str) -> None:
+    if value is not None:
+        family.add_metric(list(map(printable, labels)), float(value))

@@ -1,0 +1,95 @@
+"""The pages. They all lie at one level and link relatively, so any proxy prefix works."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from gpuledger.records.times import from_ms
+from gpuledger.service.access import cookie_name
+from gpuledger.service.asked import Billed, Grouped, OfKind, Sorted, Zoomed
+from gpuledger.service.doorway import Seen
+from gpuledger.service.scope import Scope
+from gpuledger.service.show import ledger, money, waste
+from gpuledger.service.show.frame import Frame
+from gpuledger.service.show.links import Links
+
+router = APIRouter(include_in_schema=False)
+
+
+class JobQuery(Zoomed):
+    id: str
+
+
+@router.get("/")
+def overview(request: Request, scope: Seen, asked: Annotated[Grouped, Query()]) -> Response:
+    question = asked.question(scope)
+    one_team = len(question.where.get("team") or scope.teams or ()) == 1
+    grouped = replace(question, by=question.by or ("user" if one_team else "team",))
+
+    def draw(frame: Frame) -> str:
+        jobs = scope.jobs(replace(question, by=()), "cost", 0, ledger.JOBS_ON_OVERVIEW)
+        return ledger.overview(frame, scope.overview(grouped, with_timeline=True), jobs)
+
+    return _page(request, scope, draw)
+
+
+@router.get("/jobs")
+def jobs(request: Request, scope: Seen, asked: Annotated[Sorted, Query()]) -> Response:
+    found = scope.jobs(asked.question(scope), asked.sort, asked.offset, ledger.JOBS_PER_PAGE)
+    return _page(request, scope, lambda frame: ledger.jobs(frame, found, asked.sort, asked.offset))
+
+
+@router.get("/job")
+def job(request: Request, scope: Seen, asked: Annotated[JobQuery, Query()]) -> Response:
+    found = scope.job(asked.id.strip(), asked.question(scope), asked.rows())
+    return _page(request, scope, lambda frame: ledger.job(frame, found, asked.show))
+
+
+@router.get("/nodes")
+def nodes(request: Request, scope: Seen, asked: Annotated[Zoomed, Query()]) -> Response:
+    heat = scope.nodes(asked.question(scope), asked.rows())
+    return _page(request, scope, lambda frame: ledger.nodes(frame, heat, asked.show))
+
+
+@router.get("/findings")
+def findings(request: Request, scope: Seen, asked: Annotated[OfKind, Query()]) -> Response:
+    found, warnings = scope.findings(asked.question(scope))
+
+    def draw(frame: Frame) -> str:
+        return waste.findings(frame, found, asked.listed(found), warnings, asked.offset)
+
+    return _page(request, scope, draw)
+
+
+@router.get("/bills")
+def bills(request: Request, scope: Seen, asked: Annotated[Billed, Query()]) -> Response:
+    question = asked.question(scope)
+    one_team = len(question.where.get("team") or scope.teams or ()) == 1
+    bill, budgets = scope.bill(question, with_jobs=one_team), scope.budgets(question)
+    closed = scope.closed_periods()
+    picks = scope.job_filters(bill, money.jobs_shown(bill))
+    return _page(request, scope, lambda frame: money.bills(frame, bill, budgets, closed, picks))
+
+
+def frame_of(request: Request, scope: Scope | None = None) -> Frame:
+    viewer = getattr(request.state, "viewer", None)
+    pairs = tuple(pair for pair in request.query_params.multi_items() if pair[1])
+    return Frame(
+        links=Links(request.scope["path"].lstrip("/"), pairs),
+        signed_in=viewer is not None,
+        teams=viewer and viewer.teams,
+        can_sign_out=viewer is not None and cookie_name(request) in request.cookies,
+        generated=request.app.state.generated,
+        records=(from_ms(scope.extent.start_ms), from_ms(scope.extent.end_ms)) if scope else None,
+        timezone=str(request.app.state.shelf.zone),
+    )
+
+
+def _page(request: Request, scope: Scope, draw: Callable[[Frame], str]) -> Response:
+    frame = frame_of(request, scope)
+    if len(frame.links.pairs) < len(request.query_params.multi_items()):  # a form's blank fields
+        return RedirectResponse(frame.links.here(), 303)
+    return HTMLResponse(scope.keep(frame, lambda: draw(frame)))

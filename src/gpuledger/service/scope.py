@@ -1,0 +1,149 @@
+"""The one way from a route to the store: every question is narrowed to what its viewer may see."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from gpuledger.billing.bill import Order, make_bill
+from gpuledger.billing.budgets import Budgets, check_budgets
+from gpuledger.billing.closed import closed_bills
+from gpuledger.billing.results import Bill, Job, Period
+from gpuledger.billing.unrecorded import UnrecordedPeriod, require_records
+from gpuledger.config.globs import fitting
+from gpuledger.errors import InputError
+from gpuledger.findings import Findings, asking
+from gpuledger.ledger.book import Book
+from gpuledger.ledger.question import Question
+from gpuledger.records.times import Window
+from gpuledger.service import heat, jobs, redaction
+from gpuledger.service.access import Viewer
+from gpuledger.service.job import job_detail
+from gpuledger.service.overview import check_groups, overview
+from gpuledger.service.refusal import NoPrices, Refusal
+from gpuledger.service.shelf import Shelf
+from gpuledger.service.show.results import Heat, JobDetail, JobList, Overview
+
+Answer = TypeVar("Answer")
+STATEMENT_JOBS = 25
+
+
+class Scope:
+    def __init__(self, shelf: Shelf, viewer: Viewer, *, generated: bool) -> None:
+        self._shelf, self.teams, self.generated = shelf, viewer.teams, generated
+        self.zone, self.has_prices = shelf.zone, shelf.has_prices
+        self._edition, self.extent = self._discreetly(shelf.refresh)
+
+    def keep(self, key: Hashable, make: Callable[[], Answer]) -> Answer:
+        return self._shelf.keep((self._edition, self.teams, key), make)
+
+    def overview(self, question: Question, *, with_timeline: bool = False) -> Overview:
+        def answer(book: Book, question: Question) -> Overview:
+            found = overview(book, question, self.teams, with_timeline=with_timeline)
+            return replace(found, report=replace(found.report, generated=self.generated))
+
+        return self._ask(("overview", with_timeline), question, answer)
+
+    def jobs(self, question: Question, order: str, offset: int, limit: int) -> JobList:
+        def answer(book: Book, question: Question) -> JobList:
+            jobs.see_attempts(book, self.teams)
+            return jobs.list_jobs(book, question, order, offset, limit)
+
+        return self._ask(("jobs", order, offset, limit), question, answer)
+
+    def job(self, job_id: str, question: Question, gpus: slice = slice(0, None)) -> JobDetail:
+        return self._ask(
+            ("job", job_id, repr(gpus)),
+            question,
+            lambda book, question: job_detail(book, job_id, question, self.teams, gpus),
+        )
+
+    def nodes(self, question: Question, nodes: slice) -> Heat:
+        return self._ask(
+            ("nodes", repr(nodes)), question, lambda book, asked: heat.node_heat(book, asked, nodes)
+        )
+
+    def findings(self, question: Question) -> tuple[Findings, list[str]]:
+        def answer(book: Book, question: Question) -> tuple[Findings, list[str]]:
+            found, texts = asking.ask(book, question)
+            if self.teams is None:
+                return found, texts
+            return redaction.own_findings(found, self.teams), [redaction.WITHHELD]
+
+        return self._ask("findings", question, answer, slow=True)
+
+    def bill(self, question: Question, *, with_jobs: bool = False) -> Bill:
+        def answer(book: Book, question: Question) -> Bill:
+            check_groups(book, question)
+            order = Order(question, None, STATEMENT_JOBS * with_jobs, round(time.time() * 1000))
+            bill = make_bill(book, order)
+            return bill if self.teams is None else redaction.own_bill(bill, self.teams)
+
+        if not self.has_prices and not self.closed_periods():
+            raise NoPrices
+        return self._ask(("bill", with_jobs), question, answer)
+
+    def job_filters(self, bill: Bill, billed: Sequence[Job]) -> dict[Job, dict[str, str]]:
+        def answer(book: Book, _: Question) -> dict[Job, dict[str, str]]:
+            jobs.see_attempts(book, self.teams)
+            return jobs.filters_of(book, billed, bill.heading.period.end)
+
+        key = "job filters", bill.heading.period, *billed
+        return self._ask(key, Question(), answer) if billed else {}
+
+    def closed_periods(self) -> list[Period]:
+        return self._ask(
+            "closed",
+            Question(),
+            lambda book, _: [bill.heading.period for bill in closed_bills(book.store)],
+        )
+
+    def budgets(self, question: Question) -> Budgets:
+        def answer(book: Book, question: Question) -> Budgets:
+            if book.config.budgets and not self.has_prices:
+                raise NoPrices
+            if question.start_ms is not None and question.end_ms is not None:
+                require_records(book, Window(question.start_ms, question.end_ms))
+            if (teams := question.where.get("team")) is None:
+                return check_budgets(book, question.end_ms)
+            budgeted = [budget.team for budget in book.config.budgets if budget.team]
+            wanted = book.names.wanted("team", teams, budgeted)
+            budgets = check_budgets(book, question.end_ms, wanted)
+            return redaction.own_budgets(budgets, wanted) if self.teams else budgets
+
+        teams = {key: values for key, values in question.where.items() if key == "team"}
+        return self._ask("budgets", replace(question, by=(), where=teams), answer)
+
+    def _ask(
+        self,
+        key: Hashable,
+        question: Question,
+        answer: Callable[[Book, Question], Answer],
+        *,
+        slow: bool = False,
+    ) -> Answer:
+        if self.teams is not None:
+            # The viewer's own names stand in for what was asked, so no glob reaches further.
+            asked = [fitting(text, self.teams) for text in question.where.get("team", self.teams)]
+            wanted = [team for team in self.teams if any(team in names for names in asked)]
+            if not asked or not all(set(names) & set(self.teams) for names in asked):
+                cure = f"You can see {', '.join(self.teams)}."
+                raise Refusal(403, "that team is not yours", cure)
+            question = replace(question, where=question.where | {"team": wanted})
+        key = self.teams, key, repr(question)
+        return self._discreetly(
+            lambda: self._shelf.ask(key, lambda book: answer(book, question), slow=slow)
+        )
+
+    def _discreetly(self, make: Callable[[], Answer]) -> Answer:
+        """The library's complaints name files, jobs and teams."""
+        try:
+            return make()
+        except InputError as error:
+            status = 503 if error.file else 400
+            if self.teams is None:
+                raise Refusal(status, error.cause, error.cure) from error
+            cure = "Try another window or fewer filters. An admin is shown the cause."
+            if isinstance(error, UnrecordedPeriod):
+                raise Refusal(status, error.cause, "Choose another period.") from error
+            raise Refusal(status, "this cannot be answered", cure) from error

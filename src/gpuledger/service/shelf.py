@@ -1,0 +1,103 @@
+"""The open books and their answers, kept until the store commits."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
+from datetime import date, datetime
+from typing import Any, TypeVar
+
+from gpuledger.config import Config
+from gpuledger.config.settings import store_of, zone_of
+from gpuledger.ledger.book import Book, open_book
+from gpuledger.ledger.pricing import has_rates
+from gpuledger.records.times import Window
+from gpuledger.service.refusal import NoRecords
+from gpuledger.store import inbox
+from gpuledger.store.snapshot import Snapshot
+
+MOST_ANSWERS = 64
+Answer = TypeVar("Answer")
+
+
+class _Desk:
+    """A book's views are shared, so it takes one question at a time."""
+
+    def __init__(self, config: Config) -> None:
+        self.lock, self._config, self._closing = threading.Lock(), config, ExitStack()
+        self._book: Book | None = None
+
+    def book(self, store: Snapshot) -> Book:
+        """For whoever holds `lock`."""
+        if self._book is None or self._book.store is not store:
+            self.close()
+            opened = open_book(store, self._config, zone_of(self._config))
+            self._book = self._closing.enter_context(opened)
+        self._book.expects_findings = False
+        return self._book
+
+    def close(self) -> None:
+        self._book = None
+        self._closing.close()
+
+
+def _substance(store: Snapshot) -> object:
+    """What answers rest on. A collector's cursors and waiting batches change far more often."""
+    files = [file for file in store.manifest.files.values() if file.kind != inbox.KIND]
+    return set(files), store.manifest.notices, inbox.waiting_since_ms(store.manifest)
+
+
+class Shelf:
+    def __init__(self, config: Config) -> None:
+        self.zone, self._folder = zone_of(config), store_of(config)
+        billing = config.billing
+        self.has_prices = has_rates(config) or bool(billing.prices or billing.outside_prices)
+        # Slow questions have a book of their own, so that pages do not wait for them.
+        self._quick, self._slow = _Desk(config), _Desk(config)
+        self._lock = threading.Lock()
+        self._store, self._today, self._edition = Snapshot.open(self._folder), date.min, 0
+        self._answers: OrderedDict[Hashable, Any] = OrderedDict()
+
+    def refresh(self) -> tuple[int, Window]:
+        """A number that changes with the store, and the time that its records span."""
+        with self._lock:
+            # Dismissals of findings expire at midnight.
+            store, today = Snapshot.open(self._folder), datetime.now(self.zone).date()
+            if (_substance(store), today) != (_substance(self._store), self._today):
+                self._store, self._today, self._edition = store, today, self._edition + 1
+                self._answers.clear()
+            edition = self._edition
+        extent = self.ask("extent", lambda book: book.extent) if store.manifest.files else None
+        if not extent or extent.start_ms >= extent.end_ms:
+            raise NoRecords
+        return edition, extent
+
+    def ask(
+        self, key: Hashable, question: Callable[[Book], Answer], *, slow: bool = False
+    ) -> Answer:
+        desk = self._slow if slow else self._quick
+
+        def in_turn() -> Answer:
+            with desk.lock:  # whoever held it may have just made this answer
+                return self.keep((self._edition, key), lambda: question(desk.book(self._store)))
+
+        return self.keep((self._edition, key), in_turn)
+
+    def keep(self, key: Hashable, make: Callable[[], Answer]) -> Answer:
+        """`key` must hold the edition that was current before `make` asked anything."""
+        with self._lock:
+            if key in self._answers:
+                self._answers.move_to_end(key)
+                found: Answer = self._answers[key]
+                return found
+        made = make()
+        with self._lock:
+            self._answers[key] = made
+            if len(self._answers) > MOST_ANSWERS:
+                self._answers.popitem(last=False)
+        return made
+
+    def close(self) -> None:
+        for desk in (self._quick, self._slow):
+            with desk.lock:
+                desk.close()

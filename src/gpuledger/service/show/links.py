@@ -1,0 +1,84 @@
+"""Addresses that carry the window and the filters from page to page."""
+
+from dataclasses import dataclass, replace
+from urllib.parse import urlencode
+
+from markupsafe import Markup
+
+from gpuledger.ledger.question import KEYS
+from gpuledger.render.tables import Table
+from gpuledger.render.text import printable
+
+WINDOW = ("start", "end", "last")
+Pairs = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Links:
+    """Relative to the dashboard's root. A change of None leaves that parameter out."""
+
+    page: str
+    pairs: Pairs
+
+    def value(self, name: str) -> str:
+        return next((value for key, value in self.pairs if key == name), "")
+
+    def here(self, **changes: object) -> str:
+        return _address(self.page, self.pairs, changes)
+
+    def restart(self, **changes: object) -> str:
+        """This page from its first row, with other rows."""
+        return self.here(**{"offset": None, "count": None, **changes})
+
+    def to(self, page: str, **changes: object) -> str:
+        shared = () if self.page == "job" else (*WINDOW, *KEYS)
+        return _address(page, tuple(pair for pair in self.pairs if pair[0] in shared), changes)
+
+    def download(self, name: str, **changes: object) -> str:
+        kept = (*WINDOW, *KEYS, "id", "month", "finding")
+        pairs = tuple(pair for pair in self.pairs if pair[0] in kept)
+        return _address(f"api/v1/{name}", pairs, changes | {"format": "csv"})
+
+    def job(
+        self,
+        job_id: str,
+        cluster: str | None = None,
+        end: str | None = None,
+        user: str | None = None,
+    ) -> str:
+        return _address("job", (), {"id": job_id, "cluster": cluster, "end": end, "user": user})
+
+    def where(self) -> dict[str, list[str]]:
+        keys = dict.fromkeys(key for key, _ in self.pairs if key in KEYS)
+        return {key: [value for name, value in self.pairs if name == key] for key in keys}
+
+    def filters(self) -> list[tuple[str, str, str]]:
+        """Each filter's key and value, and the address without it."""
+        return [
+            (*pair, replace(self, pairs=tuple(p for p in self.pairs if p != pair)).restart())
+            for pair in self.pairs
+            if pair[0] in KEYS
+        ]
+
+
+def anchor(text: str, address: str | None) -> str:
+    if address is None:
+        return text
+    return Markup('<a href="{}">{}</a>').format(address, printable(text))
+
+
+def linked(table: Table, addresses: list[str | None] | None = None) -> Table:
+    """A report's table, with its first cells as links."""
+    rows = list(table.rows)
+    for place, address in enumerate((addresses or [])[: len(rows)]):
+        first, *rest = rows[place].cells
+        rows[place] = replace(rows[place], cells=[anchor(first, address), *rest])
+    notes = [note.replace("--format csv", "the CSV download") for note in table.notes]
+    return replace(table, rows=rows, notes=notes)
+
+
+def _address(page: str, pairs: Pairs, changes: dict[str, object]) -> str:
+    kept = [pair for pair in pairs if pair[0] not in changes]
+    added = [(name, value) for name, value in changes.items() if value is not None]
+    query = urlencode([*kept, *added], doseq=True, safe=":,", errors="replace")
+    return f"./{page}?{query}" if query else f"./{page}"

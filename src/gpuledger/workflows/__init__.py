@@ -1,1 +1,0 @@
-"""Whole tasks, built from the layers below."""

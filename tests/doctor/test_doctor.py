@@ -1,0 +1,122 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from gpuledger.config import load_config
+from gpuledger.doctor.host_names import likely_nodes
+from gpuledger.doctor.sources import history
+from gpuledger.ingest.collect import Health
+from gpuledger.records.hostlist import expand_hosts, fold_hosts
+from gpuledger.sources.live import Check
+from tests.commands import run, write
+from tests.sources.nvml.stand_in import Gpu, install, recorded
+
+START, DAY_MS = 1_772_409_600, 86_400_000
+
+
+def doctor(*arguments):
+    outcome = run("doctor", *arguments, "--format", "json")
+    result = json.loads(outcome.out)
+    return outcome.code, {check["subject"]: check for check in result["checks"]}, result
+
+
+def cluster(hosts, model="H100", first_minute=1):
+    rows = [f"{START + 60 * m},{host},0,80,0.5," for m in range(first_minute, 61) for host in hosts]
+    return [
+        write("jobs.csv", "job_id,gpus,start,end,nodes", f"1,2,{START},{START + 3600},gpu[07-08]"),
+        write("nodes.csv", "node,gpus,gpu_model", f"gpu[07-08],1,{model}"),
+        write("samples.csv", "time,node,gpu,utilization,tensor_active,power_w", *rows),
+    ]
+
+
+def test_the_mapping_that_it_offers_cures_unmatched_hosts():
+    files = cluster(["10.0.0.7:9400", "10.0.0.8:9400"])
+    code, checks, _ = doctor(*files)
+    assert code == 1
+    assert checks["coverage"]["finding"] == "0.0% of allocated time has telemetry."
+    assert checks["rates"]["status"] == "warning"
+    mapping = checks["host names"]["cure"].splitlines()[-1]
+    assert mapping == 'hosts: {"10.0.0.7:9400": "gpu07", "10.0.0.8:9400": "gpu08"}'
+    write("gpuledger.yaml", mapping, "rate: 2")
+    code, checks, result = doctor(*files)
+    assert code == 0
+    assert checks["coverage"]["finding"] == "100.0% of allocated time has telemetry."
+    assert checks["rates"]["status"] == checks["host names"]["status"] == "ok"
+    found = [check["finding"] for check in result["checks"] if check["subject"] == "metrics"]
+    assert found[0] == "Found utilization, tensor_active."  # power is blank
+
+
+def test_the_store_shows_late_telemetry_an_unknown_model_and_a_missing_rate():
+    run("import", *cluster(["gpu07", "gpu08"], "Zeta 9", first_minute=31))
+    write("gpuledger.yaml", "rates: [{gpu_model: A100, on_demand: 1}]")
+    code, checks, result = doctor()
+    assert code == 1
+    assert checks["coverage"]["finding"] == "50.0% of allocated time has telemetry."
+    assert "begins 30 min into the window" in checks["retention"]["finding"]
+    assert "Zeta 9" in checks["GPU models"]["finding"]
+    assert checks["rates"]["status"] == "problem"
+    assert all(check["cure"] for check in result["checks"] if check["status"] != "ok")
+
+
+def test_no_mapping_is_guessed_from_a_number_that_several_share():
+    hosts = ["10.0.0.7", "10.0.1.7", "node-08.dc2.example:9400"]
+    assert likely_nodes(hosts, ["gpu07", "gpu08"]) == {"node-08.dc2.example:9400": "gpu08"}
+
+
+@pytest.mark.parametrize("equipped", [True, False])
+def test_with_no_configuration_it_prints_a_starter_that_loads(monkeypatch, equipped):
+    install([Gpu(recorded("gemm"))] * 2 * equipped, monkeypatch.setattr)
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()))
+    monkeypatch.setenv("KUBECONFIG", "kubeconfig")
+    if equipped:
+        write("bin/sacct", "#!/bin/sh").chmod(0o755)
+        write("kubeconfig", "")
+    code, checks, result = doctor()
+    assert code == (0 if equipped else 1)
+    assert checks["GPUs"]["finding"].startswith("2 × NVIDIA H200" if equipped else "The NVIDIA")
+    starter = result["starter_config"]
+    assert starter in run("doctor").out
+    sources = load_config(write("starter.yaml", starter)).collect
+    assert (len(sources.slurm), len(sources.kubernetes)) == (equipped, equipped)
+    assert not sources.prometheus
+    uncommented = starter.replace("  # prom", "  prom").replace("\n# ", "\n")
+    assert len(load_config(write("all.yaml", uncommented)).collect.prometheus) == 1
+
+
+def test_a_source_that_is_down_is_a_problem_with_its_cure(monkeypatch):
+    class Down:
+        name = "slurm east"
+
+        def check(self):
+            yield Check("accounting", "problem", "It is down.", "Start it.")
+
+    monkeypatch.setattr("gpuledger.ingest.collect.collectors", lambda *_, **__: [Down()])
+    outcome = run("doctor", "--format", "csv")
+    assert outcome.code == 1
+    assert outcome.out.splitlines() == [
+        "source,subject,status,finding,cure",
+        "slurm east,accounting,problem,It is down.,Start it.",
+        "slurm east,collection,warning,It was never collected.,Run `gpuledger collect`.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("health", "status", "words"),
+    [
+        (Health(9 * DAY_MS, 8 * DAY_MS, "Down.", 9 * DAY_MS), "ok", "1 day ago"),
+        (Health(8 * DAY_MS, 9 * DAY_MS, "Down.", 8 * DAY_MS), "problem", "failed: Down."),
+        (Health(5 * DAY_MS, None, None, 5 * DAY_MS), "problem", "5 days ago"),
+        (Health(9 * DAY_MS), "warning", "never gave records"),
+    ],
+)
+def test_failing_stale_and_empty_collection(health, status, words):
+    check = history(health, True, 10 * DAY_MS)
+    assert check.status == status
+    assert words in check.finding
+
+
+def test_folded_names_expand_to_the_same_nodes():
+    names = ["gpu09", "gpu10", "gpu12", "gpu7", "login", "r1n1", "r1n2", "r2n1"]
+    assert fold_hosts(names) == ["gpu[09-10,12]", "gpu7", "login", "r1n[1-2]", "r2n1"]
+    assert sorted(expand_hosts(",".join(fold_hosts(names)))) == names
