@@ -82,6 +82,9 @@ class Database:
         rows = self._connection.execute(sql, parameters).fetchall()
         return rows[0][0] if rows else None
 
+    def is_empty(self, name: str) -> bool:
+        return self.value(f"SELECT true FROM {name} LIMIT 1") is None
+
     def view(self, name: str, rows: pa.Table) -> None:
         self._connection.register(name, rows)
 
