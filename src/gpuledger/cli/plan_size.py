@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 from gpuledger.cli import options
-from gpuledger.cli import plan_train_options as typed
+from gpuledger.cli import plan_train as typed
 from gpuledger.errors import InputError
 from gpuledger.plan import quantities
 

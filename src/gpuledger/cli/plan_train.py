@@ -1,14 +1,127 @@
 """gpuledger plan train"""
 
+import re
+from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option
 
 from gpuledger.cli import buying, options
-from gpuledger.cli import plan_train_options as typed
 from gpuledger.cli.plan_model import model_of
 from gpuledger.errors import InputError
+from gpuledger.plan import quantities
+
+
+class KernelFamily(StrEnum):
+    fused = "fused"
+    flash2 = "flash2"
+    flash1 = "flash1"
+    unfused = "unfused"
+
+
+def _text(metavar: str, help: str) -> object:
+    return Option(metavar=metavar, help=help)
+
+
+Model = Annotated[
+    str | None, _text("NAME", "A preset, a Hugging Face config.json, or a size such as 70B.")
+]
+Gpus = Annotated[str | None, _text("COUNT", "How many GPUs.")]
+Gpu = Annotated[str | None, _text("MODEL", "Which GPU: h100, a100-40gb, b200.")]
+Tokens = Annotated[str | None, _text("COUNT", "To train on. Default: 20 a parameter.")]
+Days = Annotated[str | None, _text("TIME", "To train for, in place of --tokens.")]
+Seq = Annotated[str | None, _text("COUNT", "Tokens in a sequence; 8k is 8,192. Default: 4,096.")]
+Batch = Annotated[str | None, _text("COUNT", "Sequences a step; from 100k up, tokens a step.")]
+Precision = Annotated[str | None, _text("NAME", "bf16 (the default), fp16, fp8, mxfp8 or nvfp4.")]
+Layout = Annotated[
+    str | None,
+    _text("KEY=VALUE,...", "Hold any of tp, pp, vpp, cp, ep, zero, micro_batch, recompute."),
+]
+Kernels = Annotated[KernelFamily | None, Option(help="Of the trainer. Default: the GPU's best.")]
+GpusPerNode = Annotated[str | None, _text("COUNT", "Joined by NVLink or PCIe. Default: 8.")]
+Network = Annotated[
+    str | None, _text("GBPS", "Gbit/s for each GPU between nodes, or infiniband or ethernet.")
+]
+Rate = Annotated[str | None, _text("MONEY", "The price of a GPU-hour.")]
+Spot = Annotated[str | None, _text("MONEY", "A GPU-hour on spot.")]
+FailsEvery = Annotated[
+    str | None, _text("TIME", "How often the run fails. Default: the store's rate, or Llama 3's.")
+]
+InterruptedEvery = Annotated[str, _text("TIME", "How often spot stops the run.")]
+Restart = Annotated[str, _text("TIME", "The paid time that a restart takes.")]
+CheckpointTime = Annotated[str | None, _text("TIME", "To write one checkpoint.")]
+WholeBill = Annotated[
+    bool, Option("--whole-bill", help="Add experiments, staff, data, evaluation and storage.")
+]
+Costs = Annotated[
+    list[str] | None,
+    _text("ITEM=MONEY", "Your figure for an item of the whole bill: staff=2M-3M. May be repeated."),
+]
+Job = Annotated[str | None, _text("ID", "Set this measured job beside the best layout.")]
+Cases = Annotated[Path | None, Option(metavar="FILE", help="Predict each row of this CSV file.")]
+
+MOST = {"--gpus": 2**21, "--gpus-per-node": 1024, "--seq": 2**24, "--tokens": 10**18}
+_ETHERNET_GBPS = 12.5  # 100 Gbit/s for a node of 8
+
+
+def count_of(text: str | None, option: str) -> int | None:
+    if text is None:
+        return None
+    # Nobody means 8,000 by "8k context".
+    if option == "--seq" and (thousands := re.fullmatch(r"(?i)([1-9]\d{0,5}) ?([km])", text)):
+        text = str(int(thousands[1]) * 1024 ** (1 + (thousands[2] in "mM")))
+    if (value := quantities.count(text, option)) > (most := MOST.get(option, 2**32)):
+        raise InputError(f"{option} {text!r} is too large", f"Give at most {most:,}.")
+    return value
+
+
+def seconds_of(text: str, option: str, least_s: int = 0, bare_unit: str | None = None) -> float:
+    seconds = quantities.duration_s(text, option, bare_unit)
+    if not least_s <= seconds <= 100 * quantities.YEAR_S:
+        raise InputError(f"{option} {text!r} is out of range", f"Give from {least_s}s to 100y.")
+    return seconds
+
+
+def network_gbps_of(text: str | None) -> float | None:
+    """InfiniBand is the GPU's usual network, which None stands for."""
+    name = (text or "ib").strip().lower()
+    if name in ("ib", "infiniband", "ethernet"):
+        return _ETHERNET_GBPS if name == "ethernet" else None
+    speed = quantities.amount(re.sub(r" ?(g|gbps|gbit/s|gbe)$", "", name), "--network")
+    if not 0.01 <= speed <= 1e5:
+        raise InputError(f"--network {text!r} is out of range", "Give Gbit/s a GPU, such as 400.")
+    return speed
+
+
+def fixed_of(layout: str | None, precision: str | None) -> dict[str, int | str]:
+    from gpuledger.plan.train.cases import LAYOUT_KEYS, layout_fields
+
+    cells = {"precision": precision or ""}
+    for pair in re.findall(r"[^,\s]+", re.sub(r"\s*=\s*", "=", layout or "")):
+        key, _, value = pair.lower().replace("micro-", "micro_").partition("=")
+        if key not in LAYOUT_KEYS or not value or cells.get(key):
+            cure = f"Write it as tp=8,pp=4, with each of {', '.join(LAYOUT_KEYS)} at most once."
+            raise InputError(f"--layout cannot hold {pair!r}", cure)
+        cells[key] = value
+    return layout_fields(cells)
+
+
+def costs_of(texts: list[str], currency: str) -> dict[str, tuple[float, float]]:
+    from gpuledger.plan.train.whole_bill import ITEMS
+
+    costs = {}
+    for text in texts:
+        item, _, price = (part.strip() for part in text.partition("="))
+        if item.lower() not in ITEMS or item.lower() in costs:
+            cure = f"Write it as staff=2M, with each of {', '.join(ITEMS)} at most once."
+            raise InputError(f"--cost cannot hold {text!r}", cure)
+        read = partial(quantities.money, currency=currency)
+        costs[item.lower()] = quantities.span(price, f"--cost {item}", read)
+    return costs
+
 
 if TYPE_CHECKING:
     from gpuledger.config import Config
@@ -24,29 +137,29 @@ def register(group: typer.Typer) -> None:
 def run(
     context: typer.Context,
     files: options.Files = None,
-    model: typed.Model = None,
-    gpus: typed.Gpus = None,
-    gpu: typed.Gpu = None,
-    tokens: typed.Tokens = None,
-    days: typed.Days = None,
-    seq: typed.Seq = None,
-    batch: typed.Batch = None,
-    precision: typed.Precision = None,
-    layout: typed.Layout = None,
-    kernels: typed.Kernels = None,
-    gpus_per_node: typed.GpusPerNode = None,
-    network: typed.Network = None,
-    rate: typed.Rate = None,
+    model: Model = None,
+    gpus: Gpus = None,
+    gpu: Gpu = None,
+    tokens: Tokens = None,
+    days: Days = None,
+    seq: Seq = None,
+    batch: Batch = None,
+    precision: Precision = None,
+    layout: Layout = None,
+    kernels: Kernels = None,
+    gpus_per_node: GpusPerNode = None,
+    network: Network = None,
+    rate: Rate = None,
     on_demand: buying.OnDemand = None,
-    spot: typed.Spot = None,
-    fails_every: typed.FailsEvery = None,
-    interrupted_every: typed.InterruptedEvery = "12h",
-    restart: typed.Restart = "10min",
-    checkpoint_time: typed.CheckpointTime = None,
-    whole_bill: typed.WholeBill = False,
-    cost: typed.Costs = None,
-    job: typed.Job = None,
-    cases: typed.Cases = None,
+    spot: Spot = None,
+    fails_every: FailsEvery = None,
+    interrupted_every: InterruptedEvery = "12h",
+    restart: Restart = "10min",
+    checkpoint_time: CheckpointTime = None,
+    whole_bill: WholeBill = False,
+    cost: Costs = None,
+    job: Job = None,
+    cases: Cases = None,
     where: options.Where = None,
     start: options.Start = None,
     end: options.End = None,
@@ -92,29 +205,29 @@ def run(
         return None if text is None else quantities.money(text, option, settings.currency)
 
     def seconds(text: str | None, option: str, unit: str | None = None) -> float | None:
-        return None if text is None else typed.seconds_of(text, option, 1, unit)
+        return None if text is None else seconds_of(text, option, 1, unit)
 
     shape, noted_seq = model_of(model) if model else (None, None)
     asked = Asked(
         shape=shape,
-        gpus=typed.count_of(gpus, "--gpus"),
+        gpus=count_of(gpus, "--gpus"),
         gpu=gpu,
-        tokens=typed.count_of(tokens, "--tokens"),
+        tokens=count_of(tokens, "--tokens"),
         duration_s=seconds(days, "--days", "d"),
-        seq=typed.count_of(seq, "--seq") or noted_seq,
-        batch=typed.count_of(batch, "--batch"),
-        fixed=typed.fixed_of(layout, precision),
+        seq=count_of(seq, "--seq") or noted_seq,
+        batch=count_of(batch, "--batch"),
+        fixed=fixed_of(layout, precision),
         kernels=kernels and kernels.value,
-        gpus_per_node=typed.count_of(gpus_per_node, "--gpus-per-node"),
-        network_gbps=typed.network_gbps_of(network),
+        gpus_per_node=count_of(gpus_per_node, "--gpus-per-node"),
+        network_gbps=network_gbps_of(network),
         rate=money(rate, "--rate"),
         on_demand_rate=money(on_demand, "--on-demand"),
         spot_rate=money(spot, "--spot"),
         between_failures_s=seconds(fails_every, "--fails-every"),
-        spot_between_s=typed.seconds_of(interrupted_every, "--interrupted-every", 1),
-        restart_s=typed.seconds_of(restart, "--restart"),
+        spot_between_s=seconds_of(interrupted_every, "--interrupted-every", 1),
+        restart_s=seconds_of(restart, "--restart"),
         checkpoint_s=seconds(checkpoint_time, "--checkpoint-time"),
-        bill=typed.costs_of(cost or [], settings.currency) if whole_bill or cost else None,
+        bill=costs_of(cost or [], settings.currency) if whole_bill or cost else None,
     )
     question = Question.parse(zone_of(settings), start, end, where=options.parse_where(where))
     result = plan_training(
