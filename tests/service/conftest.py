@@ -1,7 +1,7 @@
 import pytest
 from fastapi.testclient import TestClient
 
-from gpuledger.service import shelf
+from gpuledger.service import cache
 from gpuledger.service.app import make_app
 from tests.service.cluster import TOKENS, make_cluster
 
@@ -16,7 +16,7 @@ def app(config):
     """One for all tests, so that each viewer meets the answers that were kept for the others."""
     app = make_app(config)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shelf, "MOST_ANSWERS", 1000)  # none is worked out twice
+        patch.setattr(cache, "MOST_ANSWERS", 1000)  # none is worked out twice
         yield app
     app.state.shelf.close()
 

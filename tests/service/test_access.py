@@ -6,7 +6,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 from gpuledger.errors import InputError
-from gpuledger.service import access, listening
+from gpuledger.service import access
+from gpuledger.service import app as listening
 from gpuledger.service.app import make_app
 from tests.commands import run
 from tests.service.cluster import configure

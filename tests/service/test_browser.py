@@ -11,8 +11,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from gpuledger.service.app import make_app
-from gpuledger.service.listening import web_server
+from gpuledger.service.app import make_app, web_server
 from tests.rigs.rig import require
 from tests.service.cluster import HOSTILE, TOKENS, configure
 

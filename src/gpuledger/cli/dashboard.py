@@ -38,9 +38,8 @@ def run(
 def serve(config: "Config", host: str = HOST, port: int = PORT, generated: bool = False) -> None:
     """Serve `config`'s store until interrupted."""
     from gpuledger.cli.output import tell
-    from gpuledger.service.app import make_app
-    from gpuledger.service.doorway import is_loopback
-    from gpuledger.service.listening import listen
+    from gpuledger.service.app import listen, make_app
+    from gpuledger.service.middleware import is_loopback
 
     app = make_app(config, host, generated=generated)
 

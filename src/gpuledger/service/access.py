@@ -15,7 +15,7 @@ from gpuledger.config.collect import Secret
 from gpuledger.config.dashboard import Dashboard, Proxy
 from gpuledger.errors import InputError
 from gpuledger.parsing.text import as_text
-from gpuledger.service.refusal import Refusal
+from gpuledger.service.errors import Refusal
 
 PROXY_SECRET_HEADER = "X-Proxy-Secret"
 VISIT_S = 12 * 3600

@@ -20,10 +20,10 @@ from gpuledger.ledger.show.report import data as report_data
 from gpuledger.records.times import iso_utc
 from gpuledger.render import caveats, csv
 from gpuledger.service import schemas
-from gpuledger.service.asked import Asked, Billed, Grouped, Listed, Monthly, OfKind, Sorted
-from gpuledger.service.doorway import Seen
-from gpuledger.service.refusal import MOST_ROWS
-from gpuledger.service.show.ledger import sections
+from gpuledger.service.documents import sections
+from gpuledger.service.errors import MOST_ROWS
+from gpuledger.service.middleware import Seen
+from gpuledger.service.parameters import Asked, Billed, Grouped, Listed, Monthly, OfKind, Sorted
 
 _JOB_FACTS = ("job_id", "cluster", "name", "user", "team", "queue", "kind", "state")
 

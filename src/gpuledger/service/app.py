@@ -1,9 +1,12 @@
 """The web application."""
 
-from collections.abc import AsyncIterator
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
+import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
@@ -12,18 +15,17 @@ from starlette.middleware.gzip import GZipMiddleware
 
 from gpuledger.config import Config
 from gpuledger.errors import InputError
-from gpuledger.service import api, doorway, entrance, metrics, pages
+from gpuledger.service import api, frame, login, metrics, middleware, pages
 from gpuledger.service.access import Gate
-from gpuledger.service.refusal import NoPrices, NoRecords, Refusal
-from gpuledger.service.shelf import Shelf
-from gpuledger.service.show import frame
+from gpuledger.service.cache import Shelf
+from gpuledger.service.errors import NoPrices, NoRecords, Refusal
 
-ROUTERS = (pages.router, entrance.router, api.router, metrics.router)
+ROUTERS = (pages.router, login.router, api.router, metrics.router)
 
 
 def make_app(config: Config, host: str = "127.0.0.1", *, generated: bool = False) -> FastAPI:
     """`host` is the address that it will listen on."""
-    gate, local = Gate(config.dashboard, generated=generated), doorway.is_loopback(host)
+    gate, local = Gate(config.dashboard, generated=generated), middleware.is_loopback(host)
     names = {name.lower() for name in config.dashboard.host_names}
     if not gate.is_configured and (names or not local):
         exposed = "dashboard.host_names" if local else f"--host {host}"
@@ -47,14 +49,14 @@ def make_app(config: Config, host: str = "127.0.0.1", *, generated: bool = False
         app.include_router(router)
 
     @app.get("/api/v1/openapi.json", include_in_schema=False)
-    def openapi(_: doorway.SignedIn) -> Response:
+    def openapi(_: middleware.SignedIn) -> Response:
         return JSONResponse(app.openapi())
 
     for kind in (Refusal, InputError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(GZipMiddleware, compresslevel=3)
-    app.middleware("http")(entrance.token_in_address)
-    app.middleware("http")(doorway.guard)
+    app.middleware("http")(login.token_in_address)
+    app.middleware("http")(middleware.guard)
     return app
 
 
@@ -70,14 +72,14 @@ def _refuse(request: Request, error: Exception) -> Response:
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
     if path == "/metrics" and empty:
         return Response(media_type=metrics.CONTENT_TYPE)
-    if not entrance.is_page(request):
+    if not login.is_page(request):
         return JSONResponse({"cause": refusal.cause, "cure": refusal.cure}, status, headers)
     around = pages.frame_of(request)
     if empty:
         return HTMLResponse(frame.empty(around))
     if status == 401 and request.app.state.gate.takes_tokens:
         failed = hasattr(request.state, "token")
-        page = entrance.sign_in_page(request, around.links.here(), failed=failed)
+        page = login.sign_in_page(request, around.links.here(), failed=failed)
         return HTMLResponse(page, status, headers)
     status = 200 if isinstance(refusal, NoPrices) else status  # the menu leads here
     return HTMLResponse(frame.problem(around, refusal.cause, refusal.cure), status, headers)
@@ -98,3 +100,24 @@ def _as_refusal(error: Exception) -> Refusal:
         case HTTPException(status_code=405):
             return Refusal(405, "this address does not take that method", "The API is read-only.")
     return Refusal(404, "there is no such page", "Check the address.")
+
+
+def web_server(app: FastAPI) -> uvicorn.Server:
+    # With proxy headers on, a client could pose as the trusted proxy's address.
+    settings = uvicorn.Config(
+        app, proxy_headers=False, access_log=False, log_level="warning", server_header=False
+    )
+    return uvicorn.Server(settings)
+
+
+def listen(app: FastAPI, host: str, port: int, announce: Callable[[str], None]) -> None:
+    """Until interrupted. `announce` is given the URL once the port is open."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = f"the dashboard cannot listen on {host} port {port}: {error.strerror}"
+        raise InputError(cause, "Choose another --port or --host.") from error
+    with listener, contextlib.suppress(KeyboardInterrupt):
+        announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")
+        web_server(app).run([listener])

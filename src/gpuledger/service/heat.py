@@ -12,7 +12,7 @@ from gpuledger.ledger.entries import Entries, Row
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.records.times import HOUR_MS, Window, from_ms
-from gpuledger.service.show.results import Band, Heat
+from gpuledger.service.results import Band, Heat
 
 MOST_BANDS = 64
 MOST_STEPS = 96

@@ -12,8 +12,8 @@ from gpuledger.ledger.results import JobReport
 from gpuledger.ledger.serving import services
 from gpuledger.records.times import DAWN_MS, DUSK_MS, to_ms
 from gpuledger.service import heat, jobs, redaction
-from gpuledger.service.refusal import Refusal
-from gpuledger.service.show.results import JobDetail
+from gpuledger.service.errors import Refusal
+from gpuledger.service.results import JobDetail
 
 _MATCHES = """
     SELECT job_key, any_value(cluster) AS cluster, any_value(job_id) AS job_id,

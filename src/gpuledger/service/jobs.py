@@ -15,8 +15,8 @@ from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.ledger.results import JobSummary
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window, from_ms, iso_utc, to_ms
-from gpuledger.service.refusal import MOST_ROWS, too_many
-from gpuledger.service.show.results import JobList, ListedJob
+from gpuledger.service.errors import MOST_ROWS, too_many
+from gpuledger.service.results import JobList, ListedJob
 
 _COST = "if(bool_or(rate IS NULL AND {0}_s > 0), NULL, -sum({0}_s * rate))"
 # Lowest first, and unknown last.

@@ -14,7 +14,7 @@ from gpuledger.ledger.results import LEAVES, Report
 from gpuledger.ledger.show import lines
 from gpuledger.records.times import DAY_MS
 from gpuledger.render.text import printable
-from gpuledger.service.doorway import Seen
+from gpuledger.service.middleware import Seen
 from gpuledger.service.scope import Scope
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

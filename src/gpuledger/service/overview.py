@@ -10,8 +10,8 @@ from gpuledger.ledger.report import TIMELINE_STEPS, report_and_entries, window_o
 from gpuledger.ledger.serving import services
 from gpuledger.records.times import HOUR_MS
 from gpuledger.service import heat, redaction
-from gpuledger.service.refusal import MOST_ROWS, too_many
-from gpuledger.service.show.results import Overview
+from gpuledger.service.errors import MOST_ROWS, too_many
+from gpuledger.service.results import Overview
 
 
 def overview(

@@ -8,13 +8,13 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from gpuledger.records.times import from_ms
+from gpuledger.service import bills as money
+from gpuledger.service import documents
 from gpuledger.service.access import cookie_name
-from gpuledger.service.asked import Billed, Grouped, OfKind, Sorted, Zoomed
-from gpuledger.service.doorway import Seen
+from gpuledger.service.frame import Frame, Links
+from gpuledger.service.middleware import Seen
+from gpuledger.service.parameters import Billed, Grouped, OfKind, Sorted, Zoomed
 from gpuledger.service.scope import Scope
-from gpuledger.service.show import ledger, money, waste
-from gpuledger.service.show.frame import Frame
-from gpuledger.service.show.links import Links
 
 router = APIRouter(include_in_schema=False)
 
@@ -30,28 +30,30 @@ def overview(request: Request, scope: Seen, asked: Annotated[Grouped, Query()]) 
     grouped = replace(question, by=question.by or ("user" if one_team else "team",))
 
     def draw(frame: Frame) -> str:
-        jobs = scope.jobs(replace(question, by=()), "cost", 0, ledger.JOBS_ON_OVERVIEW)
-        return ledger.overview(frame, scope.overview(grouped, with_timeline=True), jobs)
+        jobs = scope.jobs(replace(question, by=()), "cost", 0, documents.JOBS_ON_OVERVIEW)
+        return documents.overview(frame, scope.overview(grouped, with_timeline=True), jobs)
 
     return _page(request, scope, draw)
 
 
 @router.get("/jobs")
 def jobs(request: Request, scope: Seen, asked: Annotated[Sorted, Query()]) -> Response:
-    found = scope.jobs(asked.question(scope), asked.sort, asked.offset, ledger.JOBS_PER_PAGE)
-    return _page(request, scope, lambda frame: ledger.jobs(frame, found, asked.sort, asked.offset))
+    found = scope.jobs(asked.question(scope), asked.sort, asked.offset, documents.JOBS_PER_PAGE)
+    return _page(
+        request, scope, lambda frame: documents.jobs(frame, found, asked.sort, asked.offset)
+    )
 
 
 @router.get("/job")
 def job(request: Request, scope: Seen, asked: Annotated[JobQuery, Query()]) -> Response:
     found = scope.job(asked.id.strip(), asked.question(scope), asked.rows())
-    return _page(request, scope, lambda frame: ledger.job(frame, found, asked.show))
+    return _page(request, scope, lambda frame: documents.job(frame, found, asked.show))
 
 
 @router.get("/nodes")
 def nodes(request: Request, scope: Seen, asked: Annotated[Zoomed, Query()]) -> Response:
     heat = scope.nodes(asked.question(scope), asked.rows())
-    return _page(request, scope, lambda frame: ledger.nodes(frame, heat, asked.show))
+    return _page(request, scope, lambda frame: documents.nodes(frame, heat, asked.show))
 
 
 @router.get("/findings")
@@ -59,7 +61,7 @@ def findings(request: Request, scope: Seen, asked: Annotated[OfKind, Query()]) -
     found, warnings = scope.findings(asked.question(scope))
 
     def draw(frame: Frame) -> str:
-        return waste.findings(frame, found, asked.listed(found), warnings, asked.offset)
+        return documents.findings(frame, found, asked.listed(found), warnings, asked.offset)
 
     return _page(request, scope, draw)
 

@@ -18,11 +18,11 @@ from gpuledger.ledger.question import Question
 from gpuledger.records.times import Window
 from gpuledger.service import heat, jobs, redaction
 from gpuledger.service.access import Viewer
+from gpuledger.service.cache import Shelf
+from gpuledger.service.errors import NoPrices, Refusal
 from gpuledger.service.job import job_detail
 from gpuledger.service.overview import check_groups, overview
-from gpuledger.service.refusal import NoPrices, Refusal
-from gpuledger.service.shelf import Shelf
-from gpuledger.service.show.results import Heat, JobDetail, JobList, Overview
+from gpuledger.service.results import Heat, JobDetail, JobList, Overview
 
 Answer = TypeVar("Answer")
 STATEMENT_JOBS = 25

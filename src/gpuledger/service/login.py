@@ -6,10 +6,10 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from gpuledger.service import frame
 from gpuledger.service.access import VISIT_S, cookie_name
+from gpuledger.service.errors import Refusal
 from gpuledger.service.pages import frame_of
-from gpuledger.service.refusal import Refusal
-from gpuledger.service.show import frame
 
 MOST_FORM_BYTES = 16_384
 _KEPT = {"Cache-Control": "max-age=86400"}  # their URLs change with their content

@@ -16,8 +16,7 @@ from gpuledger.ledger.show.selection import titled
 from gpuledger.records.times import iso_utc
 from gpuledger.render import dates
 from gpuledger.render.tables import Table
-from gpuledger.service.show.frame import Frame
-from gpuledger.service.show.links import linked
+from gpuledger.service.frame import Frame, linked
 
 _MOST_LINES, _MOST_MONTHS = 200, 13
 _BAR = Markup('<span class="stack owed" style="width: {:.1%}"><i style="width: {:.1%}"></i></span>')

@@ -10,7 +10,7 @@ from gpuledger.findings import Finding, Findings
 from gpuledger.findings.rules import CAUSE_OF
 from gpuledger.ledger.question import KEYS, Question
 from gpuledger.records.times import DAY_MS, HOUR_MS
-from gpuledger.service.refusal import Refusal
+from gpuledger.service.errors import Refusal
 from gpuledger.service.scope import Scope
 
 MOST_PER_PAGE = 1000

@@ -12,7 +12,7 @@ from gpuledger.config.settings import store_of, zone_of
 from gpuledger.ledger.book import Book, open_book
 from gpuledger.ledger.pricing import has_rates
 from gpuledger.records.times import Window
-from gpuledger.service.refusal import NoRecords
+from gpuledger.service.errors import NoRecords
 from gpuledger.store import inbox
 from gpuledger.store.snapshot import Snapshot
 
