@@ -12,7 +12,7 @@ from findings_clusters import generate
 
 from gpuledger.config import Config
 from gpuledger.config.findings import KINDS
-from gpuledger.findings.asking import ask
+from gpuledger.findings.finder import ask
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
 

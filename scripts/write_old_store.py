@@ -29,7 +29,7 @@ from gpuledger.ledger.question import Question
 from gpuledger.notify.receipts import Receipt, Receipts
 from gpuledger.reclaim import rules
 from gpuledger.reclaim.journal import Case, open_journal
-from gpuledger.reclaim.subjects import attempts_in, subjects_of
+from gpuledger.reclaim.workloads import attempts_in, subjects_of
 from gpuledger.records.batch import Batch, Notice, Samples
 from gpuledger.records.covers import cover
 from gpuledger.records.times import Window, from_ms

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.findings_clusters import generate
 from gpuledger.config import Config
 from gpuledger.findings import Findings
-from gpuledger.findings.asking import ask
+from gpuledger.findings.finder import ask
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
 

@@ -3,7 +3,7 @@
 import csv
 
 from gpuledger.config import Config
-from gpuledger.findings.asking import ask
+from gpuledger.findings.finder import ask
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
 from tests.commands import write

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuledger.reclaim.gangs import partner_of
+from gpuledger.reclaim.kubernetes import partner_of
 
 
 def pod(name, spec=None, **metadata):

@@ -11,9 +11,9 @@ from gpuledger.config import Config
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.notify import Delivery
 from gpuledger.reclaim import journal, reclaimer
-from gpuledger.reclaim.extensions import asked_s
-from gpuledger.reclaim.scheduler import Declined, Hindered, Sight
-from gpuledger.reclaim.survey import survey
+from gpuledger.reclaim.notifications import asked_s
+from gpuledger.reclaim.rules import survey
+from gpuledger.reclaim.workloads import Declined, Hindered, Sight
 from tests.reclaim.site_files import IDLE, T0_S, WORK, Site, always, between
 
 pytestmark = pytest.mark.xdist_group("reclaimer")

@@ -8,7 +8,7 @@ import pytest
 from gpuledger.config.settings import settle
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.reclaim.journal import Case, open_journal
-from gpuledger.reclaim.subjects import attempts_in, subjects_of
+from gpuledger.reclaim.workloads import attempts_in, subjects_of
 from gpuledger.records.times import Window
 from tests.commands import answer, by_key, run, write
 from tests.store.sites import STORE, T0, set_clock

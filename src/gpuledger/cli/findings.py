@@ -42,7 +42,7 @@ def run(
     from gpuledger.cli.output import Views, show
     from gpuledger.config.settings import settle, zone_of
     from gpuledger.findings import Findings
-    from gpuledger.findings.asking import ask
+    from gpuledger.findings.finder import ask
     from gpuledger.findings.show import data, page, terminal
     from gpuledger.ingest.files import Inputs, open_inputs
     from gpuledger.ledger.question import Question

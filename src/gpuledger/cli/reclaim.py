@@ -46,9 +46,9 @@ def run(
     from gpuledger.config.settings import settle, zone_of
     from gpuledger.ingest.files import Inputs
     from gpuledger.ledger.question import Question
+    from gpuledger.reclaim import document, results
     from gpuledger.reclaim import run as reclaim
-    from gpuledger.reclaim.show import data, terminal
-    from gpuledger.reclaim.show.results import Backtest, Entry, Round
+    from gpuledger.reclaim.results import Backtest, Entry, Round
     from gpuledger.render import caveats
 
     modes = {"--backtest": backtest, "--warn-only": warn_only, "--enforce": enforce, "--log": log}
@@ -59,7 +59,7 @@ def run(
     inputs = Inputs(files or None, cluster, node, covers=covers)
     if log:
         views = Views[list[Entry]](
-            terminal.draw_log, lambda entries: {"log": data.log_rows(entries)}, data.log_rows
+            document.draw_log, lambda entries: {"log": results.log_rows(entries)}, results.log_rows
         )
         show(reclaim.audit_log(settings, question), views, format, output, [])
         return
@@ -72,9 +72,9 @@ def run(
         result, warnings = reclaim.report(inputs, settings, question)
 
     def as_json(found: Backtest | Round) -> dict[str, object]:
-        return data.as_json(found) | caveats.as_json(warnings)
+        return results.as_json(found) | caveats.as_json(warnings)
 
-    show(result, Views(terminal.draw, as_json, data.as_rows), format, output, warnings)
+    show(result, Views(document.draw, as_json, results.as_rows), format, output, warnings)
     if isinstance(result, Round) and (warn_only or enforce):
         outcomes = {action.outcome for action in result.actions}
         if result.stopped or outcomes & _NEED_ATTENTION:

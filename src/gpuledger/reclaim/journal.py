@@ -9,9 +9,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from gpuledger.errors import InputError
+from gpuledger.reclaim.results import Entry
 from gpuledger.reclaim.rules import Notice
-from gpuledger.reclaim.show.results import Entry
-from gpuledger.reclaim.subjects import Attempt, Subject
+from gpuledger.reclaim.workloads import Attempt, Subject
 from gpuledger.records.times import DAY_MS
 from gpuledger.store import manifest, permissions
 

@@ -1,21 +1,94 @@
 """Suspending a Job, evicting a bare pod, or scaling a StatefulSet or notebook to zero."""
 
 import difflib
+import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+from urllib.parse import quote, urlencode
 
 from gpuledger.config.kubernetes import KubernetesSource
 from gpuledger.config.reclaim import Place
-from gpuledger.reclaim.gangs import partner_of
-from gpuledger.reclaim.kubernetes_api import Requests, path_of
-from gpuledger.reclaim.scheduler import Declined, Hindered, Sight
-from gpuledger.reclaim.subjects import Subject
+from gpuledger.reclaim.workloads import Declined, Hindered, Sight, Subject
 from gpuledger.records.times import from_ms, iso_utc
-from gpuledger.sources.kubernetes.api import Refused
+from gpuledger.sources.kubernetes.api import Api, Refused
 from gpuledger.sources.kubernetes.objects import Object, part, texts
 from gpuledger.sources.kubernetes.owners import PREFIX, controller_of
 from gpuledger.sources.live import SourceError
+
+
+def path_of(api_version: str, namespace: str, *parts: str) -> str:
+    root = "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
+    return "/".join([root, "namespaces", *(quote(part, safe="") for part in (namespace, *parts))])
+
+
+class Requests(Api):
+    def ask(self, method: str, path: str, body: Object | None = None, **query: Any) -> Object:
+        from urllib3.exceptions import HTTPError
+
+        settings = self._client.configuration
+        kind = "merge-patch+json" if method == "PATCH" else "json"
+        headers = {"Content-Type": f"application/{kind}", "Accept": "application/json"}
+        logins = settings.auth_settings().values()
+        headers |= {login["key"]: login["value"] for login in logins if login["value"]}
+        try:
+            response = self._client.rest_client.pool_manager.request(
+                method,
+                f"{settings.host}{path}?{urlencode(query)}",
+                body=body and json.dumps(body),
+                headers=headers,
+                timeout=self._timeout_s,
+                retries=False,
+            )
+            answer: Object = json.loads(response.data)
+        except (HTTPError, OSError, ValueError) as error:
+            cause = f"{self.server} did not answer {method} {path}: {type(error).__name__}."
+            raise SourceError(cause, "Check that `kubectl get nodes` works from here.") from None
+        if response.status >= 300:
+            raise Refused(response.status, f"{method} {path}", str(answer.get("message")))
+        return answer
+
+    def pods(self, namespace: str) -> list[Object]:
+        found: list[Object] = []
+        query = {"limit": "500"}
+        while True:
+            page = self.ask("GET", path_of("v1", namespace, "pods"), None, **query)
+            found += page.get("items") or []
+            if not (token := page["metadata"].get("continue")):
+                return found
+            query["continue"] = token
+
+
+# Labels or annotations whose value names the group.
+_MARKS = (
+    "kueue.x-k8s.io/pod-group-name",
+    "scheduling.x-k8s.io/pod-group",  # coscheduling
+    "pod-group.scheduling.sigs.k8s.io",  # its earlier name
+    "scheduling.k8s.io/group-name",  # Volcano
+    "skypilot-cluster-name",
+)
+
+
+def partner_of(pods: Sequence[Object], live: Sequence[Object]) -> str | None:
+    """The name of another pod that is in a group with one of these, or is owned by one."""
+    uids = {pod["metadata"]["uid"] for pod in pods}
+    groups = {group for pod in pods for group in _groups(pod)}
+    for other in live:
+        metadata = other["metadata"]
+        owners = {owner.get("uid") for owner in metadata.get("ownerReferences") or ()}
+        if metadata["uid"] not in uids and (owners & uids or _groups(other) & groups):
+            return str(metadata["name"])
+    return None
+
+
+def _groups(pod: Object) -> set[tuple[str, str]]:
+    given = texts(pod["metadata"], "labels") | texts(pod["metadata"], "annotations")
+    names = {mark: given.get(mark) for mark in _MARKS}
+    names["spec"] = part(part(pod, "spec"), "schedulingGroup").get("podGroupName")
+    return {(mark, name) for mark, name in names.items() if name}
+
 
 EXTEND, OPT_IN, REASON = f"{PREFIX}extend", f"{PREFIX}scale-to-zero", f"{PREFIX}reclaimed"
 _PLACES = {

@@ -7,12 +7,11 @@ from dataclasses import replace
 from gpuledger.config import Config
 from gpuledger.config.reclaim import Place
 from gpuledger.notify import Message, Owner, addresses_of, send
-from gpuledger.reclaim import extensions, letters, rules
+from gpuledger.reclaim import notifications, rules
 from gpuledger.reclaim.journal import Case, Journal, now_ms
-from gpuledger.reclaim.scheduler import Declined, Scheduler, Sight
-from gpuledger.reclaim.show.results import Action
-from gpuledger.reclaim.subjects import Subject
-from gpuledger.reclaim.survey import Survey, action_of
+from gpuledger.reclaim.results import Action
+from gpuledger.reclaim.rules import Survey, action_of
+from gpuledger.reclaim.workloads import Declined, Scheduler, Sight, Subject
 from gpuledger.records.times import from_ms
 from gpuledger.render import dates
 from gpuledger.sources.live import SourceError
@@ -94,8 +93,8 @@ class Reclaimer:
                 return self._noted(subject, "deferred", "This run's evidence has gone stale.")
             return self._free(subject, finding, scheduler, place, sight)
         if step == "warn":
-            left_s = extensions.left_s(case, self._rules)
-            letter = letters.warning(subject, finding, sight, self._rules, left_s)
+            left_s = notifications.left_s(case, self._rules)
+            letter = notifications.warning(subject, finding, sight, self._rules, left_s)
             if error_text := self._tell(subject, letter):
                 return self._noted(subject, "unreachable", error_text)
             deadline_ms = now_ms() + round(self._rules.grace_s * 1000) if sight.fate else None
@@ -123,10 +122,10 @@ class Reclaimer:
         """An outcome where the owner's request, or an answer still owed, holds things up."""
         new = [text for text in sight.requests if text not in case.requests]
         case.requests = list(sight.requests)
-        step = extensions.answer(case, new, self._rules, now_ms(), self._zone) if new else ""
+        step = notifications.answer(case, new, self._rules, now_ms(), self._zone) if new else ""
         self._journal.save(subject, case, step, str(case.reply))
         if case.reply:
-            if error := self._tell(subject, letters.reply(subject, case.reply, sight)):
+            if error := self._tell(subject, notifications.reply(subject, case.reply, sight)):
                 return self._noted(subject, "unreachable", error)
             case.reply = None
             self._journal.save(subject, case, "answered")
@@ -139,7 +138,7 @@ class Reclaimer:
     ) -> Outcome | None:
         if not self._actions_left:
             return self._noted(subject, "deferred", "This run has reached max_actions.")
-        why = letters.reason(subject, finding, self._rules)
+        why = notifications.reason(subject, finding, self._rules)
         if not self._journal.claim(subject, f"To be {sight.fate}, as {why}."):
             return None
         self._actions_left -= 1
@@ -153,7 +152,7 @@ class Reclaimer:
             self._journal.note(subject, "failed", error.cause)
             return "acted", ""
         self._journal.note(subject, "acted", str(sight.fate))
-        if error_text := self._tell(subject, letters.freed(subject, sight, why)):
+        if error_text := self._tell(subject, notifications.freed(subject, sight, why)):
             self._journal.note(subject, "unreachable", error_text)
         return "acted", ""
 

@@ -16,11 +16,10 @@ from gpuledger.reclaim import backtest as history
 from gpuledger.reclaim.journal import Case, now_ms, open_journal
 from gpuledger.reclaim.kubernetes import Kubernetes
 from gpuledger.reclaim.reclaimer import Reclaimer
-from gpuledger.reclaim.rules import LAPSE_MS
-from gpuledger.reclaim.scheduler import Scheduler
-from gpuledger.reclaim.show.results import Action, Backtest, Entry, Round
+from gpuledger.reclaim.results import Action, Backtest, Entry, Round
+from gpuledger.reclaim.rules import LAPSE_MS, Survey, action_of, survey
 from gpuledger.reclaim.slurm import Slurm
-from gpuledger.reclaim.survey import Survey, action_of, survey
+from gpuledger.reclaim.workloads import Scheduler
 from gpuledger.records.caveats import HELD, IDLE, bearing_on
 from gpuledger.records.times import Window
 from gpuledger.render import dates

@@ -6,8 +6,7 @@ from functools import cached_property
 
 from gpuledger.config.collect import SlurmSource
 from gpuledger.config.reclaim import Place
-from gpuledger.reclaim.scheduler import Declined, Hindered, Sight
-from gpuledger.reclaim.subjects import Attempt, Subject
+from gpuledger.reclaim.workloads import Attempt, Declined, Hindered, Sight, Subject
 from gpuledger.sources.live import SourceError
 from gpuledger.sources.slurm.live.client import SlurmClient
 from gpuledger.sources.slurm.live.settings import Settings

@@ -12,7 +12,7 @@ from gpuledger.billing.results import Bill, Job, Period
 from gpuledger.billing.unrecorded import UnrecordedPeriod, require_records
 from gpuledger.config.globs import fitting
 from gpuledger.errors import InputError
-from gpuledger.findings import Findings, asking
+from gpuledger.findings import Findings, finder
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.question import Question
 from gpuledger.records.times import Window
@@ -65,7 +65,7 @@ class Scope:
 
     def findings(self, question: Question) -> tuple[Findings, list[str]]:
         def answer(book: Book, question: Question) -> tuple[Findings, list[str]]:
-            found, texts = asking.ask(book, question)
+            found, texts = finder.ask(book, question)
             if self.teams is None:
                 return found, texts
             return redaction.own_findings(found, self.teams), [redaction.WITHHELD]

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from gpuledger.reclaim.show.data import VERDICTS
-from gpuledger.reclaim.show.results import Backtest, Entry, Round
+from gpuledger.reclaim.results import VERDICTS, Backtest, Entry, Round
 from gpuledger.records.times import from_ms, iso_utc
 from gpuledger.render import dates, numbers
 from gpuledger.render.screen import Screen

@@ -1,1 +1,0 @@
-"""What `reclaim` found and did."""
