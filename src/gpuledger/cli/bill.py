@@ -110,7 +110,13 @@ def bill(
         was = workflow.reopen(
             Inputs(files or None, cluster, node, covers=covers), settings, question
         )
-        show(was, Views(reopened.draw, reopened.as_json, reopened.as_rows), format, output, [])
+        show(
+            was,
+            Views(reopened.draw_reopened, reopened.reopened_json, reopened.reopened_rows),
+            format,
+            output,
+            [],
+        )
         return
     jobs = STATEMENT_JOBS if statements or format == "html" else 0
     order = Order(
@@ -122,7 +128,9 @@ def bill(
     if result.heading.closed_at:
         name = result.heading.period.name
         tell(f"{name} is closed: it keeps the rates and sharing that it was closed with.")
-    rows = focus.as_rows if format == "focus" else data.as_item_rows if items else data.as_rows
+    rows = (
+        focus.as_focus_rows if format == "focus" else data.as_item_rows if items else data.as_rows
+    )
     form, draw = "csv" if format == "focus" else format, partial(terminal.draw, items=items)
     views = Views(draw, data.as_json, rows, page.render, footnotes=True)
     show(result, views, form, output, result.warnings)

@@ -10,7 +10,7 @@ import numpy as np
 from gpuledger.demo.cluster import HOUR_S, WEEK_START
 from gpuledger.demo.scheduler import Run
 
-INTERVAL_S = 1800
+_SERVING_INTERVAL_S = 1800
 
 
 class _Traffic(NamedTuple):
@@ -31,15 +31,15 @@ _CACHE_TOKENS = 400_000
 
 
 def write_serving(path: Path, runs: list[Run]) -> None:
-    lines = [line for run in runs if run.job.name in _TRAFFIC for line in _series(run)]
+    lines = [line for run in runs if run.job.name in _TRAFFIC for line in _server_series(run)]
     path.write_text("".join(lines), encoding="utf-8", newline="\n")
 
 
-def _series(run: Run) -> Iterator[str]:
+def _server_series(run: Run) -> Iterator[str]:
     if run.start_s is None:
         return
     usual = _TRAFFIC[run.job.name]
-    times_s = np.r_[np.arange(run.start_s, run.end_s, INTERVAL_S), run.end_s]
+    times_s = np.r_[np.arange(run.start_s, run.end_s, _SERVING_INTERVAL_S), run.end_s]
     daytime = np.cos((times_s / HOUR_S % 24 - 15) * np.pi / 12)
     per_s = usual.requests_per_s * (1 + 0.62 * daytime)
     requests = np.cumsum(per_s * np.diff(times_s, prepend=run.start_s)).round()

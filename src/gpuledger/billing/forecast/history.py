@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuledger.billing.forecast import unrecorded
+from gpuledger.billing.forecast.methods import Series
 from gpuledger.billing.forecast.window import history_window
 from gpuledger.errors import InputError
 from gpuledger.ledger import doubts, warnings
@@ -16,7 +17,6 @@ from gpuledger.ledger.resolve.models import Models
 from gpuledger.records.caveats import CAPACITY, HELD, IDLE, bearing_on
 from gpuledger.records.times import HOUR_MS, Window
 
-Series = NDArray[np.float64]
 _KEYS = ("team", "user", "project", "queue", "kind", "state", "gpu_model", "cluster")
 _OF_NODES = {"gpu_model", "cluster"}
 # With telemetry alone: the hours that have samples for under half as many GPUs as is usual.

@@ -12,16 +12,16 @@ _CATEGORIES = {"credit": "Credit", "invoice": "Adjustment"}
 _TIME = "%Y-%m-%dT%H:%M:%SZ"
 
 
-def as_rows(bill: Bill) -> list[dict[str, Any]]:
+def as_focus_rows(bill: Bill) -> list[dict[str, Any]]:
     if any(item.amount is None for line in bill.lines for item in line.items):
         raise InputError(
             f"FOCUS cannot say that a cost is unknown: {'; '.join(bill.heading.unpriced[:8])}",
             "Add the missing rates or prices to gpuledger.yaml.",
         )
-    return [_row(bill, line, item) for line in bill.lines for item in line.items]
+    return [_focus_row(bill, line, item) for line in bill.lines for item in line.items]
 
 
-def _row(bill: Bill, line: Line, item: Item) -> dict[str, Any]:
+def _focus_row(bill: Bill, line: Line, item: Item) -> dict[str, Any]:
     heading, account = bill.heading, words.line_name(line, bill.heading.timezone)
     charged = item.adjusts or heading.period
     quantity = None if item.quantity is None else Decimal(f"{item.quantity:.6f}")

@@ -10,7 +10,7 @@ from gpuledger.records.times import iso_utc
 from gpuledger.render.screen import Screen
 
 
-def draw(was: Heading, console: Console) -> None:
+def draw_reopened(was: Heading, console: Console) -> None:
     screen = Screen(console)
     screen.say(f"{was.period.name} is open again.", "bold")
     invoice = "" if was.invoice is None else f" --invoice {data.text(was.invoice)}"
@@ -20,7 +20,7 @@ def draw(was: Heading, console: Console) -> None:
     )
 
 
-def as_json(was: Heading) -> dict[str, Any]:
+def reopened_json(was: Heading) -> dict[str, Any]:
     return {
         "period": was.period.name,
         "closed_at": None,
@@ -30,5 +30,5 @@ def as_json(was: Heading) -> dict[str, Any]:
     }
 
 
-def as_rows(was: Heading) -> list[dict[str, Any]]:
-    return [as_json(was)]
+def reopened_rows(was: Heading) -> list[dict[str, Any]]:
+    return [reopened_json(was)]

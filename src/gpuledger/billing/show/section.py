@@ -4,7 +4,7 @@ from gpuledger.billing.results import Bill
 from gpuledger.billing.show import data, tables, words
 from gpuledger.render.sections import Section
 
-_MOST_NAMED, _MOST_LINES = 2, 20
+_MOST_NAMED, _MOST_LINES_IN_REPORT = 2, 20
 
 
 def bill_section(bill: Bill) -> Section:
@@ -25,5 +25,5 @@ def bill_section(bill: Bill) -> Section:
         "Bill",
         {"bill": data.as_json(bill)},
         summary=[sentence, *([f"against the ledger: {', '.join(steps)}"] if steps else [])],
-        tables=[tables.line_table(bill, _MOST_LINES), tables.reconciliation_table(bill)],
+        tables=[tables.line_table(bill, _MOST_LINES_IN_REPORT), tables.reconciliation_table(bill)],
     )
