@@ -54,7 +54,7 @@ def read_history(book: Book, question: Question) -> History:
     pooled = [(row["bare"], row["variant"]) for row in db.rows("FROM pooled_models ORDER BY ALL")]
     window, notes = history_window(db, question, exact=book.recorded.is_exact)
     window, unknown, cuts = unrecorded.recorded_part(book, window, _clusters(book, question))
-    notes, stand_ins = notes + cuts, unrecorded.stand_ins(unknown)
+    notes, stand_ins = notes + cuts, unrecorded.stand_in_hours(unknown)
     capacity = _capacity(book, question, window)
     names = db.arrow("SELECT DISTINCT gpu_model FROM work")["gpu_model"].to_pylist()
     demands = []
@@ -62,7 +62,7 @@ def read_history(book: Book, question: Question) -> History:
         work = db.arrow("FROM work WHERE gpu_model = ?", [name])
         starts_ms, ends_ms = work["start_ms"].to_numpy(), work["end_ms"].to_numpy()
         gpus, measured, idle = (
-            unrecorded.filled(
+            unrecorded.with_stand_ins(
                 hourly_gpus(starts_ms, ends_ms, work[amount].to_numpy(), window), stand_ins
             )
             for amount in ("allocated_s", "measured_s", "idle_s")

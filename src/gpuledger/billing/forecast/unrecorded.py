@@ -51,7 +51,7 @@ def recorded_part(
     return kept, unknown[first:last], notes
 
 
-def stand_ins(unknown: Mask) -> NDArray[np.intp]:
+def stand_in_hours(unknown: Mask) -> NDArray[np.intp]:
     """For each hour, itself; or else the nearest known one, best at that time of the week."""
     chosen, known = np.arange(len(unknown)), np.flatnonzero(~unknown)
     for hour in np.flatnonzero(unknown):
@@ -60,7 +60,7 @@ def stand_ins(unknown: Mask) -> NDArray[np.intp]:
     return chosen
 
 
-def filled(gpus: Series, stand_ins: NDArray[np.intp]) -> Series:
+def with_stand_ins(gpus: Series, stand_ins: NDArray[np.intp]) -> Series:
     """What is known to have been held in an unrecorded hour still counts."""
     whole: Series = np.maximum(gpus, gpus[stand_ins])
     return whole
