@@ -40,5 +40,5 @@ def replay(
         workload = read_workload(book, question, policies)
     policies = policies or PLAIN_POLICIES
     if search:
-        return searching.search(workload, policies, p95_target_s, config.currency)
+        return searching.tune(workload, policies, p95_target_s, config.currency)
     return compare(workload, policies, config.currency)

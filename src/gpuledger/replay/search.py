@@ -20,7 +20,7 @@ MOST_QUOTA_TRIALS = 24
 LEAST_GAIN = 0.02
 
 
-def search(
+def tune(
     workload: Workload, policies: Sequence[Policy], target_s: float | None, currency: str
 ) -> Replay:
     """Tunes the first policy. The default target is the p95 wait that the earlier jobs had."""

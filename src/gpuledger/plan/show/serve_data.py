@@ -29,7 +29,7 @@ def as_json(plan: ServingPlan, currency: str) -> dict[str, Any]:
         "fleets": [fleet_json(fleet) for fleet in plan.fleets],
         "range": dict(zip(("low", "high"), map(fleet_json, plan.ends), strict=True)),
         "levers": [asdict(lever) for lever in plan.levers],
-        "autoscaling": [_scaling(each, plan) for each in plan.scalings],
+        "autoscaling": [_scaling_json(each, plan) for each in plan.scalings],
         "vllm_command": " ".join(plan.command),
         "autoscaler": plan.manifest,
     }
@@ -61,7 +61,7 @@ def fleet_json(fleet: Fleet) -> dict[str, Any]:
     }
 
 
-def _scaling(outcome: Outcome, plan: ServingPlan) -> dict[str, Any]:
+def _scaling_json(outcome: Outcome, plan: ServingPlan) -> dict[str, Any]:
     offer = plan.fleets[0].offer
     return {
         "min_replicas": outcome.policy.least,

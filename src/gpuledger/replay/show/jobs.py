@@ -39,7 +39,7 @@ def _rows(trial: Trial) -> Iterator[tuple[object, ...]]:
     refused = [Run(at, jobs[at].submit_s, jobs[at].submit_s, 0, (), "waiting") for at in never]
     runs = sorted(trial.outcome.runs + refused)
     ready_s = [job.submit_s for job in jobs]
-    times = _iso([(ready_s[run.job], run.start_s, run.end_s) for run in runs])
+    times = _iso_rows([(ready_s[run.job], run.start_s, run.end_s) for run in runs])
     for run, (submit, start, end) in zip(runs, times, strict=True):
         job, record, wait_s = jobs[run.job], recorded[run.job], None
         if run.ending != "waiting":
@@ -74,7 +74,7 @@ def _indices(gpus: int) -> str:
     return ",".join(map(str, members(gpus)))
 
 
-def _iso(times_s: Sequence[Sequence[float]]) -> Iterator[list[str]]:
+def _iso_rows(times_s: Sequence[Sequence[float]]) -> Iterator[list[str]]:
     times_ms = np.rint(np.array(times_s) * 1000).astype(np.int64)
     whole = not (times_ms % 1000).any()
     for part in np.array_split(times_ms.astype("datetime64[ms]"), len(times_ms) // 10_000 + 1):

@@ -44,6 +44,6 @@ def _answer(replay: Replay, width: int, drawn: Iterable[Part] = ()) -> Answer:
     parts.append(Part("Mean / p95 wait, by team and by size", tables=groups))
     if stuck := tables.never_finished(replay):
         parts.append(Part("Jobs that never finish", tables=stuck))
-    lead = list(sentences.lead(replay))
+    lead = list(sentences._lead(replay))
     title = sentences.headline(replay)
     return Answer("Replay", title, {}, [], lead, parts=parts, warnings=replay.warnings)

@@ -47,7 +47,7 @@ def headline(replay: Replay) -> str:
     return f"{best.name} has the shortest mean wait{others}: {own}{_price(best)}."
 
 
-def lead(replay: Replay) -> Iterator[str]:
+def _lead(replay: Replay) -> Iterator[str]:
     workload, history, nearest = replay.workload, replay.history, replay.nearest
     first, last = (_moment(replay, job.submit_s) for job in (workload.jobs[0], workload.jobs[-1]))
     jobs = _jobs(workload.own_job_count)

@@ -12,7 +12,7 @@ from gpuledger.replay.show.spelling import CAUSE_LABELS, change, wait
 
 MOST_GROUPS, MOST_JOBS = 20, 10
 
-Line = tuple[str, Sequence[str]]
+_Cells = tuple[str, Sequence[str]]
 
 
 def outcomes(replay: Replay, width: int) -> list[Table]:
@@ -68,7 +68,7 @@ def heading(column: Column) -> str:
     return column.name + "*" * column.knows_future
 
 
-def _waiting(replay: Replay) -> Iterator[Line]:
+def _waiting(replay: Replay) -> Iterator[_Cells]:
     columns = replay.columns
     yield "mean wait", [wait(column.waits.mean_wait_s) for column in columns]
     if replay.nearest:
@@ -86,7 +86,7 @@ def _waiting(replay: Replay) -> Iterator[Line]:
     yield "makespan", [wait(column.makespan_s) for column in columns]
 
 
-def _use(columns: Sequence[Column]) -> Iterator[Line]:
+def _use(columns: Sequence[Column]) -> Iterator[_Cells]:
     percent = partial(numbers.percent, decimals=1)
     yield "GPUs", [f"{column.gpus:,}" for column in columns]
     yield "GPU-hours held", _hours([column.gpu_hours["allocated"] for column in columns])
@@ -96,7 +96,7 @@ def _use(columns: Sequence[Column]) -> Iterator[Line]:
     yield "fragmentation", _cells([column.fragmentation for column in columns], percent)
 
 
-def _losses(columns: Sequence[Column]) -> Iterator[Line]:
+def _losses(columns: Sequence[Column]) -> Iterator[_Cells]:
     yield "preemptions", _counts([column.preemptions for column in columns])
     if any(column.node_failures for column in columns):
         yield "runs lost to faults", _counts([column.node_failures for column in columns])
@@ -121,7 +121,7 @@ def _losses(columns: Sequence[Column]) -> Iterator[Line]:
         yield "jobs never finished", _counts([len(c.never_finished) for c in columns])
 
 
-def _money(replay: Replay) -> Iterator[Line]:
+def _money(replay: Replay) -> Iterator[_Cells]:
     labels = {"capacity": "cost of all GPUs", "allocated": "  while held", "lost": "  of work lost"}
     largest = max(column.cost["capacity"] or 0 for column in replay.columns)
     money = partial(numbers.money, currency=replay.currency, largest=largest)
@@ -150,7 +150,7 @@ def _mean_and_p95(waits: Waits) -> str:
 def _side_by_side(
     corner: str,
     columns: Sequence[Column],
-    lines: Sequence[Line],
+    lines: Sequence[_Cells],
     notes: list[str],
     width: int,
 ) -> list[Table]:
