@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuledger.plan.serve.efficiencies import STEP_TIMES, Efficiencies, shipped_calibration
-from gpuledger.plan.serve.predict import Predictor
+from gpuledger.plan.serve.cases import Predictor
+from gpuledger.plan.serve.speed import STEP_TIMES, Efficiencies, shipped_calibration
 from scripts.fit_serving import MEASURES, as_measured, fit, read_measured
 
 FITS = ("left out", "no engine", "shipped", "unfitted")

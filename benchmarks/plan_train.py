@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuledger.plan.train.efficiencies import fitted
+from gpuledger.plan.train.step import fitted
 from scripts import fit_training
 
 

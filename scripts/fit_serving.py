@@ -16,16 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from gpuledger.catalog import Catalog
-from gpuledger.plan.serve.cases import read_cases
-from gpuledger.plan.serve.efficiencies import (
-    FACTORS,
-    FITTED,
-    SHARES,
-    Calibration,
-    Efficiencies,
-    capped,
-)
-from gpuledger.plan.serve.predict import Predictor
+from gpuledger.plan.serve.cases import Predictor, read_cases
+from gpuledger.plan.serve.speed import FACTORS, FITTED, SHARES, Calibration, Efficiencies, capped
 
 MEASURES = {"output_tokens_per_s": 1.0, "itl_ms": 1.0, "ttft_ms": 0.1}  # and their weights
 NOISE = 0.1  # of a run's log; errors far beyond it count less and less

@@ -13,12 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from gpuledger.catalog import Catalog
-from gpuledger.plan.train import efficiencies
+from gpuledger.plan.train import step
 from gpuledger.plan.train.cases import read_cases
-from gpuledger.plan.train.memory import GIB, memory_bytes
-from gpuledger.plan.train.predict import columns_of
-from gpuledger.plan.train.runs import Runs
-from gpuledger.plan.train.step import predict_steps
+from gpuledger.plan.train.search import columns_of
+from gpuledger.plan.train.step import GIB, Runs, memory_bytes, predict_steps
 from scripts.training_priors import PRIORS
 
 NOISE = 0.07  # between software versions on one layout, and so between sources too
@@ -126,4 +124,4 @@ def as_toml(values):
 
 if __name__ == "__main__":
     measured = load(Path(sys.argv[1]))
-    efficiencies.FILE.write_text(as_toml(fit(measured) | usual_ratios(measured)), encoding="utf-8")
+    step.FILE.write_text(as_toml(fit(measured) | usual_ratios(measured)), encoding="utf-8")

@@ -23,17 +23,17 @@ from hypothesis import strategies as st
 from gpuledger import Meter
 from gpuledger.billing.period import parse_month
 from gpuledger.billing.run import parse_invoice
-from gpuledger.catalog.models.hugging_face import shape_from_hf_config
+from gpuledger.catalog.models import shape_from_hf_config
 from gpuledger.cli.options import parse_where
 from gpuledger.config import Config, load_config
 from gpuledger.errors import InputError
 from gpuledger.ingest.collect.rounds import parse_every_s, parse_past_ms
 from gpuledger.ledger.question import parse_moment
-from gpuledger.plan import quantities
-from gpuledger.plan.ladder import problem
+from gpuledger.parsing import quantities
+from gpuledger.plan import ladder
 from gpuledger.plan.serve import cases as serving_cases
-from gpuledger.plan.serve.offers import read_offers
-from gpuledger.plan.serve.trace import read_trace
+from gpuledger.plan.serve.fleet import read_offers
+from gpuledger.plan.serve.traffic import read_trace
 from gpuledger.plan.train import cases as training_cases
 from gpuledger.policy.kueue import draft as kueue
 from gpuledger.policy.run import drafted
@@ -181,9 +181,9 @@ TYPED = {
     "$500k": lambda text: quantities.money(text, "--price"),
     "60%": lambda text: quantities.share(text, "--use"),
     "3 years": lambda text: quantities.duration_s(text, "--life"),
-    "300 pages": lambda text: problem.read_knowledge(text, "--knowledge"),
-    "every 6h": lambda text: problem.read_changes(text, "--changes"),
-    "style, private": lambda text: problem.read_needs([text], "--need"),
+    "300 pages": lambda text: ladder.read_knowledge(text, "--knowledge"),
+    "every 6h": lambda text: ladder.read_changes(text, "--changes"),
+    "style, private": lambda text: ladder.read_needs([text], "--need"),
     "h100=$2.50": lambda text: read_offers([text], Config(), UTC),
     "90d": lambda text: parse_past_ms(text, "--start", Config()),
     "team=nlp": lambda text: parse_where([text]),

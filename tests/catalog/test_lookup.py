@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from gpuledger.catalog import Catalog, Gpu
-from gpuledger.catalog.gpu import FIGURES
+from gpuledger.catalog.gpus import FIGURES
 
 CATALOG = Catalog()
 NAMES = {

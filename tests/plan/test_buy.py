@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuledger.plan.buy.compare import Interruptions
-from gpuledger.plan.buy.fleet import cheapest
+from gpuledger.plan.buy import Interruptions, cheapest
 from tests.commands import answer, run, write
 
 NODE = ("plan", "buy", "--price", "$500,000-700,000", "--gpus", "8", "--years", "3")

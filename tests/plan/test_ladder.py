@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from gpuledger.plan.ladder.costs import cache_hit_share
-from gpuledger.plan.ladder.problem import read_knowledge
+from gpuledger.plan.ladder import cache_hit_share, read_knowledge
 from tests.commands import answer, run, write
 
 # A dated model, whose list prices stay as they are: $0.15 in, $0.075 cached, $0.60 out; 128k.

@@ -1,8 +1,8 @@
 import pytest
 
 from gpuledger.catalog.models import find_model
-from gpuledger.plan.number_formats import number_format
-from gpuledger.plan.serve.precisions import published_precision
+from gpuledger.plan.names import number_format
+from gpuledger.plan.serve.replica import published_precision
 
 
 @pytest.mark.parametrize(

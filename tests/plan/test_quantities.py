@@ -1,7 +1,7 @@
 import pytest
 
 from gpuledger.errors import InputError
-from gpuledger.plan.quantities import amount, change, count, duration_s, money, share, span
+from gpuledger.parsing.quantities import amount, change, count, duration_s, money, share, span
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from gpuledger.policy.kueue import translate as kueue
-from gpuledger.policy.quotas import quota_at
 from gpuledger.policy.slurm import translate as slurm
+from gpuledger.policy.translation import quota_at
 from gpuledger.replay.policy import Policy, Queue
 from gpuledger.sources.kubernetes.objects import quantity
 from tests.commands import run, write

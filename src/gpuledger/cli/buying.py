@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from gpuledger.errors import InputError
-from gpuledger.plan import quantities
+from gpuledger.parsing import quantities
 
 if TYPE_CHECKING:
     from gpuledger.billing.forecast.outlook import Outlook, Scenario
     from gpuledger.config import Config
     from gpuledger.ingest.files import Inputs
-    from gpuledger.plan.buy.prices import Prices
+    from gpuledger.plan.prices import Prices
 
 OnDemand = Annotated[str | None, Option(metavar="MONEY", help="A GPU-hour rented on demand.")]
 Reserved = Annotated[
@@ -61,7 +61,7 @@ def prices_of(
 ) -> tuple["Prices", list[str]]:
     """Today's rates, with the options laid over them."""
     from gpuledger.config.settings import zone_of
-    from gpuledger.plan.buy.prices import configured
+    from gpuledger.plan.prices import configured
 
     if len(chosen := where.get("cluster", [])) == 1:
         (cluster,) = chosen

@@ -7,7 +7,7 @@ from typer import Option
 
 from gpuledger.cli import buying, options
 from gpuledger.errors import InputError
-from gpuledger.plan import quantities
+from gpuledger.parsing import quantities
 
 Horizon = Annotated[str, Option(metavar="TIME", help="The time to plan for, from delivery.")]
 Recoverable = Annotated[
@@ -57,8 +57,7 @@ def run(
     from gpuledger.cli.plan_output import show_answer
     from gpuledger.config.settings import settle
     from gpuledger.ingest.files import Inputs
-    from gpuledger.plan.buy.decision import size
-    from gpuledger.plan.buy.fleet import spare
+    from gpuledger.plan.buy import size, spare
 
     settings, filters = settle(config, store, timezone, rate), options.parse_where(where)
     typed = buying.typed_prices(settings, reserved=reserved, on_demand=on_demand)

@@ -8,11 +8,11 @@ from typer import Option
 
 from gpuledger.cli import buying, options
 from gpuledger.errors import InputError
-from gpuledger.plan import quantities
+from gpuledger.parsing import quantities
 
 if TYPE_CHECKING:
-    from gpuledger.plan.buy.compare import Interruptions
-    from gpuledger.plan.buy.prices import Prices
+    from gpuledger.plan.buy import Interruptions
+    from gpuledger.plan.prices import Prices
 
 Price = Annotated[
     str | None, Option(metavar="MONEY", help="To buy --gpus GPUs; may be a range, 500k-700k.")
@@ -78,9 +78,8 @@ def run(
     from gpuledger.cli.plan_output import show_answer
     from gpuledger.config.settings import settle, store_of
     from gpuledger.ingest.files import Inputs
-    from gpuledger.plan.buy.compare import at_utilization
-    from gpuledger.plan.buy.decision import Comparison, size
-    from gpuledger.plan.show.buy import answer
+    from gpuledger.plan.buy import Comparison, at_utilization, size
+    from gpuledger.plan.buy_document import answer
     from gpuledger.store.snapshot import Snapshot
 
     settings, filters = settle(config, store, timezone, rate), options.parse_where(where)
@@ -135,7 +134,7 @@ def run(
 
 
 def _interruptions(every: str, checkpoint: str, restart: str) -> "Interruptions":
-    from gpuledger.plan.buy.compare import Interruptions
+    from gpuledger.plan.buy import Interruptions
 
     stops = Interruptions(
         quantities.duration_s(every, "--interrupted-every"),
@@ -157,7 +156,7 @@ def _with_purchase(
     running: str | None,
     currency: str,
 ) -> "Prices":
-    from gpuledger.plan.buy.prices import Purchase
+    from gpuledger.plan.prices import Purchase
 
     def money(text: str, option: str) -> float:
         return quantities.money(text, option, currency)

@@ -9,7 +9,7 @@ from typer import Option
 from gpuledger.cli import options
 from gpuledger.cli.plan_model import model_of
 from gpuledger.errors import InputError
-from gpuledger.plan import quantities
+from gpuledger.parsing import quantities
 
 Knowledge = Annotated[
     str, Option(metavar="SIZE", help="What the model must know: 2M (tokens), '300 pages', 50MB.")
@@ -78,15 +78,12 @@ def run(
     from gpuledger.cli.buying import years_of
     from gpuledger.cli.plan_output import show_answer
     from gpuledger.config.settings import settle, zone_of
-    from gpuledger.plan.ladder import problem as asked
-    from gpuledger.plan.ladder.hosted import hosted_model
-    from gpuledger.plan.ladder.ladder import climb
-    from gpuledger.plan.ladder.own import OpenModel
-    from gpuledger.plan.ladder.rungs import Models
-    from gpuledger.plan.serve.offers import read_offers
-    from gpuledger.plan.serve.precisions import published_precision
+    from gpuledger.plan import ladder as asked
+    from gpuledger.plan.ladder import Models, OpenModel, climb, hosted_model
+    from gpuledger.plan.ladder_document import answer
+    from gpuledger.plan.serve.fleet import read_offers
+    from gpuledger.plan.serve.replica import published_precision
     from gpuledger.plan.serve.traffic import token_count
-    from gpuledger.plan.show.ladder import answer
 
     problem = asked.Problem(
         asked.read_knowledge(knowledge, "--knowledge"),
@@ -118,7 +115,7 @@ def run(
 
 
 def _setups(texts: list[str]) -> dict[str, float]:
-    from gpuledger.plan.ladder.rungs import RUNGS
+    from gpuledger.plan.ladder import RUNGS
 
     setups = {}
     for text in texts:

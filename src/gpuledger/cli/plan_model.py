@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuledger.errors import InputError
-from gpuledger.plan import quantities
+from gpuledger.parsing import quantities
 
 if TYPE_CHECKING:
     from gpuledger.catalog.models import ModelShape
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def model_of(text: str) -> tuple["ModelShape", int | None]:
     """With the sequence length, if @ gives one."""
-    from gpuledger.plan.train import typical
+    from gpuledger.plan import names
     from gpuledger.sources.logs.settings import stated_model
 
     if (
@@ -22,6 +22,6 @@ def model_of(text: str) -> tuple["ModelShape", int | None]:
     ):
         return stated_model(text)
     parameters = quantities.count(text, "--model")
-    if not typical.SMALLEST <= parameters <= typical.LARGEST:
+    if not names.SMALLEST <= parameters <= names.LARGEST:
         raise InputError(f"--model {text!r} is out of range", "Give from 50M to 20T parameters.")
-    return typical.typical_shape(parameters, f"a dense {text.strip().upper()} model"), None
+    return names.typical_shape(parameters, f"a dense {text.strip().upper()} model"), None

@@ -9,7 +9,7 @@ from typer import Option
 from gpuledger.cli import options
 from gpuledger.cli.plan_model import model_of
 from gpuledger.errors import InputError
-from gpuledger.plan import quantities
+from gpuledger.parsing import quantities
 
 if TYPE_CHECKING:
     from gpuledger.plan.serve.autoscale import Delays
@@ -89,14 +89,12 @@ def run(
     """
     from gpuledger.cli.plan_output import show_answer
     from gpuledger.config.settings import settle, zone_of
-    from gpuledger.plan.serve.cases import read_cases
-    from gpuledger.plan.serve.fleet import Workload
-    from gpuledger.plan.serve.hardware import USUAL
-    from gpuledger.plan.serve.offers import read_offers
+    from gpuledger.plan.serve import cases as serve_cases
+    from gpuledger.plan.serve import document
+    from gpuledger.plan.serve.cases import predictions, read_cases
+    from gpuledger.plan.serve.fleet import USUAL, Workload, read_offers
     from gpuledger.plan.serve.plan import make_plan
-    from gpuledger.plan.serve.precisions import named_precision, published_precision
-    from gpuledger.plan.serve.predict import predictions
-    from gpuledger.plan.show import serve, serve_cases
+    from gpuledger.plan.serve.replica import named_precision, published_precision
 
     settings = settle(config, rate=rate)
     if cases:
@@ -115,7 +113,7 @@ def run(
     reused = quantities.share(prefix_reuse, "--prefix-reuse")
     traffic, warnings = _traffic(requests, input_tokens, output_tokens, longest, trace, reused)
     plan = make_plan(model, Workload(shape, weights, traffic, targets), offers, delays, spot_hourly)
-    show_answer(serve.answer(plan, settings.currency, warnings + doubts), format, output)
+    show_answer(document.answer(plan, settings.currency, warnings + doubts), format, output)
 
 
 def _refuse_other_options(context: typer.Context) -> None:
@@ -154,9 +152,8 @@ def _traffic(
     trace: Path | None,
     reused_share: float,
 ) -> tuple["Traffic", list[str]]:
-    from gpuledger.plan.serve.modes import Lengths
-    from gpuledger.plan.serve.trace import read_trace
-    from gpuledger.plan.serve.traffic import Traffic, token_count
+    from gpuledger.plan.serve.speed import Lengths
+    from gpuledger.plan.serve.traffic import Traffic, read_trace, token_count
 
     if trace:
         if requests or prompt or answer or longest:

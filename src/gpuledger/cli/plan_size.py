@@ -8,7 +8,7 @@ from typer import Option
 from gpuledger.cli import options
 from gpuledger.cli import plan_train as typed
 from gpuledger.errors import InputError
-from gpuledger.plan import quantities
+from gpuledger.parsing import quantities
 
 if TYPE_CHECKING:
     from gpuledger.plan.size import Costs
@@ -65,9 +65,9 @@ def run(
     from gpuledger.cli.plan_output import show_answer
     from gpuledger.config.settings import settle
     from gpuledger.plan import size
-    from gpuledger.plan.rates_today import rates_today
-    from gpuledger.plan.show.size import answer
-    from gpuledger.plan.train.hardware import cluster_of, find_gpu
+    from gpuledger.plan.prices import rates_today
+    from gpuledger.plan.size_document import answer
+    from gpuledger.plan.train.layout import cluster_of, find_gpu
 
     settings = settle(config)
 

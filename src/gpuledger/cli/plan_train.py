@@ -12,7 +12,7 @@ from typer import Option
 from gpuledger.cli import buying, options
 from gpuledger.cli.plan_model import model_of
 from gpuledger.errors import InputError
-from gpuledger.plan import quantities
+from gpuledger.parsing import quantities
 
 
 class KernelFamily(StrEnum):
@@ -110,7 +110,7 @@ def fixed_of(layout: str | None, precision: str | None) -> dict[str, int | str]:
 
 
 def costs_of(texts: list[str], currency: str) -> dict[str, tuple[float, float]]:
-    from gpuledger.plan.train.whole_bill import ITEMS
+    from gpuledger.plan.train.plan import ITEMS
 
     costs = {}
     for text in texts:
@@ -184,9 +184,8 @@ def run(
     from gpuledger.config.settings import settle, zone_of
     from gpuledger.ingest.files import Inputs
     from gpuledger.ledger.question import Question
-    from gpuledger.plan import quantities
-    from gpuledger.plan.train.request import Asked
-    from gpuledger.plan.train.run import plan_training
+    from gpuledger.parsing import quantities
+    from gpuledger.plan.train.request import Asked, plan_training
 
     settings = settle(config, store, timezone)
     if cases:
@@ -234,15 +233,14 @@ def run(
         asked, Inputs(files or None, cluster, node, covers=covers), settings, job, question
     )
 
-    from gpuledger.plan.show.train.answer import answer
+    from gpuledger.plan.train.document import answer
 
     return show_answer(answer(result), format, output)
 
 
 def _of_cases(path: Path, config: "Config") -> "Answer":
-    from gpuledger.plan.show.train.cases import answer
-    from gpuledger.plan.train.cases import read_cases
-    from gpuledger.plan.train.predict import predict
+    from gpuledger.plan.train.cases import answer, read_cases
+    from gpuledger.plan.train.search import predict
 
     rows = read_cases(path, config.catalog())
     return answer(rows, predict([row.run for row in rows if row.run]))

@@ -101,8 +101,8 @@ def apply(
     """
     from gpuledger.cli.output import Views, show, tell
     from gpuledger.config.settings import settle
+    from gpuledger.policy import document as view
     from gpuledger.policy.run import Where, apply_policy, apply_undo
-    from gpuledger.policy.show import applied as view
 
     settings, now = settle(config, timezone=timezone), datetime.now(UTC)
     folder = (undo_dir or file.parent) if yes else None

@@ -14,7 +14,7 @@ from typer.core import TyperCommand
 
 from gpuledger.cli import options
 from gpuledger.errors import InputError
-from gpuledger.plan import quantities
+from gpuledger.parsing import quantities
 
 Policies = Annotated[
     list[Path] | None,
@@ -104,8 +104,8 @@ def run(
     from gpuledger.config.settings import settle, zone_of
     from gpuledger.ingest.files import Inputs
     from gpuledger.ledger.question import Question
-    from gpuledger.replay.run import load_policies, replay
-    from gpuledger.replay.show import data, jobs, readable
+    from gpuledger.replay import document, export
+    from gpuledger.replay.search import load_policies, replay
 
     if p95_wait is not None and not search:
         raise InputError("--p95-wait is the target of a search", "Add --search.")
@@ -121,12 +121,14 @@ def run(
     result = replay(inputs, settings, question, given, search=search, p95_target_s=target_s)
 
     if jobs_out:
-        _save(jobs_out, "--jobs-out", lambda stream: jobs.write(result, stream))
+        _save(jobs_out, "--jobs-out", lambda stream: export.write(result, stream))
     if policy_out:
         _save(
-            policy_out, "--policy-out", lambda stream: stream.write(data.first_policy_file(result))
+            policy_out,
+            "--policy-out",
+            lambda stream: stream.write(export.first_policy_file(result)),
         )
-    views = Views(readable.draw, data.as_json, data.as_rows, readable.render, footnotes=True)
+    views = Views(document.draw, export.as_json, export.as_rows, document.render, footnotes=True)
     show(result, views, format, output, result.warnings)
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from gpuledger.catalog import Catalog
-from gpuledger.catalog.names import unbranded
+from gpuledger.catalog.gpus import unbranded
 from gpuledger.config.dated import Dated, Moment
 from gpuledger.config.globs import closeness, fits, is_glob
 from gpuledger.config.section import Section, problem

@@ -10,12 +10,8 @@ from typing import Self, TypeVar, overload
 
 from gpuledger.catalog import PRECISIONS
 from gpuledger.catalog.flops import RECOMPUTATIONS
-from gpuledger.meter.batches import Size, number, size_of
-from gpuledger.meter.guard import Guard
-from gpuledger.meter.journal import Journal
-from gpuledger.meter.models import recomputation_of, shape_of
-from gpuledger.meter.place import job_id
-from gpuledger.meter.recorder import Recorder
+from gpuledger.meter.recorder import Guard, Journal, Recorder, job_id
+from gpuledger.meter.work import Size, number, recomputation_of, shape_of, size_of
 
 T = TypeVar("T")
 

@@ -1,15 +1,128 @@
 """Turns steps and pauses into records. Only rank 0 writes, and speaks for all ranks."""
 
+import json
+import logging
 import os
+import re
+import socket
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from gpuledger.meter.batches import Size
-from gpuledger.meter.guard import Guard
-from gpuledger.meter.journal import Journal
-from gpuledger.meter.place import ranks, ranks_to_a_batch
-from gpuledger.meter.work import Work
+from gpuledger.meter.work import Size, Work
+
+_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    # Not SLURM_NTASKS: a batch script has that too, and may start only one process.
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+_TENSOR_AXES = ("tp", "tensor", "tensor_parallel")
+
+
+class Ranks(NamedTuple):
+    rank: int
+    world_size: int
+
+
+def ranks() -> Ranks:
+    with suppress(Exception):
+        group = sys.modules["torch.distributed"]
+        if group.is_initialized():
+            return Ranks(int(group.get_rank()), int(group.get_world_size()))
+    for rank, count in _LAUNCHERS:
+        with suppress(KeyError, ValueError):
+            found = Ranks(int(os.environ[rank]), int(os.environ[count]))
+            if 0 <= found.rank < found.world_size:
+                return found
+    return Ranks(0, 1)
+
+
+def ranks_to_a_batch(model: Any) -> float:
+    """How many ranks share a batch, by Megatron's groups or the mesh of the model's weights."""
+    with suppress(Exception):
+        replicas = sys.modules["megatron.core.parallel_state"].get_data_parallel_world_size()
+        return max(ranks().world_size / int(replicas), 1)
+    with suppress(Exception):
+        for weight in model.parameters():
+            mesh: Any = getattr(weight, "device_mesh", None)
+            for axis, name in enumerate(getattr(mesh, "mesh_dim_names", None) or ()):
+                if name in _TENSOR_AXES:
+                    return max(int(mesh.size(axis)), 1)
+    return 1
+
+
+def job_id() -> str | None:
+    """Slurm's own id, which an array's task has too, or namespace/pod."""
+    env = os.environ
+    if env.get("SLURM_JOB_ID") or "KUBERNETES_SERVICE_HOST" not in env:
+        return env.get("SLURM_JOB_ID") or None
+    pod, namespace = env.get("POD_NAME") or socket.gethostname(), env.get("POD_NAMESPACE")
+    with suppress(OSError):
+        namespace = namespace or _NAMESPACE_FILE.read_text(encoding="utf-8").strip()
+    return f"{namespace}/{pod}" if namespace else pod
+
+
+_MOST_WARNINGS = 10
+
+
+class Guard:
+    def __init__(self) -> None:
+        self._warned: set[str] = set()
+
+    @contextmanager
+    def __call__(self, consequence: str) -> Iterator[None]:
+        """Run the meter's own code, never the user's: a failure is logged once, and ends there."""
+        try:
+            yield
+        except Exception as error:
+            if consequence not in self._warned and len(self._warned) < _MOST_WARNINGS:
+                self._warned.add(consequence)
+                # Not warnings.warn, which raises under -W error.
+                if ranks().rank == 0:
+                    logging.getLogger("gpuledger").warning(
+                        "gpuledger.Meter: %s: %s", consequence, error
+                    )
+
+
+_MOST_UNWRITTEN_BYTES = 1 << 20
+
+
+class Journal:
+    def __init__(self, path: str | os.PathLike[str] | None, job: str | None) -> None:
+        # Without a job, nothing says that two runs are one.
+        run = job or f"{time.strftime('%Y%m%dT%H%M%S')}-pid{os.getpid()}"
+        name = f"gpuledger-meter-{re.sub(r'[^A-Za-z0-9_.-]', '-', run)[:200]}.jsonl"
+        given = Path(path or ".").expanduser().absolute()
+        is_folder = given.is_dir() or (not given.suffix and not given.exists())
+        self.path = given / name if is_folder else given
+        self._unwritten = bytearray()
+        self._opened = False
+        self._run = os.urandom(4).hex()  # several processes may share a file
+
+    def add(self, record: dict[str, Any]) -> None:
+        if len(self._unwritten) < _MOST_UNWRITTEN_BYTES:
+            known = {key: value for key, value in record.items() if value is not None}
+            self._unwritten += (
+                json.dumps(known | {"run": self._run}, separators=(",", ":")) + "\n"
+            ).encode()
+
+    def flush(self) -> None:
+        """What a full disk refuses is kept for the next try."""
+        if not self._opened:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("ab", buffering=0) as file:
+            if not self._opened and file.tell():
+                file.write(b"\n")  # the last run may have been killed in mid-line
+            self._opened = True
+            del self._unwritten[: file.write(self._unwritten)]
+
 
 RECORD_EVERY_S = 1.0  # quicker steps share a record
 _NO_FLOPS = "FLOPs are not recorded"

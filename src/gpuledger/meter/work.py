@@ -1,12 +1,108 @@
 """The FLOPs of each step: from the model's shape, or in proportion to one counted step."""
 
+import json
+import math
+import os
+import re
 import sys
-from typing import Any
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from gpuledger.catalog.flops import flops_per_token
-from gpuledger.catalog.models import ModelShape
-from gpuledger.meter.batches import Size
-from gpuledger.meter.models import trained_of, uses_compiler
+from gpuledger.catalog.models import ModelShape, find_model, shape_from_hf_config
+
+_INPUT_KEYS = ("input_ids", "tokens", "pixel_values")
+
+
+class Size(NamedTuple):
+    samples: float | None = None
+    tokens: float | None = None
+    seq_len: float | None = None
+
+
+def size_of(batch: Any) -> Size:
+    if batch is None:
+        return Size()
+    if isinstance(batch, Mapping):
+        key = next((key for key in _INPUT_KEYS if key in batch), None)
+        return size_of(batch[key] if key else list(batch.values()))
+    if isinstance(batch, tuple | list) and batch and not isinstance(batch[0], Real):
+        return size_of(batch[0])  # (inputs, targets)
+    shape = tuple(getattr(batch, "shape", ()))
+    if not shape:
+        return Size(tokens=number(batch, "the number of tokens"))
+    if len(shape) == 2 and "int" in str(batch.dtype):
+        return Size(shape[0], shape[0] * shape[1], shape[1])
+    return Size(samples=shape[0])
+
+
+def number(value: Any, name: str, least: float = 0) -> float:
+    if getattr(getattr(value, "device", None), "type", "cpu") != "cpu":
+        raise ValueError(f"{name} is on a device, and reading it would wait for the device")
+    is_whole_tensor = hasattr(value, "item") and "int" in str(value.dtype)
+    if isinstance(value, bool) or not (isinstance(value, Real) or is_whole_tensor):
+        raise ValueError(f"{name} is a {type(value).__name__}, and not a whole number")
+    if not (math.isfinite(amount := float(value)) and amount >= least and amount.is_integer()):
+        raise ValueError(f"{name} is {amount:g}, and not a whole number from {least:g} up")
+    return amount
+
+
+_LAYER = re.compile(r"\.\d+\.")
+
+
+def shape_of(model: Any) -> ModelShape | None:
+    """None for a module whose FLOPs do not follow from a shape, and must be counted."""
+    if model is None:
+        return None
+    if isinstance(model, str | os.PathLike):
+        return _named(os.fspath(model))
+    if not hasattr(model, "parameters"):
+        return shape_from_hf_config(model if isinstance(model, Mapping) else model.to_dict())
+    while hasattr(model, "module"):  # DistributedDataParallel and its like
+        model = model.module
+    try:
+        config = model.config.to_dict()
+        # Another head is not the vocabulary's size.
+        is_plain = hasattr(model, "lm_head") and "vision_config" not in config
+        return shape_from_hf_config(config) if is_plain else None
+    except (AttributeError, ValueError):
+        return None
+
+
+def trained_of(model: Any) -> str | None:
+    """Where weights are frozen: "adapters" for LoRA in every layer, else "part"."""
+    weights = list(model.named_parameters()) if hasattr(model, "named_parameters") else []
+    trained = [name for name, weight in weights if weight.requires_grad]
+    if len(trained) == len(weights):
+        return None
+
+    def layers(names: Iterable[str]) -> set[str]:
+        return {found[0] for name in names if (found := _LAYER.search(name))}
+
+    only_lora = trained and all("lora_" in name.lower() for name in trained)
+    return "adapters" if only_lora and layers(trained) == layers(dict(weights)) else "part"
+
+
+def recomputation_of(model: Any) -> str | None:
+    return "full" if getattr(model, "is_gradient_checkpointing", None) is True else None
+
+
+def uses_compiler() -> bool:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    counts = dynamo.counters if dynamo else {}
+    return bool(counts.get("frames") or counts.get("stats", {}).get("unique_graphs"))
+
+
+def _named(name: str) -> ModelShape:
+    path = Path(name) / "config.json" if Path(name).is_dir() else Path(name)
+    if path.is_file():
+        return shape_from_hf_config(json.loads(path.read_bytes()))
+    if shape := find_model(name):
+        return shape
+    raise ValueError(f"{name!r} is neither a preset nor a config.json")
+
 
 _CURE = "give the model's shape with its batches and seq_len, or flops_per_step"
 

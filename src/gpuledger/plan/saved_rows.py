@@ -10,7 +10,7 @@ from typing import IO
 from zoneinfo import ZoneInfo
 
 from gpuledger.errors import InputError
-from gpuledger.plan import quantities
+from gpuledger.parsing import quantities
 from gpuledger.sources.base import InputFile, ReadOptions
 from gpuledger.sources.pipes import rereadable
 from gpuledger.sources.tables.container import PADDING

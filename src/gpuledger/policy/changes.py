@@ -1,13 +1,74 @@
 """Bringing a scheduler to a wanted state, one object at a time."""
 
+import os
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from typing import Literal, Protocol
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, Protocol
 
-from gpuledger.policy.show.results import Applied, Change, Fields, Item, Omission
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from gpuledger.errors import InputError
+from gpuledger.parsing.text import as_text
 from gpuledger.replay.policy import Policy
 from gpuledger.sources.live import SourceError
+
+Fields = dict[str, Any]  # a field that is None is unset
+
+CONF_TITLE = "Merge these into slurm.conf, above its partitions, and restart slurmctld:"
+
+
+@dataclass(frozen=True)
+class Omission:
+    """A setting that the other side cannot express, or only in part."""
+
+    setting: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.setting}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Item:
+    """One object of a scheduler. Fields that it does not name are none of our business."""
+
+    kind: str
+    name: str
+    fields: Fields | None  # None: it does not exist
+    namespace: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.namespace + '/' if self.namespace else ''}{self.name}"
+
+
+@dataclass
+class Change:
+    before: Item
+    after: Item
+    status: Literal["pending", "done", "failed"] = "pending"
+
+    @property
+    def action(self) -> str:
+        if self.after.fields is None:
+            return "delete"
+        return "create" if self.before.fields is None else "change"
+
+
+@dataclass
+class Applied:
+    scheduler: str
+    cluster: str
+    changes: list[Change]
+    omissions: list[Omission] = field(default_factory=list)
+    by_hand: list[str] = field(default_factory=list)  # slurm.conf lines that are not in force
+    warnings: list[str] = field(default_factory=list)
+    undo_file: Path | None = None  # None: nothing was changed
+    error: str | None = None
+
 
 Scheduler = Literal["slurm", "kueue"]
 
@@ -66,3 +127,43 @@ def carry_out(target: Target, applied: Applied) -> None:
             applied.error = f"{change.after.label}: {str(error) or 'interrupted.'}"
             return
         change.status = "done"
+
+
+_MAX_BYTES = 16_000_000
+
+
+class Undo(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    gpuledger_undo: Literal[1]
+    scheduler: Scheduler
+    cluster: str
+    items: list[Item]  # in the order in which to restore them
+
+
+def save_undo(undo: Undo, folder: Path, now: datetime) -> Path:
+    """On disk when this returns, and never over an earlier one."""
+    prefix = f"undo-{now.astimezone(UTC):%Y%m%dT%H%M%SZ}-"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor, name = tempfile.mkstemp(".json", prefix, folder)
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(undo.model_dump_json(indent=2) + "\n")
+            file.flush()
+            os.fsync(descriptor)
+    except OSError as error:
+        cause = f"the undo file cannot be saved, so nothing was changed: {error.strerror}"
+        raise InputError(cause, "Choose another --undo-dir.", file=folder) from None
+    return Path(name)
+
+
+def load_undo(path: Path) -> Undo:
+    try:
+        with path.open("rb") as file:
+            return Undo.model_validate_json(as_text(file.read(_MAX_BYTES)))
+    except OSError as error:
+        cause = f"it cannot be read: {error.strerror}"
+        raise InputError(cause, "Check the path.", file=path) from None
+    except ValidationError:
+        cure = "Give --undo a file that `policy apply --yes` saved. A policy goes without --undo."
+        raise InputError("this is not a whole undo file", cure, file=path) from None

@@ -13,16 +13,23 @@ from gpuledger.config.kubernetes import KubernetesSource
 from gpuledger.config.settings import zone_of
 from gpuledger.errors import InputError
 from gpuledger.policy import changes
-from gpuledger.policy.changes import Plan, Scheduler, Target
+from gpuledger.policy.changes import (
+    Applied,
+    Omission,
+    Plan,
+    Scheduler,
+    Target,
+    Undo,
+    load_undo,
+    save_undo,
+)
+from gpuledger.policy.files import policy_file, shell_script, yaml_file
 from gpuledger.policy.kueue import translate as kueue
 from gpuledger.policy.kueue.objects import manifest
 from gpuledger.policy.kueue.target import KueueTarget
-from gpuledger.policy.show.files import policy_file, shell_script, yaml_file
-from gpuledger.policy.show.results import Applied, Omission
 from gpuledger.policy.slurm import translate as slurm
 from gpuledger.policy.slurm.commands import script
 from gpuledger.policy.slurm.target import SlurmTarget
-from gpuledger.policy.undo import Undo, load_undo, save_undo
 from gpuledger.replay.policy import Policy, load_policy
 from gpuledger.sources.kubernetes.objects import MALFORMED
 from gpuledger.sources.live import SourceError

@@ -3,17 +3,20 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
+from gpuledger.config import Config
 from gpuledger.errors import InputError
-from gpuledger.replay.compare import compare
-from gpuledger.replay.policy import ExtraNodes, Policy, Queue
-from gpuledger.replay.results import Replay, Search
-from gpuledger.replay.tides import with_derived_tides
-from gpuledger.replay.trial import Trial, history_of, try_policy
-from gpuledger.replay.waits import grouped, summarise, waits_s
+from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.ledger.question import Question
+from gpuledger.replay.compare import PLAIN_POLICIES, compare
+from gpuledger.replay.figures import Replay, Search, grouped, summarise, waits_s
+from gpuledger.replay.policy import ExtraNodes, Policy, Queue, load_policy
+from gpuledger.replay.reading import read_workload
+from gpuledger.replay.trial import HISTORY, Trial, history_of, try_policy, with_derived_tides
 from gpuledger.replay.workload import Workload
 
 MOST_QUOTA_TRIALS = 24
@@ -169,3 +172,31 @@ def _with_queues(policy: Policy, *changed: Queue) -> Policy:
 
 def _renamed(policy: Policy, name: str) -> Policy:
     return policy.model_copy(update={"name": name})
+
+
+def load_policies(paths: Sequence[Path]) -> list[Policy]:
+    policies, owners = [], {HISTORY: "the recorded history"}
+    for path in paths:
+        policies.append(policy := load_policy(path))
+        if (name := str(policy.name)) in owners:
+            cause = f"the name {name!r} is that of {owners[name]} too"
+            raise InputError(cause, "Give each policy its own `name`.", file=path)
+        owners[name] = str(path)
+    return policies
+
+
+def replay(
+    inputs: Inputs,
+    config: Config,
+    question: Question,
+    policies: Sequence[Policy],
+    *,
+    search: bool,
+    p95_target_s: float | None,
+) -> Replay:
+    with open_inputs(inputs, config) as book:
+        workload = read_workload(book, question, policies)
+    policies = policies or PLAIN_POLICIES
+    if search:
+        return tune(workload, policies, p95_target_s, config.currency)
+    return compare(workload, policies, config.currency)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuledger.plan.serve.capacity import efficiencies
-from gpuledger.plan.serve.step import step_s
+from gpuledger.plan.serve.fleet import efficiencies
+from gpuledger.plan.serve.speed import step_s
 
 
 @dataclass

@@ -7,11 +7,9 @@ import pytest
 
 from gpuledger.catalog import Catalog
 from gpuledger.catalog.models import find_model
-from gpuledger.plan.serve import capacity
-from gpuledger.plan.serve.efficiencies import FITTED
-from gpuledger.plan.serve.modes import Lengths
+from gpuledger.plan.serve import fleet
 from gpuledger.plan.serve.replica import place
-from gpuledger.plan.serve.step import step_s
+from gpuledger.plan.serve.speed import FITTED, Lengths, step_s
 from gpuledger.plan.serve.traffic import Targets, Traffic
 from scripts.fit_serving import fit, read_measured
 from tests.commands import answer, write
@@ -23,7 +21,7 @@ def replica_of(model, tp=1, weights="bf16", gpu="H100 SXM"):
 
 
 def step(replica, *load):
-    return float(step_s(replica, capacity.efficiencies(replica), *load))
+    return float(step_s(replica, fleet.efficiencies(replica), *load))
 
 
 def test_a_step_never_beats_the_datasheet():
@@ -57,7 +55,7 @@ def test_a_lone_token_reads_only_its_own_experts():
 )
 def test_the_load_curve_agrees_with_an_engine_stepped_on_random_arrivals(model, tp, prompt, output):
     replica = replica_of(model, tp)
-    curve = capacity.continuous(replica, Traffic(1, Lengths(prompt, output), prompt + output))
+    curve = fleet.continuous(replica, Traffic(1, Lengths(prompt, output), prompt + output))
     per_s = 0.8 * curve.capacity_per_s(Targets(1, 0.05))
     arrivals = np.random.default_rng(1).exponential(1, 1500).cumsum()
     stepped = mean_latencies(replica, arrivals * 1500 / arrivals[-1] / per_s, prompt, output)

@@ -10,8 +10,8 @@ from pytest import approx
 from benchmarks.plan_train import always_40_percent, median_errors
 from gpuledger.catalog import Catalog
 from gpuledger.plan.train.cases import read_cases
-from gpuledger.plan.train.efficiencies import fitted
-from gpuledger.plan.train.predict import predict
+from gpuledger.plan.train.search import predict
+from gpuledger.plan.train.step import fitted
 from scripts import fit_training
 from tests.commands import answer, run, write
 

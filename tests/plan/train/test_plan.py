@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from gpuledger.plan.train.failures import Checkpoints, Recovery
-from gpuledger.plan.train.plan import saved_by_a_point
-from gpuledger.plan.train.typical import typical_shape
+from gpuledger.plan.names import typical_shape
+from gpuledger.plan.train.plan import Checkpoints, Recovery, saved_by_a_point
 from tests.commands import answer, run, write
 
 SMALL = ("plan", "train", "--model", "llama-3-8b", "--gpus", "8", "--gpu", "h100")

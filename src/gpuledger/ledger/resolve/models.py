@@ -5,7 +5,7 @@ from functools import cache
 import pyarrow as pa
 
 from gpuledger.catalog import Catalog, Gpu
-from gpuledger.catalog.names import UNKNOWN_VARIANT
+from gpuledger.catalog.gpus import UNKNOWN_VARIANT
 from gpuledger.store.database import Database
 
 _SCHEMA = pa.schema(

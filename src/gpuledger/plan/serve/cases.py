@@ -1,20 +1,27 @@
 """Reads benchmark cases: a model, its GPUs and a load on each row."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from gpuledger.catalog import Catalog, Gpu
 from gpuledger.catalog.models import ModelShape, find_model
 from gpuledger.errors import InputError
-from gpuledger.plan.nearest import nearest_preset
+from gpuledger.plan.names import nearest_preset
 from gpuledger.plan.saved_rows import cell_count, csv_rows, stated
-from gpuledger.plan.serve.hardware import variants
-from gpuledger.plan.serve.precisions import named_precision
-from gpuledger.plan.serve.replica import Replica, place, splits_heads
+from gpuledger.plan.serve import speed
+from gpuledger.plan.serve.fleet import cautions, variants
+from gpuledger.plan.serve.replica import Replica, named_precision, place, splits_heads, stack
+from gpuledger.plan.serve.speed import Efficiencies, shipped_calibration
+from gpuledger.render import numbers
+from gpuledger.render.answer import Answer, Part
+from gpuledger.render.tables import Row, Table
 
 MODES = ("saturated", "closed_loop", "static_batch")
 MOST_CASES = 100_000
@@ -146,3 +153,109 @@ def _shape(model: str, values: tuple[int | None, ...]) -> ModelShape:
         return ModelShape(**usual | sizes)  # type: ignore[arg-type]
     except ValueError as error:
         raise InputError(f"the model is impossible: {error}", "Correct the row.") from None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    case: Case
+    service: speed.Service | None  # None where the row breaks a rule
+
+
+def predictions(cases: Sequence[Case]) -> list[Prediction]:
+    predict = Predictor([case.run for case in cases if case.run])
+    service = predict(shipped_calibration().of(predict.generations, predict.engines))
+    rows = zip(*(getattr(service, field.name).tolist() for field in fields(service)), strict=True)
+    return [Prediction(case, speed.Service(*next(rows)) if case.run else None) for case in cases]
+
+
+class Predictor:
+    """Lays the runs out once, so that a fit can try many efficiencies on them."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._count, self._groups = len(runs), []
+        self.generations = np.array([run.replica.generation for run in runs])
+        self.engines = np.array([run.replica.engine for run in runs])
+        for mode in {run.mode for run in runs}:
+            places = [place for place, run in enumerate(runs) if run.mode == mode]
+            rows = [runs[place] for place in places]
+            sizes = np.array([(r.input_len, r.output_len, r.concurrency, r.replicas) for r in rows])
+            replica = stack([run.replica for run in rows])
+            self._groups.append((mode, np.array(places), replica, sizes.T.astype(float)))
+
+    def __call__(self, efficiencies: Efficiencies) -> speed.Service:
+        """Each efficiency is a number, or one for each run.
+
+        Throughput and running requests are over all of a run's replicas.
+        """
+        results = np.empty((len(fields(speed.Service)), self._count))
+        for mode, places, replica, (inputs, outputs, clients, copies) in self._groups:
+            given = vars(efficiencies).values()
+            can = Efficiencies(*(each[places] if np.ndim(each) else each for each in given))
+            lengths = speed.Lengths(inputs, outputs)
+            if mode == "saturated":
+                each = speed.saturated(replica, can, lengths)
+            else:
+                copies = np.minimum(copies, clients)
+                serve = speed.closed_loop if mode == "closed_loop" else speed.static_batch
+                each = serve(replica, can, lengths, clients / copies)
+            total = each.output_tokens_per_s * copies
+            results[:, places] = total, each.ttft_s, each.itl_s, each.running * copies
+        return speed.Service(*results)
+
+
+_MOST_SHOWN, _MOST_WARNED = 50, 10
+_FIGURES = ("output_tokens_per_s", "ttft_ms", "itl_ms")
+
+
+def answer(predictions: Sequence[Prediction]) -> Answer:
+    rows = [_row(prediction) for prediction in predictions]
+    broken = [each.case for each in predictions if each.case.error]
+    warnings = [f"Line {case.line} has no prediction: {case.error}" for case in broken]
+    if len(broken) > _MOST_WARNED:
+        warnings[_MOST_WARNED:] = [f"{len(broken) - _MOST_WARNED:,} more rows have none."]
+    if tight := sum(row["fits"] is False for row in rows):
+        warnings.append(
+            f"Memory seems too small for {tight:,} of the cases, which are predicted as if a tenth "
+            "of it were left for the cache."
+        )
+    runs = [each.case.run for each in predictions if each.case.run]
+    warnings += dict.fromkeys(text for run in runs for text in run.warnings)
+    gpus = {run.gpu.name: run.gpu for run in runs}
+    warnings += dict.fromkeys(text for gpu in gpus.values() for text in cautions(gpu))
+    shown = [
+        Row(
+            [
+                row["id"],
+                row["gpu"] or numbers.DASH,
+                *(numbers.quantity(row[key]) for key in _FIGURES),
+                {True: "yes", False: "no", None: numbers.DASH}[row["fits"]],
+            ]
+        )
+        for row in rows[:_MOST_SHOWN]
+    ]
+    more = len(rows) - len(shown)
+    notes = [f"… and {more:,} more; --format csv lists them all."] * bool(more)
+    header = ["id", "GPU", "output tokens/s", "first token, ms", "a token, ms", "fits"]
+    return Answer(
+        "Serving cases",
+        f"Predicted {len(rows) - len(broken):,} of {len(rows):,} cases.",
+        {"cases": rows},
+        rows,
+        parts=[Part("Cases", tables=[Table(header, shown, notes, text_columns=2)])],
+        warnings=warnings,
+    )
+
+
+def _row(prediction: Prediction) -> dict[str, Any]:
+    case, run, service = prediction.case, prediction.case.run, prediction.service
+    return {
+        "id": case.id,
+        "output_tokens_per_s": service and service.output_tokens_per_s,
+        "ttft_ms": service and 1000 * service.ttft_s,
+        "itl_ms": service and 1000 * service.itl_s,
+        "running_requests": service and service.running,
+        "gpu": run and run.gpu.name,
+        "mode": run and run.mode,
+        "fits": run and run.fits,
+        "error": case.error,
+    }

@@ -1,18 +1,185 @@
 """The fleets that meet the targets, best first."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import tzinfo
 from functools import cached_property
 
+import numpy as np
+
+from gpuledger.catalog import Catalog, Gpu
+from gpuledger.catalog.gpus import unbranded
 from gpuledger.catalog.models import ModelShape
+from gpuledger.config import Config
 from gpuledger.errors import InputError
-from gpuledger.plan.quantities import HOUR_S, YEAR_S
-from gpuledger.plan.serve.capacity import LoadCurve, continuous
-from gpuledger.plan.serve.hardware import CPU
-from gpuledger.plan.serve.offers import Offer
-from gpuledger.plan.serve.replica import NODE_GPUS, Replica, place, splits_heads
+from gpuledger.parsing import quantities
+from gpuledger.parsing.quantities import HOUR_S, YEAR_S
+from gpuledger.plan.names import nearest_gpu, with_named_memory
+from gpuledger.plan.prices import configured
+from gpuledger.plan.serve import speed
+from gpuledger.plan.serve.replica import NODE_GPUS, Replica, place, splits_heads, unknown_figures
+from gpuledger.plan.serve.speed import Efficiencies, shipped_calibration
 from gpuledger.plan.serve.traffic import Targets, Traffic
+
+# Round figures for 32 cores with matrix instructions. No run checks them.
+CPU = Gpu("CPU", "CPU", {"bf16": 4.0}, memory_gb=128, bandwidth_gb_s=150, power_w=250)
+USUAL = ("L4", "L40S", "A100 SXM 80GB", "H100 SXM", "H200 SXM", "B200", "CPU")
+_CURE = "docs/gpus.md lists the GPUs, and says how to describe another under `gpus`."
+
+
+def variants(name: str, catalog: Catalog) -> tuple[list[Gpu], list[str]]:
+    """One GPU; or, where the name leaves the memory open, each that it may be, smallest first.
+
+    A warning follows where they stand in for an unlisted one.
+    """
+    if name.strip().lower() == "cpu":
+        return [CPU], []
+    gpu, unlisted = nearest_gpu(catalog, name)
+    if gpu is None:
+        raise InputError(f"the GPU {name!r} is not known", _CURE)
+    parts = _parts(gpu, catalog)
+    return [with_named_memory(part, name) for part in parts] if unlisted else parts, unlisted
+
+
+def _parts(gpu: Gpu, catalog: Catalog) -> list[Gpu]:
+    if not unknown_figures(gpu):
+        same = (
+            each
+            for each in catalog
+            if gpu.assumed and each.family == gpu.family
+            if (each.form, each.memory_gb) == (gpu.form, gpu.memory_gb)
+        )
+        return [next(same, gpu)]
+    family = [
+        each
+        for each in catalog
+        if each.family == gpu.family
+        and gpu.form in (None, each.form)
+        and gpu.memory_gb in (None, each.memory_gb)
+        and not unknown_figures(each)
+        and unbranded(gpu.name) not in {unbranded(listed.name) for listed in catalog}
+    ]
+    if not family:
+        lacking = " and ".join(unknown_figures(gpu))
+        raise InputError(f"the catalog lacks the {lacking} of {gpu.name}", _CURE)
+    boards = [each for each in family if each.form == "SXM"] or family
+    return sorted(boards, key=lambda each: each.memory_gb or 0)
+
+
+def cautions(gpu: Gpu) -> list[str]:
+    """Where measured runs do not bear the predictions out."""
+    if gpu is CPU:
+        figures = f"{gpu.peak_tflops['bf16']:g} TFLOP/s, and {gpu.memory_gb:g} GB"
+        figures += f" at {gpu.bandwidth_gb_s:g} GB/s"
+        return [f"No measured run checks the CPU server, which is taken to have {figures}."]
+    if gpu.vendor == "AMD":
+        return [
+            "The only measured runs on AMD GPUs, with vLLM of 2024, were far slower than "
+            "predicted; see docs/plan-serve.md."
+        ]
+    if gpu.generation not in shipped_calibration().generations:
+        return [f"No measured run checks the generation of {gpu.name}; it is scaled from others."]
+    return []
+
+
+@dataclass(frozen=True)
+class Offer:
+    gpu: Gpu
+    hourly: float | None = None
+    source: str = ""
+    spot_hourly: float | None = None
+
+    def cost(self, gpu_hours: float) -> float | None:
+        return None if self.hourly is None else gpu_hours * self.hourly
+
+
+def read_offers(
+    names: Sequence[str], config: Config, zone: tzinfo
+) -> tuple[list[Offer], list[str]]:
+    """Each name is `h100`, or `h100=2.50`. Those without a price take the configuration's."""
+    offers, notes = {}, []
+    for text in names:
+        name, priced, price = text.partition("=")
+        typed = quantities.money(price, f"--gpu {name}=", config.currency) if priced else None
+        (*_, gpu), unlisted = variants(name, config.catalog())
+        notes += unlisted
+        offer = Offer(gpu, typed, "--gpu")
+        if gpu is not CPU:  # a rate for any GPU is not a CPU server's
+            rates, doubts = configured(config, gpu.name, None, round(time.time() * 1000), zone)
+            terms = next((t for t in ("on_demand", "reserved", "owned") if t in rates.hourly), "")
+            hourly, source = rates.middle(terms), rates.sources.get(terms, "")
+            if priced:
+                hourly, source = typed, offer.source
+            offer = Offer(gpu, hourly, source, rates.middle("spot"))
+            notes += doubts * (not priced)
+        offers[gpu.name] = offer
+    return list(offers.values()), list(dict.fromkeys(notes))
+
+
+MOST_RUNNING = 1024
+_POINTS = 400
+
+
+@dataclass(frozen=True)
+class LoadCurve:
+    """A replica from idle to a full cache. Every array rises with the load."""
+
+    in_flight: np.ndarray
+    requests_per_s: np.ndarray
+    ttft_s: np.ndarray
+    itl_s: np.ndarray
+    prompt_s: float  # of one request, alone
+
+    def capacity_per_s(self, targets: Targets) -> float:
+        """Zero where a lone request misses them."""
+        limits = (
+            np.interp(target_s, latency_s, self.requests_per_s)
+            for target_s, latency_s in ((targets.ttft_s, self.ttft_s), (targets.itl_s, self.itl_s))
+        )
+        return float(min(limits))
+
+    def at(self, values: np.ndarray, requests_per_s: float) -> float:
+        return float(np.interp(requests_per_s, self.requests_per_s, values))
+
+    @property
+    def prompt_share(self) -> float:
+        """Of a busy replica's time."""
+        return min(self.prompt_s * float(self.requests_per_s[-1]), 1)
+
+
+def efficiencies(replica: Replica) -> Efficiencies:
+    return shipped_calibration().of(replica.generation, replica.engine)
+
+
+def most_running(replica: Replica, held_tokens: float) -> int:
+    return int(np.clip(replica.room(held_tokens), 1, MOST_RUNNING))
+
+
+def continuous(replica: Replica, traffic: Traffic, held_tokens: float | None = None) -> LoadCurve:
+    """Requests join and leave the batch at every step. Each keeps `held_tokens` of the cache."""
+    can, lengths = efficiencies(replica), traffic.lengths
+    # Random arrivals put the mean two standard deviations under what the cache holds.
+    most = (np.sqrt(most_running(replica, held_tokens or lengths.held) + 1) - 1) ** 2
+    in_flight = np.append(0, np.geomspace(most / 1e5, most, _POINTS))
+    service = speed.open_loop(replica, can, lengths, in_flight)
+    rising = (service.output_tokens_per_s / lengths.output, service.ttft_s, service.itl_s)
+    per_s, ttft_s, itl_s = np.maximum.accumulate(rising, axis=1)
+    return LoadCurve(in_flight, per_s, ttft_s, itl_s, float(speed.prompt_s(replica, can, lengths)))
+
+
+def static(replica: Replica, traffic: Traffic) -> LoadCurve:
+    """What is waiting forms a batch, which runs until its longest answer ends."""
+    can, lengths = efficiencies(replica), traffic.lengths
+    in_flight = np.append(0, np.geomspace(1e-3, most_running(replica, lengths.held), _POINTS))
+    batch = np.maximum(in_flight, 1)
+    prompts_s, itl_s = speed.static_steps_s(replica, can, lengths, batch)
+    wave_s = prompts_s + traffic.longest_answer(batch) * itl_s
+    ttft_s = can.request_ms / 1000 + np.minimum(in_flight, 1) * wave_s / 2 + prompts_s
+    per_s = np.maximum.accumulate(in_flight / wave_s)
+    return LoadCurve(in_flight, per_s, ttft_s, itl_s, float(prompts_s[0]))
+
 
 MONTH_HOURS = YEAR_S / HOUR_S / 12
 

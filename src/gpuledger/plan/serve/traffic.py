@@ -2,13 +2,25 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
+import pyarrow as pa
 
 from gpuledger.errors import InputError
-from gpuledger.plan import quantities
-from gpuledger.plan.serve.modes import Lengths
+from gpuledger.parsing import quantities
+from gpuledger.parsing.quantities import DAY_S
+from gpuledger.plan.serve.speed import Lengths
+from gpuledger.sources.base import BadRows, InputFile, ReadOptions
+from gpuledger.sources.pipes import rereadable
+from gpuledger.sources.tables.container import Container
+from gpuledger.sources.tables.numbers import numbers
+from gpuledger.sources.tables.shapes import Shape, simplified
+from gpuledger.sources.tables.table import Rows, Table, containers
+from gpuledger.sources.tables.texts import text
+from gpuledger.sources.tables.times import times
 
 PEAK_S = 60
 MOST_TOKENS = 10_000_000  # of a prompt or an answer
@@ -85,3 +97,77 @@ class Traffic:
     def _minutes(self) -> np.ndarray:
         assert self.trace
         return self.trace.sums(PEAK_S)
+
+
+LONGEST_S = 8 * DAY_S
+_REQUESTS = Shape(
+    "requests",
+    ("time", "input_tokens", "output_tokens"),
+    ("hash_ids",),
+    {
+        "time": "time_ms timestamp_ms arrival_time arrived_at",
+        "input_tokens": "prompt_tokens context_tokens request_tokens input_length input_len",
+        "output_tokens": "completion_tokens generated_tokens response_tokens output_length "
+        "output_len",
+    },
+)
+_CURE = "A trace has `time`, `input_tokens` and `output_tokens`; see docs/plan-serve.md."
+
+
+def read_trace(path: Path) -> tuple[Trace, list[str]]:
+    """The trace, and what is doubtful in the file."""
+    file = InputFile(rereadable(path), ReadOptions(ZoneInfo("UTC")))
+    chunks, blocks = [np.empty((3, 0))], []
+    with file.reading():
+        table = Table(file, _container(file), _REQUESTS, BadRows(file))
+        table.require_columns()
+        for rows in table.rows():
+            chunks.append(np.array([_seconds(rows), *_tokens(rows)])[:, rows.good])
+            blocks += _blocks(rows)
+    warnings = [notice.text for notice in table.finish()]
+    requests = np.concatenate(chunks, axis=1)
+    at_s, prompts, answers = requests[:, np.argsort(requests[0], kind="stable")]
+    if not len(at_s) or at_s[-1] - at_s[0] < PEAK_S:
+        raise file.error("its requests span less than a minute", "Give more, or use --requests.")
+    if (span_s := at_s[-1] - at_s[0]) > LONGEST_S:
+        cure = f"Give at most {LONGEST_S // DAY_S}. If times are milliseconds, name them `time_ms`."
+        raise file.error(f"its requests span {span_s / DAY_S:,.1f} days", cure)
+    repeated = 1 - len(set(blocks)) / len(blocks) if blocks else None
+    return Trace(at_s - at_s[0], prompts, answers, repeated), warnings
+
+
+def _container(file: InputFile) -> Container:
+    lacking = list(_REQUESTS.required)
+    for container in containers(file):
+        if not (missing := _REQUESTS.missing(_REQUESTS.resolve(container.headers, {}))):
+            return container
+        lacking = min(lacking, missing, key=len)
+    raise file.error(f"no header names {' or '.join(f'`{name}`' for name in lacking)}", _CURE)
+
+
+def _seconds(rows: Rows) -> np.ndarray:
+    at_s = times(rows, "time").ms / 1000
+    rows.reject(np.isnan(at_s), "time", "is blank")
+    time, prompt = (simplified(rows.headers[name]) for name in ("time", "input_tokens"))
+    # Mooncake's traces count milliseconds from their start, and do not say so.
+    in_ms = time.endswith("ms") or (time, prompt) == ("timestamp", "inputlength")
+    return np.asarray(np.where(in_ms & (at_s < 1e9), at_s / 1000, at_s))
+
+
+def _tokens(rows: Rows) -> list[np.ndarray]:
+    columns = []
+    for column in _REQUESTS.required[1:]:
+        values, _ = numbers(rows, column)
+        whole = (values >= 0) & (values <= MOST_TOKENS) & (values == np.rint(values))
+        rows.reject(~whole, column, "is not a count of tokens")
+        columns.append(np.maximum(values, 1))  # a request that failed still took a step
+    return columns
+
+
+def _blocks(rows: Rows) -> list[str]:
+    if "hash_ids" not in rows:
+        return []
+    if pa.types.is_list(rows["hash_ids"].type):
+        return [*map(str, rows["hash_ids"].filter(rows.good).flatten().to_pylist())]
+    listed = filter(None, text(rows, "hash_ids").filter(rows.good).to_pylist())
+    return [block for cell in listed for block in cell.strip("[]").replace(",", " ").split()]

@@ -6,18 +6,31 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from gpuledger.catalog import Catalog
 from gpuledger.catalog.models import ModelShape
 from gpuledger.errors import InputError
-from gpuledger.plan import quantities
-from gpuledger.plan.nearest import nearest_preset
-from gpuledger.plan.number_formats import number_format
+from gpuledger.parsing import quantities
+from gpuledger.plan.names import nearest_preset, number_format
 from gpuledger.plan.saved_rows import cell_count, csv_rows, stated
-from gpuledger.plan.train.hardware import PEAKS, Cluster, cluster_of
-from gpuledger.plan.train.layout import KERNELS, RECOMPUTE, Layout, Workload, broken_rule
-from gpuledger.plan.train.memory import GIB
-from gpuledger.plan.train.predict import Run
+from gpuledger.plan.train import data, document
+from gpuledger.plan.train.layout import (
+    KERNELS,
+    PEAKS,
+    RECOMPUTE,
+    Cluster,
+    Layout,
+    Workload,
+    broken_rule,
+    cluster_of,
+)
+from gpuledger.plan.train.plan import speed_range
+from gpuledger.plan.train.search import Prediction, Run
+from gpuledger.plan.train.step import GIB
+from gpuledger.render import numbers, rounded
+from gpuledger.render.answer import Answer, Assumption, Part
+from gpuledger.render.tables import Row, Table
 
 REQUIRED = ("gpu", "gpus", "layers", "hidden")
 MOST_CASES = 20_000
@@ -158,3 +171,49 @@ def _choice(cells: Cells, name: str, choices: tuple[str, ...]) -> str:
     if (text := _SPELLINGS.get(text, text)) and text not in choices:
         raise InputError(f"{name} {cells[name]!r} is unknown", f"Use {', '.join(choices)}.")
     return text
+
+
+def answer(cases: list[Case], predictions: list[Prediction]) -> Answer:
+    """`predictions` are those of the cases that have a run."""
+    made = iter(predictions)
+    pairs = [(case, next(made) if case.run else None) for case in cases]
+    blank = dict.fromkeys(data.prediction_json(predictions[0]))
+    entries = [_entry(case, prediction, blank) for case, prediction in pairs]
+    columns = data.flat(next(entry for entry in entries if not entry["error"]))
+    rows = [{key: cells.get(key) for key in columns} for cells in map(data.flat, entries)]
+
+    warnings = [*dict.fromkeys(text for each in predictions for text in each.cluster.doubts)]
+    warnings += [f"Case {c.id}, line {c.line}: {c.error}" for c in cases if c.error]
+    header = ["case", "layout", "tokens/s a GPU", "range", "MFU", "GiB", "fits"]
+    table = Table(header, [Row([case.id, *_cells(each)]) for case, each in pairs], text_columns=2)
+    too_large = sum(not each.fits for each in predictions)
+    return Answer(
+        subject="Training runs",
+        headline=f"Predicted: {len(predictions):,} of {len(cases):,} training runs.",
+        lead=[f"Runs that seem not to fit in memory: {too_large:,}."] * (too_large > 0),
+        parts=[Part("Cases", tables=[table])],
+        assumptions=[Assumption("Blank cells", "take their usual values", "docs/plan-train.md")],
+        warnings=warnings,
+        json={"cases": entries},
+        rows=rows,
+    )
+
+
+def _entry(case: Case, prediction: Prediction | None, blank: dict[str, Any]) -> dict[str, Any]:
+    figures = data.prediction_json(prediction) if prediction else blank
+    doubt = prediction.memory_doubt if prediction else None
+    return {"id": case.id, **figures, "warning": doubt, "error": case.error}
+
+
+def _cells(prediction: Prediction | None) -> list[str]:
+    if prediction is None:
+        return ["impossible", *[numbers.DASH] * 5]
+    speed = prediction.tokens_per_s_per_gpu
+    return [
+        document.short_layout(prediction),
+        rounded.count(speed),
+        rounded.ends(speed_range(speed)),
+        numbers.percent(prediction.mfu),
+        f"{prediction.memory_gib:,.0f}",
+        "no" if not prediction.fits else "barely" if prediction.memory_doubt else "yes",
+    ]

@@ -3,8 +3,117 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpuledger.catalog import Catalog, Gpu
 from gpuledger.catalog.models import ModelShape
-from gpuledger.plan.train.hardware import Cluster
+from gpuledger.errors import InputError
+from gpuledger.plan.names import nearest_gpu, with_named_memory
+
+# The peak of the catalog that each precision's matrix math runs at.
+PEAKS = {"bf16": "bf16", "fp16": "fp16", "fp8": "fp8", "mxfp8": "fp8", "nvfp4": "fp4"}
+GENERATIONS = ("ampere", "hopper", "blackwell", "blackwell_ultra", "amd")
+PCIE_GB_S = 25.0
+# Others take Hopper's efficiencies, since they too are held back by their power limits.
+_NEAREST = {"Volta": "ampere", "Turing": "ampere"}
+_NEVER_THROTTLED = ("H20",)  # with a sixth of an H100's math, it sustains what Ampere does
+# Of the usual server; 400 for the others.
+_NETWORK_GBPS = {"V100": 50.0, "A100": 200.0, "A800": 200.0, "B300": 800.0, "GB300": 800.0}
+_FITTED = ("A100", "H100", "H200", "B200", "GB200", "B300", "GB300")
+_RACK_SCALE = ("GB200", "GB300")
+# Stand-ins, by family, for what the catalog leaves unknown. An answer names those that it uses.
+_LINK_GB_S = {"A800": 200, "H20": 450, "MI250": 150, "MI250X": 150}
+_LINK_GB_S |= {"MI300X": 448, "MI325X": 448, "MI355X": 538}
+_BANDWIDTH_GB_S = {"V100S": 1134}
+_MEMORY_GB = {"V100S": 32}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    gpu: Gpu
+    gpus: int
+    domain: int  # GPUs that the fast link joins: a node, or a rack
+    link_gb_s: float
+    network_gbps: float  # of each GPU
+    memory_gib: float
+    bandwidth_gb_s: float
+    generation: str  # whose efficiencies apply
+    doubts: tuple[str, ...] = ()
+
+    def peak_tflops(self, precision: str) -> float | None:
+        peaks = dict(self.gpu.peak_tflops)
+        if self.gpu.generation in ("Ada", "Hopper") and "bf16" in peaks:
+            peaks.setdefault("fp8", 2 * peaks["bf16"])
+        return peaks.get(PEAKS[precision])
+
+    @property
+    def usual_precision(self) -> str:
+        return "bf16" if self.peak_tflops("bf16") else "fp16"
+
+    @property
+    def narrow_precisions(self) -> list[str]:
+        return [name for name in ("fp8", "nvfp4") if self.peak_tflops(name)]
+
+    @property
+    def newest_kernels(self) -> str:
+        return "unfused" if self.gpu.generation in ("Volta", "Turing") else "fused"
+
+
+def cluster_of(
+    catalog: Catalog,
+    name: str,
+    gpus: int,
+    gpus_per_node: int | None = None,
+    network_gbps: float | None = None,
+) -> Cluster:
+    gpu, doubts = find_gpu(catalog, name)
+    family = gpu.family
+    memory = gpu.memory_gb or _MEMORY_GB.get(family)
+    bandwidth = gpu.bandwidth_gb_s or _BANDWIDTH_GB_S.get(family)
+    if not (memory and bandwidth and {"bf16", "fp16"} & {*gpu.peak_tflops}):
+        cause = f"the peak, memory or memory bandwidth of {gpu.name} is not known"
+        raise InputError(cause, "Give them under `gpus` in the configuration.")
+    if not gpu.bandwidth_gb_s:
+        doubts.append(f"The memory bandwidth of {gpu.name} is taken as {bandwidth:,} GB/s.")
+    link = gpu.link_gb_s
+    if not link and gpu.form != "PCIe" and (link := _LINK_GB_S.get(family)):
+        doubts.append(f"The link between {gpu.name} GPUs is taken as {link} GB/s each way.")
+    generation = "amd" if gpu.vendor == "AMD" else (gpu.generation or "").lower()
+    if family.endswith("B300"):
+        generation = "blackwell_ultra"
+    if family not in _FITTED or not gpu.link_gb_s:
+        doubts.append(f"No run on {gpu.name} was fitted, so the error may be larger.")
+    if generation not in GENERATIONS:
+        generation = _NEAREST.get(gpu.generation or "", "hopper")
+    if family in _NEVER_THROTTLED:
+        generation = "ampere"
+    domain = gpus_per_node or (4 if family == "GH200" else 8)
+    if family in _RACK_SCALE and domain <= 8:
+        domain = 72  # NVLink joins the rack's nodes
+    network = network_gbps or (_NETWORK_GBPS.get(family, 400.0) if link else 25.0)
+    return Cluster(
+        gpu, gpus, domain, link or PCIE_GB_S, network, memory, bandwidth, generation, (*doubts,)
+    )
+
+
+def find_gpu(catalog: Catalog, name: str) -> tuple[Gpu, list[str]]:
+    """A family stands for its largest SXM part, and an unlisted variant for its family."""
+    found, unlisted = nearest_gpu(catalog, name)
+    if not found:
+        cure = "Name one such as h100, a100-80gb or b200, or add it under `gpus` in gpuledger.yaml."
+        raise InputError(f"the GPU {name!r} is not in the catalog", cure)
+    doubts = []
+    if not (found.memory_gb and found.bandwidth_gb_s and found.peak_tflops and found.form):
+        variants = [
+            each
+            for each in catalog
+            if each.family == found.family
+            and found.form in (None, each.form)
+            and found.memory_gb in (None, each.memory_gb)
+        ]
+        if len(variants) > 1:
+            found = max(variants, key=lambda each: (each.form == "SXM", each.memory_gb or 0))
+            doubts = [f"{name} is taken to be the {found.name}."]
+    return (with_named_memory(found, name), unlisted) if unlisted else (found, doubts)
+
 
 RECOMPUTE = ("none", "selective", "selective_op", "partial_layers", "full")
 KERNELS = ("unfused", "flash1", "flash2", "fused")

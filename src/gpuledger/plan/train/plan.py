@@ -1,18 +1,133 @@
 """A whole run: its best layouts, and the days, money and energy that each takes."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gpuledger.errors import InputError
-from gpuledger.plan.quantities import DAY_S, HOUR_S
-from gpuledger.plan.train import whole_bill
-from gpuledger.plan.train.efficiencies import fitted
-from gpuledger.plan.train.failures import CHECKPOINT_BYTES, Recovery, checkpoints_of
-from gpuledger.plan.train.hardware import Cluster
-from gpuledger.plan.train.layout import Workload
-from gpuledger.plan.train.predict import Prediction
-from gpuledger.plan.train.search import Fixed, search, usual_batch
-from gpuledger.plan.train.whole_bill import Ends
+from gpuledger.parsing.quantities import DAY_S, HOUR_S
+from gpuledger.plan.train.layout import Cluster, Workload
+from gpuledger.plan.train.search import Fixed, Prediction, search, usual_batch
+from gpuledger.plan.train.step import OPTIMIZER_BYTES, WEIGHT_BYTES, fitted
+
+LLAMA_3_GPU_S_BETWEEN = 16_384 * 54 * DAY_S / 419
+CHECKPOINT_BYTES = WEIGHT_BYTES + OPTIMIZER_BYTES  # for each parameter
+# Placeholders for the user's own storage.
+WRITE_B_S_A_GPU, MOST_WRITE_B_S, COPY_B_S_A_GPU, BARRIER_S = 0.125e9, 100e9, 10e9, 2.0
+_HOPELESS = 100  # times as long as without failures
+
+
+@dataclass(frozen=True)
+class Failures:
+    """Of nodes, under a cluster's jobs."""
+
+    failures: int
+    node_s: float
+
+    @property
+    def node_s_between(self) -> float | None:
+        """Fewer than five give no rate to within a factor of two."""
+        return self.node_s / self.failures if self.failures >= 5 else None
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    pause_s: float  # training stands still
+    lag_s: float = 0  # it then goes on while the checkpoint is written
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """Random failures, and the best interval between checkpoints under them."""
+
+    between_failures_s: float
+    restart_s: float
+    checkpoints: Checkpoints
+
+    def stretch(self, interval_s: float) -> float:
+        """Daly's (2006) expected time for a second of work. A failure also loses the lag."""
+        mean_s, saves = self.between_failures_s, self.checkpoints
+        setback, cycle = self.restart_s + saves.lag_s, interval_s + saves.pause_s
+        if setback + cycle > 50 * mean_s:
+            return math.inf
+        return math.exp(setback / mean_s) * math.expm1(cycle / mean_s) * mean_s / interval_s
+
+    @property
+    def interval_s(self) -> float:
+        """Daly's estimate of the best; but a write must end before the next begins."""
+        ratio = min(self.checkpoints.pause_s / self.between_failures_s / 2, 1)
+        best = 2 * math.sqrt(ratio) * (1 + math.sqrt(ratio) / 3 + ratio / 9) - 2 * ratio
+        return max(best * self.between_failures_s, self.checkpoints.lag_s, 1)
+
+    @property
+    def best_stretch(self) -> float:
+        return self.stretch(self.interval_s)
+
+    @property
+    def lost_share(self) -> float:
+        return 1 - 1 / self.best_stretch
+
+    @property
+    def hopeless(self) -> bool:
+        return self.best_stretch > _HOPELESS
+
+    def lost_shares(self, intervals_s: list[float]) -> list[float]:
+        return [1 - 1 / self.stretch(interval_s) for interval_s in intervals_s]
+
+
+def checkpoints_of(
+    parameters: float, cluster: Cluster, write_s: float | None
+) -> tuple[Checkpoints, Checkpoints]:
+    """Synchronous ones, and asynchronous ones, which pause only for a copy to the host."""
+    size = parameters * CHECKPOINT_BYTES
+    if write_s is None:
+        write_s = BARRIER_S + size / min(cluster.gpus * WRITE_B_S_A_GPU, MOST_WRITE_B_S)
+    copy_s = min(BARRIER_S + size / cluster.gpus / COPY_B_S_A_GPU, write_s)
+    return Checkpoints(write_s), Checkpoints(copy_s, write_s)
+
+
+Ends = tuple[float, float]  # low and high
+ITEMS = ("experiments", "staff", "data", "evaluation", "storage")
+# Of the final run's cost. Placeholders, wide on purpose.
+_USUAL_SHARES = {"experiments": (0.2, 3.0), "data": (0.0, 0.2), "evaluation": (0.01, 0.05)}
+_STAFF_OF_ALL = (0.29, 0.49)  # of GPUs and staff together
+_USD_A_TB_MONTH = (20, 150)
+KEPT_CHECKPOINTS, KEPT_MONTHS, TOKEN_BYTES = 50, 12, 4
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    cost: Ends | None  # None: unknown
+    basis: str
+
+
+def whole_bill(
+    run: Ends | None, stored_tb: float, currency: str, given: Mapping[str, Ends]
+) -> list[Item]:
+    """The last item is the total, which is unknown if any other is."""
+    items = {"final run": Item("final run", run, "predicted")}
+
+    def add(name: str, cost: Ends | None, basis: str) -> None:
+        items[name] = Item(name, given[name], "given") if name in given else Item(name, cost, basis)
+
+    for name, (low, high) in _USUAL_SHARES.items():
+        basis = f"placeholder: {100 * low:g}–{high:.0%} of the run"
+        add(name, run and (run[0] * low, run[1] * high), basis)
+    low, high = (stored_tb * KEPT_MONTHS * price for price in _USD_A_TB_MONTH)
+    basis = f"{stored_tb:,.1f} TB for a year, $20–150 a TB-month"
+    add("storage", (low, high) if currency == "USD" else None, basis)
+    low, high = (share / (1 - share) for share in _STAFF_OF_ALL)
+    gpus = _total([run, items["experiments"].cost])
+    add("staff", gpus and (gpus[0] * low, gpus[1] * high), "placeholder: 29–49% with GPUs")
+    return [*items.values(), Item("total", _total([item.cost for item in items.values()]), "")]
+
+
+def _total(costs: list[Ends | None]) -> Ends | None:
+    known = [cost for cost in costs if cost]
+    low, high = (sum(cost[end] for cost in known) for end in (0, 1))
+    return (low, high) if len(known) == len(costs) else None
+
 
 TOKENS_A_PARAMETER = 20
 _LAYOUTS = 8
@@ -100,10 +215,10 @@ class Plan:
         """Of an amount that grows with the time that the run takes."""
         return (amount, amount) if self.fixed_days else time_range(amount)
 
-    def whole_bill(self, currency: str, given: Mapping[str, Ends]) -> list[whole_bill.Item]:
+    def whole_bill(self, currency: str, given: Mapping[str, Ends]) -> list[Item]:
         checkpoint = self.best.prediction.work.shape.total_parameters * CHECKPOINT_BYTES
-        kept = whole_bill.KEPT_CHECKPOINTS * checkpoint + whole_bill.TOKEN_BYTES * self.best.tokens
-        return whole_bill.whole_bill(self.cost_range(), kept / 1e12, currency, given)
+        kept = KEPT_CHECKPOINTS * checkpoint + TOKEN_BYTES * self.best.tokens
+        return whole_bill(self.cost_range(), kept / 1e12, currency, given)
 
 
 def saved_by_a_point(mfu: float) -> float:

@@ -2,18 +2,108 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from gpuledger.catalog import Catalog
+from gpuledger.catalog.flops import CONVENTIONS, flops_per_token
 from gpuledger.catalog.models import ModelShape
+from gpuledger.config import Config
+from gpuledger.config.settings import store_of
 from gpuledger.errors import InputError
-from gpuledger.plan.quantities import DAY_S
-from gpuledger.plan.train.failures import LLAMA_3_GPU_S_BETWEEN, Failures
-from gpuledger.plan.train.hardware import Cluster, cluster_of
-from gpuledger.plan.train.layout import Workload
-from gpuledger.plan.train.measured import Beside, MeasuredJob, beside_stand_ins, job_tokens
-from gpuledger.plan.train.plan import Plan, Terms, make_plan
-from gpuledger.plan.train.search import Fixed, usual_batch
-from gpuledger.plan.train.whole_bill import Ends, Item
+from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.ledger.job import make_job_report
+from gpuledger.ledger.question import Question
+from gpuledger.ledger.results import JobReport
+from gpuledger.parsing.quantities import DAY_S
+from gpuledger.plan.names import typical_shape
+from gpuledger.plan.prices import rates_today
+from gpuledger.plan.train.layout import Cluster, Workload, cluster_of, find_gpu
+from gpuledger.plan.train.plan import (
+    LLAMA_3_GPU_S_BETWEEN,
+    Ends,
+    Failures,
+    Item,
+    Plan,
+    Terms,
+    make_plan,
+    speed_range,
+)
+from gpuledger.plan.train.search import Fixed, Prediction, search, usual_batch
+from gpuledger.records.caveats import HELD, WORK, bearing_on
+from gpuledger.store.snapshot import Snapshot
+
+_STAND_INS = {"1B": 1e9, "8B": 8e9, "30B": 3e10, "70B": 7e10, "400B": 4e11}
+
+
+@dataclass(frozen=True)
+class MeasuredJob:
+    job_id: str
+    gpu_hours: float  # in steps; without a log, active
+    evidence: str  # logged or counters
+    tokens: float | None
+    flops_per_gpu_s: float | None  # known wherever `tokens` is not
+    convention: str | None
+    precision: str | None = None  # None: 16 bits
+
+
+@dataclass(frozen=True)
+class Beside:
+    job: MeasuredJob
+    best: Prediction
+
+    @property
+    def tokens_per_s_per_gpu(self) -> float:
+        return job_tokens(self.job, self.best.work) / self.job.gpu_hours / 3600
+
+    @property
+    def speedup(self) -> float:
+        return self.best.tokens_per_s_per_gpu / self.tokens_per_s_per_gpu
+
+    @property
+    def mfu(self) -> float:
+        """FLOPs are counted as the prediction's are, against the peak of the job's precision."""
+        work, cluster = self.best.work, self.best.cluster
+        peak = cluster.peak_tflops(self.job.precision or cluster.usual_precision)
+        assert peak
+        return self.tokens_per_s_per_gpu * flops_per_token(work.shape, work.seq) / peak / 1e12
+
+    @property
+    def within_error(self) -> bool:
+        return speed_range(self.speedup)[0] <= 1
+
+    @property
+    def saved_gpu_hours(self) -> float:
+        return self.job.gpu_hours * max(1 - 1 / self.speedup, 0)
+
+
+def job_tokens(job: MeasuredJob, work: Workload) -> float:
+    if job.tokens:
+        return job.tokens
+    assert job.flops_per_gpu_s
+    # Counters see the FLOPs that are done, and flash attention skips the masked half.
+    usual = "causal" if job.evidence == "counters" else "full"
+    convention = job.convention if job.convention in CONVENTIONS else usual
+    flops = job.flops_per_gpu_s * job.gpu_hours * 3600
+    return flops / flops_per_token(work.shape, work.seq, convention)
+
+
+def beside_stand_ins(
+    job: MeasuredJob, cluster: Cluster, fixed: Fixed, seq: int, batch: int, kernels: str
+) -> list[Beside]:
+    """For a job whose model is not known: dense models of each size that fits its GPUs."""
+    found, fixed = [], {"precision": cluster.usual_precision, **fixed}
+    for name, parameters in _STAND_INS.items() if job.flops_per_gpu_s else ():
+        work = Workload(typical_shape(parameters, name), seq, batch, kernels)
+        try:
+            (best,) = search(work, cluster, fixed, 1)
+        except InputError:  # the fixed layout or batch rules this size out
+            continue
+        found += [Beside(replace(job, tokens=None), best)] * (best.memory_doubt is None)
+    if not found:
+        cure = "Add --model: a preset, a config.json or a size such as 7B."
+        raise InputError(f"the model of job {job.job_id} is not known", cure)
+    return found
+
 
 USUAL_SEQ = 4096
 _LEAST_TOKENS_A_STEP = 100_000
@@ -117,3 +207,98 @@ def _terms(asked: Asked, cluster: Cluster) -> Terms:
         asked.restart_s,
         asked.checkpoint_s,
     )
+
+
+# It is nodes that fail, so a job's exposure is its nodes, however few of their GPUs it holds.
+_FAILURES = """
+    SELECT count(*) FILTER (state = 'NODE_FAIL') AS failures,
+        coalesce(sum(coalesce(nullif(len(nodes), 0), ceil(gpus / 8)) * (end_ms - start_ms)), 0)
+            ::DOUBLE / 1000 AS node_s
+    FROM owners WHERE gpus > 0 AND finished AND end_ms > start_ms AND NOT runaway"""
+_LOGGED_PRECISIONS = {"fp8": "fp8", "fp4": "nvfp4", "fp16": "fp16"}
+
+
+def plan_training(
+    asked: Asked, inputs: Inputs, config: Config, job_id: str | None, question: Question
+) -> Answered:
+    warnings: list[str] = []
+    stored = not asked.between_failures_s and Snapshot.open(store_of(config)).manifest.files
+    if job_id or inputs.paths or stored:
+        with open_inputs(inputs, config) as book:
+            # Other failed jobs are left out: most are bugs, which do not grow with the GPUs.
+            asked = replace(asked, failures=Failures(**book.db.rows(_FAILURES)[0]))
+            if job_id:
+                report = make_job_report(book, job_id, question)
+                asked = _with_job(asked, report, config)
+                warnings = bearing_on(HELD | WORK, report.warnings)
+    if asked.gpu:
+        gpu, _ = find_gpu(config.catalog(), asked.gpu)
+        rates, sources, notes = rates_today(config, gpu.name, inputs.cluster)
+        if asked.rate is None and asked.on_demand_rate is not None:
+            del rates["rate"]
+        for name, rate in rates.items():
+            asked = _filled(asked, sources[name], **{name: rate})
+        warnings = warnings + notes
+    return answer(asked, config.catalog(), config.currency, warnings)
+
+
+def _filled(asked: Asked, source: str, **values: Any) -> Asked:
+    new = {k: v for k, v in values.items() if v is not None and getattr(asked, k) is None}
+    return replace(asked, **new, sources={**asked.sources, **dict.fromkeys(new, source)})
+
+
+def _with_job(asked: Asked, report: JobReport, config: Config) -> Asked:
+    figures, log = report.job.figures, report.training
+    models = {use.gpu_model for use in report.gpus} - {None, "unknown"}
+    model = (log and log.gpu_model) or (models.pop() if len(models) == 1 else None)
+    if model and asked.gpu and not _same_gpu(model, asked.gpu, config):
+        cause = f"job {report.job.job_id} ran on {model}, not on {asked.gpu}"
+        raise InputError(cause, "Drop --gpu, or plan for that GPU without --job.")
+    hours, cost = figures.gpu_hours["allocated"], figures.cost["allocated"]
+    asked = _filled(
+        asked,
+        "the job's",
+        job=_measured(report, model or asked.gpu, config),
+        gpus=round(report.job.gpus or 0) or None,
+        rate=cost / hours if hours and cost is not None else None,
+        gpu=model,
+    )
+    if log is None:
+        return asked
+    if log.precision in _LOGGED_PRECISIONS:
+        asked = replace(
+            asked, fixed={"precision": _LOGGED_PRECISIONS[log.precision], **asked.fixed}
+        )
+    return _filled(
+        asked,
+        "the job's",
+        shape=log.shape,
+        seq=round(log.seq_len or 0) or None,
+        tokens_per_step=log.tokens / log.steps if log.tokens and log.steps else None,
+    )
+
+
+def _same_gpu(first: str, second: str, config: Config) -> bool:
+    """A name that gives only the family may be narrowed down."""
+    return len({find_gpu(config.catalog(), name)[0].family for name in (first, second)}) == 1
+
+
+def _measured(report: JobReport, model: str | None, config: Config) -> MeasuredJob:
+    job, log = report.job, report.training
+    if log and (hours := log.gpu_hours["steps"] + log.gpu_hours["redone"]):
+        flops = (log.step_mfu or 0) * (log.peak_tflops or 0) * 1e12
+        if log.tokens or flops:
+            narrow = _LOGGED_PRECISIONS.get(log.precision or "") if log.peak_tflops else None
+            return MeasuredJob(
+                job.job_id, hours, "logged", log.tokens, flops, log.convention, narrow
+            )
+    figures, gpu = job.figures, config.catalog().find(model or "")
+    mfu = figures.ratios["mfu_active"] or figures.ratios["mfu"]
+    hours = (figures.gpu_hours["effective"] or 0) / mfu if mfu else 0
+    peak = gpu and (gpu.peak_tflops.get("bf16") or gpu.peak_tflops.get("fp16"))
+    if not (mfu and peak and hours):
+        cause = f"the speed of job {job.job_id} is not known"
+        raise InputError(cause, "Add its training log, or telemetry with tensor activity.")
+    convention = log.convention if log else None
+    evidence = figures.evidence or "counters"
+    return MeasuredJob(job.job_id, hours, evidence, None, mfu * peak * 1e12, convention)

@@ -1,20 +1,92 @@
 """The fastest layouts that fit in memory."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from gpuledger.errors import InputError
-from gpuledger.plan.train.efficiencies import fitted
-from gpuledger.plan.train.hardware import Cluster
-from gpuledger.plan.train.layout import RECOMPUTE, Layout, Workload, broken_rule
-from gpuledger.plan.train.memory import GIB, memory_bytes
-from gpuledger.plan.train.predict import Prediction, predict
-from gpuledger.plan.train.runs import Runs
-from gpuledger.plan.train.step import predict_steps
+from gpuledger.plan.train.layout import RECOMPUTE, Cluster, Layout, Workload, broken_rule
+from gpuledger.plan.train.step import (
+    GIB,
+    Array,
+    Runs,
+    fitted,
+    memory_bytes,
+    predict_steps,
+    repeated_flops,
+)
+
+Run = tuple[Workload, Cluster, Layout]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    work: Workload
+    cluster: Cluster
+    layout: Layout
+    tokens_per_s_per_gpu: float
+    mfu: float  # of the peak of its precision, counting the whole square of attention scores
+    hfu: float
+    seconds: dict[str, float]  # of a step, by what they go on
+    communication_s: dict[str, float]  # that part, by kind of parallelism
+    memory_parts_gib: dict[str, float]  # on the fullest GPU
+    fits: bool  # at least with the leanest software
+
+    @property
+    def step_s(self) -> float:
+        return sum(self.seconds.values())
+
+    @property
+    def memory_gib(self) -> float:
+        return sum(self.memory_parts_gib.values())
+
+    @property
+    def tokens_per_s(self) -> float:
+        return self.tokens_per_s_per_gpu * self.cluster.gpus
+
+    @property
+    def memory_doubt(self) -> str | None:
+        if self.memory_gib <= self.cluster.memory_gib:
+            return None
+        sizes = f"{self.memory_gib:,.0f} GiB on a GPU of {self.cluster.memory_gib:g}"
+        if self.fits:
+            return f"It fits only with lean software: most would take {sizes}."
+        return f"It seems not to fit: it takes {sizes}."
+
+
+def columns_of(runs: Sequence[Run]) -> Runs:
+    return Runs.join([Runs.of(work, cluster, [layout]) for work, cluster, layout in runs])
+
+
+def predict(runs: Sequence[Run]) -> list[Prediction]:
+    r, e = columns_of(runs), fitted()
+    steps = predict_steps(r, e)
+    memory = {name: size / GIB for name, size in memory_bytes(r, e).items()}
+    least_gib = np.sum([*memory_bytes(r, e, leanest=True).values()], axis=0) / GIB
+    mfu = steps.tokens_per_s_per_gpu * r.model_flops / r.peak
+    hfu = mfu * (1 + repeated_flops(r) / r.model_flops)
+
+    def row(columns: Mapping[str, Array], at: int) -> dict[str, float]:
+        return {name: float(values[at]) for name, values in columns.items()}
+
+    return [
+        Prediction(
+            *run,
+            tokens_per_s_per_gpu=float(steps.tokens_per_s_per_gpu[at]),
+            mfu=float(mfu[at]),
+            hfu=float(hfu[at]),
+            seconds=row(steps.seconds, at),
+            communication_s=row(steps.communication, at),
+            memory_parts_gib=row(memory, at),
+            fits=bool(least_gib[at] <= run[1].memory_gib),
+        )
+        for at, run in enumerate(runs)
+    ]
+
 
 Fixed = Mapping[str, Any]  # fields of a Layout that the search leaves alone
 _USUAL_TOKENS_A_GPU, _LEAST_BATCH, _MOST_BATCH = 2**14, 2**19, 2**24

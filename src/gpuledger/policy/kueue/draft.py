@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpuledger.policy.kueue.objects import field_of
-from gpuledger.policy.kueue.resource_groups import (
+from gpuledger.policy.changes import Omission
+from gpuledger.policy.kueue.objects import (
     FORMERLY_UNLIMITED,
     GPU,
     SHARED_GPU,
     UNLIMITED,
     entries,
+    field_of,
 )
-from gpuledger.policy.show.results import Omission
 from gpuledger.replay.policy import Policy
 from gpuledger.sources.kubernetes.objects import Object, quantity
 

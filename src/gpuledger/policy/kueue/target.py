@@ -4,14 +4,11 @@ from datetime import datetime
 
 from gpuledger.config.kubernetes import KubernetesSource
 from gpuledger.errors import InputError
-from gpuledger.policy.changes import Plan
+from gpuledger.policy.changes import Change, Fields, Item, Omission, Plan
 from gpuledger.policy.kueue import objects
 from gpuledger.policy.kueue.draft import Found, cohort_of, draft, nominal_gpus
-from gpuledger.policy.kueue.objects import KUEUE, Objects, address, field_of
-from gpuledger.policy.kueue.resource_groups import GPU, entries
-from gpuledger.policy.kueue.tenants import OURS, REACH_LABEL
-from gpuledger.policy.kueue.translate import Site, namespaces, translate
-from gpuledger.policy.show.results import Change, Fields, Item, Omission
+from gpuledger.policy.kueue.objects import GPU, KUEUE, Objects, address, entries, field_of
+from gpuledger.policy.kueue.translate import OURS, REACH_LABEL, Site, namespaces, translate
 from gpuledger.replay.policy import Policy
 from gpuledger.sources.kubernetes.objects import Object, quantity
 from gpuledger.sources.live import SourceError

@@ -4,17 +4,59 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
+import yaml
+
 from gpuledger.errors import InputError
-from gpuledger.policy.changes import Plan
-from gpuledger.policy.kueue import resource_groups, tenants
-from gpuledger.policy.kueue.objects import NAME
-from gpuledger.policy.kueue.resource_groups import GPU, SHARED_GPU, Quotas
-from gpuledger.policy.kueue.tenants import OURS
-from gpuledger.policy.omissions import untranslated
-from gpuledger.policy.quotas import quota_at, quota_omissions, whole
-from gpuledger.policy.show.results import Item, Omission
+from gpuledger.policy.changes import Item, Omission, Plan
+from gpuledger.policy.kueue import objects
+from gpuledger.policy.kueue.objects import GPU, NAME, SHARED_GPU, Quotas, count
+from gpuledger.policy.translation import quota_at, quota_omissions, untranslated, whole
 from gpuledger.replay.policy import Policy, Queue
 from gpuledger.sources.kubernetes.objects import Object
+
+OURS = "gpuledger"
+PLUGIN_CONFIG = "gpuledger-device-plugin"
+REACH_LABEL = "gpuledger/reach-tenants"
+REPLICAS = 4
+
+_SLICING = {
+    "renameByDefault": True,  # or a share would count as a whole GPU in every quota
+    "failRequestsGreaterThanOne": True,
+    "resources": [{"name": GPU, "replicas": REPLICAS}],
+}
+_PLUGIN: dict[str, dict[str, object]] = {
+    "exclusive": {"flags": {"migStrategy": "none"}},
+    "gpu_slice": {"flags": {"migStrategy": "none"}, "sharing": {"timeSlicing": _SLICING}},
+    "mig": {"flags": {"migStrategy": "mixed"}},
+}
+
+
+def tenant(namespace: str, queue: str, most_gpus: int, sliced: bool) -> Iterator[Item]:
+    yield Item("Namespace", namespace, {})
+    yield Item("LocalQueue", queue, {"spec.clusterQueue": queue}, namespace)
+    # This also holds for pods that go around Kueue.
+    hard = {f"requests.{GPU}": count(most_gpus)}
+    if sliced:
+        hard[f"requests.{SHARED_GPU}"] = count(most_gpus * REPLICAS)
+    yield Item("ResourceQuota", OURS, {"spec.hard": hard}, namespace)
+    peers = [{"podSelector": {}}, {"namespaceSelector": {"matchLabels": {REACH_LABEL: "true"}}}]
+    isolation = {
+        "spec.podSelector": {},
+        "spec.policyTypes": ["Ingress"],
+        "spec.ingress": [{"from": peers}],
+    }
+    yield Item("NetworkPolicy", OURS, isolation, namespace)
+
+
+def device_plugin(modes: Collection[str], namespace: str) -> Item:
+    """One configuration for each mode; a node's label chooses among them."""
+    data = {
+        f"data.{mode}": yaml.safe_dump({"version": "v1", **settings}, sort_keys=False)
+        for mode, settings in _PLUGIN.items()
+        if mode in modes or mode == "exclusive"
+    }
+    return Item("ConfigMap", PLUGIN_CONFIG, data, namespace)
+
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _TRANSLATED = {"share_mode"} | {
@@ -49,7 +91,7 @@ def translate(policy: Policy, site: Site, now: datetime | None) -> Plan:
     if site.cohort == OURS:
         # Queues borrow only quota, so the GPUs that none is guaranteed must be the cohort's.
         spare: Quotas = {GPU: (max(site.gpus - guaranteed, 0), None)}
-        groups = resource_groups.fresh(site.flavor, spare, with_others=False)
+        groups = objects.fresh(site.flavor, spare, with_others=False)
         items.append(Item("Cohort", OURS, {"spec.resourceGroups": groups}))
     for queue in policy.queues:
         sliced = (queue.share_mode or policy.share_mode) == "gpu_slice"
@@ -57,10 +99,10 @@ def translate(policy: Policy, site: Site, now: datetime | None) -> Plan:
         items.append(Item("WorkloadPriorityClass", queue.name, {"value": queue.rank}))
         items.append(_cluster_queue(queue, policy, site, sliced, now))
         for namespace in namespaces(queue):
-            items += tenants.tenant(namespace, queue.name, highest, sliced)
+            items += tenant(namespace, queue.name, highest, sliced)
     modes = {queue.share_mode or policy.share_mode for queue in policy.queues} - {"exclusive"}
     if modes:
-        items.append(tenants.device_plugin(modes, site.plugin_namespace))
+        items.append(device_plugin(modes, site.plugin_namespace))
     translated = _TRANSLATED | ({"order"} if policy.order in ("fifo", "priority") else set())
     translated |= {"backfill"} if policy.backfill != "easy" else set()
     omissions = [*untranslated(policy, "Kueue", translated, _REASONS), *_in_part(policy, modes)]
@@ -80,11 +122,11 @@ def _cluster_queue(
     guaranteed, most = quota_at(queue, now)
     quotas: Quotas = {GPU: (guaranteed, None if most is None else most - guaranteed)}
     if sliced:
-        quotas[SHARED_GPU] = (site.gpus if most is None else most) * tenants.REPLICAS, 0
+        quotas[SHARED_GPU] = (site.gpus if most is None else most) * REPLICAS, 0
     if today := site.groups.get(queue.name):
-        groups = resource_groups.edited(today, site.flavor, quotas)
+        groups = objects.edited(today, site.flavor, quotas)
     else:
-        groups = resource_groups.fresh(site.flavor, quotas, with_others=True)
+        groups = objects.fresh(site.flavor, quotas, with_others=True)
     spaces = sorted([*namespaces(queue), *site.members.get(queue.name, [])])
     members = {"key": NAMESPACE_NAME, "operator": "In", "values": spaces}
     preempts = queue.allow_preempt
@@ -114,7 +156,7 @@ def _in_part(policy: Policy, modes: Collection[str]) -> Iterator[Omission]:
     }
     for mode in sorted(modes):
         reason = (
-            f"Point the device plugin at the ConfigMap {tenants.PLUGIN_CONFIG}, and label nodes "
+            f"Point the device plugin at the ConfigMap {PLUGIN_CONFIG}, and label nodes "
             f"nvidia.com/device-plugin.config={mode}. {details.get(mode, '')}"
         )
         yield Omission(f"share_mode {mode}", reason)

@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from gpuledger.errors import InputError
-from gpuledger.policy.changes import Plan
-from gpuledger.policy.show.files import command
-from gpuledger.policy.show.results import Item
+from gpuledger.policy.changes import Item, Plan
+from gpuledger.policy.files import command
 from gpuledger.policy.slurm.state import QOS_LIMITS
 from gpuledger.policy.slurm.translate import NAME
 from gpuledger.replay.policy import Policy

@@ -7,7 +7,7 @@ associations. So a limit can be lifted by adding another, or by giving jobs anot
 from collections.abc import Collection, Iterator, Sequence
 
 from gpuledger.errors import InputError
-from gpuledger.policy.show.results import Item
+from gpuledger.policy.changes import Item
 from gpuledger.policy.slurm.state import (
     ASSOCIATION_LIMITS,
     GPU_CAP,

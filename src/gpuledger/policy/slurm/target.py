@@ -8,13 +8,11 @@ from datetime import datetime
 from gpuledger.config.collect import SlurmSource
 from gpuledger.config.section import suggest
 from gpuledger.errors import InputError
-from gpuledger.policy.changes import Plan
-from gpuledger.policy.show.results import Change, Fields, Item, Omission
+from gpuledger.policy.changes import Change, Fields, Item, Omission, Plan
 from gpuledger.policy.slurm import commands, safeguards
-from gpuledger.policy.slurm.conf import asked_for, lacking
 from gpuledger.policy.slurm.draft import draft
 from gpuledger.policy.slurm.state import State, gpu_limit, in_order
-from gpuledger.policy.slurm.translate import translate
+from gpuledger.policy.slurm.translate import asked_for, lacking, translate
 from gpuledger.replay.policy import Policy
 from gpuledger.sources.live import SourceError
 from gpuledger.sources.slurm.live.client import SlurmClient

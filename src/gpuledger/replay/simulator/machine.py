@@ -6,13 +6,26 @@ from collections.abc import Sequence
 from functools import partial
 
 from gpuledger.replay.policy import Policy
-from gpuledger.replay.simulator.fleet import UNITS, Fleet
-from gpuledger.replay.simulator.inputs import Node
-from gpuledger.replay.simulator.obstacles import Obstacles
-from gpuledger.replay.simulator.outcome import Ending, Outcome, Places, Run
-from gpuledger.replay.simulator.placement import Placer
-from gpuledger.replay.simulator.shapes import Shapes
-from gpuledger.replay.simulator.waiting import Account, Batch, Line, Task
+from gpuledger.replay.simulator.model import Ending, Node, Outcome, Places, Run
+from gpuledger.replay.simulator.placement import UNITS, Fleet, Placer, Shapes
+from gpuledger.replay.simulator.queues import Account, Batch, Line, Task
+
+
+class Obstacles(dict[Batch, str | None]):
+    """By batch, found when first asked for. Clear it when a node retires."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        self._shapes = shapes
+
+    def __missing__(self, batch: Batch) -> str | None:
+        why = None
+        if not self._shapes.could_ever_fit(batch.shape):
+            why = "it needs more GPUs than the nodes open to it have"
+        elif batch.shape.units > batch.quota.ever:
+            why = f"it needs more GPUs than queue {batch.quota.name} allows"
+        self[batch] = why
+        return why
+
 
 MOST_FRUITLESS_RUNS = 50
 

@@ -1,15 +1,182 @@
 """Choosing GPUs for a job."""
 
+import math
 import random
-from bisect import bisect_left
-from collections.abc import Iterable
+from array import array
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpuledger.replay.policy import Placement
-from gpuledger.replay.simulator.bits import members
-from gpuledger.replay.simulator.fleet import UNITS, Fleet
-from gpuledger.replay.simulator.hosts import Load
-from gpuledger.replay.simulator.outcome import Places
+import numpy as np
+
+from gpuledger.replay.policy import Placement, Policy, ShareMode
+from gpuledger.replay.simulator.model import Job, Node, Places, members
+
+Load = tuple[float, float]  # CPUs, and MiB of memory
+
+
+_FEW = 12  # up to this many nodes, a loop is quicker than NumPy
+
+
+class Hosts:
+    """Sets of nodes have a bit for each."""
+
+    def __init__(self, nodes: Sequence[Node], units_per_gpu: int) -> None:
+        self._cpus = array("d", (node.cpus or math.inf for node in nodes))
+        self._memory_mib = array("d", (node.memory_mib or math.inf for node in nodes))
+        self._units = array("d", (node.gpus * units_per_gpu for node in nodes))
+        self._views = [np.frombuffer(free) for free in (self._cpus, self._memory_mib, self._units)]
+        self._most_cpus = max(1, *(node.cpus or 0 for node in nodes))
+        self._most_units = max(1, *self._units)
+
+    def change(self, node: int, load: Load | None, units: int, sign: int) -> None:
+        self._units[node] += sign * units
+        if load:
+            self._cpus[node] += sign * load[0]
+            self._memory_mib[node] += sign * load[1]
+
+    def with_room(self, nodes: int, load: Load) -> int:
+        cpus, memory_mib = load[0] - 1e-6, load[1] - 1e-6
+        if nodes.bit_count() > _FEW:
+            fits = (self._views[0] >= cpus) & (self._views[1] >= memory_mib)
+            return nodes & int.from_bytes(np.packbits(fits, bitorder="little").tobytes(), "little")
+        for node in members(nodes):
+            if self._cpus[node] < cpus or self._memory_mib[node] < memory_mib:
+                nodes ^= 1 << node
+        return nodes
+
+    def fullest(self, nodes: int) -> int:
+        """Best fit: the node with the least CPU and GPU left, weighed equally."""
+        if nodes.bit_count() <= _FEW:
+            return min(members(nodes), key=self._left)
+        packed = np.frombuffer(nodes.to_bytes(-(-len(self._cpus) // 8), "little"), np.uint8)
+        chosen = np.unpackbits(packed, bitorder="little").nonzero()[0]
+        cpus, units = self._views[0].take(chosen), self._views[2].take(chosen)
+        left = np.minimum(cpus / self._most_cpus, 1) + units / self._most_units
+        return int(chosen[left.argmin()])
+
+    def _left(self, node: int) -> float:
+        return min(self._cpus[node] / self._most_cpus, 1) + self._units[node] / self._most_units
+
+
+UNITS = 7000  # to a GPU: thousandths and MIG's sevenths are both whole
+
+
+class Fleet:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.nodes = nodes
+        self.largest = max((node.gpus for node in nodes), default=0)
+        self.bit = [1 << position for position in range(len(nodes))]
+        self.free = [(1 << node.gpus) - 1 for node in nodes]  # a bit for each wholly free GPU
+        self.outages = [0] * len(nodes)  # they may overlap
+        self.with_free = [0] * (self.largest + 1)  # the up nodes with that many free GPUs
+        self.of_size = [0] * (self.largest + 1)
+        for node, bit in zip(nodes, self.bit, strict=True):
+            self.with_free[node.gpus] |= bit
+            self.of_size[node.gpus] |= bit
+        self.sizes = [size for size in range(self.largest, 0, -1) if self.of_size[size]]
+        self.free_gpus = sum(node.gpus for node in nodes)
+        self.lasting = (1 << len(nodes)) - 1  # not retired
+        self.shared: list[tuple[int, int, int]] = []  # free units, node and GPU bit, tightest first
+        self._units_left: dict[tuple[int, int], int] = {}
+        stated = any(node.cpus or node.memory_mib for node in nodes)
+        self.hosts = Hosts(nodes, UNITS) if stated else None
+        self.changed = set(range(len(nodes)))  # since a reservation last looked
+
+    def nodes_by(self, field: str) -> dict[str | None, int]:
+        sets: dict[str | None, int] = {}
+        for node, bit in zip(self.nodes, self.bit, strict=True):
+            sets[getattr(node, field)] = sets.get(getattr(node, field), 0) | bit
+        return sets
+
+    def empty(self, allowed: int) -> int:
+        nodes = 0
+        for size in self.sizes:
+            nodes |= self.with_free[size] & self.of_size[size]
+        return nodes & allowed
+
+    def free_units(self, allowed: int) -> int:
+        units = 0
+        for count, nodes in enumerate(self.with_free):
+            if count and (nodes := nodes & allowed):
+                units += count * UNITS * nodes.bit_count()
+        for left, node, _ in self.shared:
+            if self.usable(node, allowed):
+                units += left
+        return units
+
+    def most_free(self, without: int = 0) -> int:
+        """GPUs, on any one node but these."""
+        count, with_free = self.largest, self.with_free
+        if self.free_gpus < count:
+            count = self.free_gpus
+        while count and not ((nodes := with_free[count]) and nodes & without != nodes):
+            count -= 1
+        return count
+
+    def usable(self, node: int, allowed: int) -> bool:
+        return bool(allowed & self.bit[node]) and not self.outages[node]
+
+    def take(self, places: Places, units: int, load: Load | None = None) -> None:
+        if self.hosts:
+            self._load(self.hosts, places, units, load, -1)
+        if units >= UNITS:
+            self._flip(places)
+        elif units:
+            self._share(*places[0], -units)
+
+    def give_back(self, places: Places, units: int, load: Load | None = None) -> None:
+        if self.hosts:
+            self._load(self.hosts, places, units, load, 1)
+        if units >= UNITS:
+            self._flip(places)
+        elif units:
+            self._share(*places[0], units)
+
+    def is_free(self, places: Places, units: int, load: Load | None) -> bool:
+        if load and self.hosts and not self.hosts.with_room(self.bit[places[0][0]], load):
+            return False
+        if units < UNITS and places[0] in self._units_left:
+            return self._units_left[places[0]] >= units
+        return all(self.free[node] & gpus == gpus for node, gpus in places)
+
+    @staticmethod
+    def _load(hosts: Hosts, places: Places, units: int, load: Load | None, sign: int) -> None:
+        for node, gpus in places:
+            hosts.change(node, load, gpus.bit_count() * min(units, UNITS), sign)
+
+    def change_outages(self, node: int, change: int) -> None:
+        was_down = self.outages[node] > 0
+        self.outages[node] += change
+        if was_down != (self.outages[node] > 0):
+            count = self.free[node].bit_count()
+            self.with_free[count] ^= self.bit[node]
+            self.free_gpus += count if was_down else -count
+            self.changed.add(node)
+
+    def _flip(self, places: Places) -> None:
+        """These GPUs go from free to held, or back."""
+        free, with_free = self.free, self.with_free
+        for node, gpus in places:
+            before = free[node].bit_count()
+            free[node] ^= gpus
+            self.changed.add(node)
+            if not self.outages[node]:
+                after, bit = free[node].bit_count(), self.bit[node]
+                with_free[before] ^= bit
+                with_free[after] ^= bit
+                self.free_gpus += after - before
+
+    def _share(self, node: int, gpu: int, change: int) -> None:
+        left = self._units_left.pop((node, gpu), UNITS)
+        if 0 < left < UNITS:
+            del self.shared[bisect_left(self.shared, (left, node, gpu))]
+        left += change
+        if left < UNITS:
+            self._units_left[node, gpu] = left
+            if left:
+                insort(self.shared, (left, node, gpu))
+        self._flip(((node, gpu if (left == UNITS) != bool(self.free[node] & gpu) else 0),))
 
 
 class Shape(NamedTuple):
@@ -169,3 +336,61 @@ class Placer:
         for _ in range(count):
             rest &= rest - 1
         return node, free ^ rest
+
+
+_MIG_UNITS = tuple(slices * UNITS // 7 for slices in (1, 2, 3, 4, 7))
+
+
+class Shapes:
+    def __init__(self, fleet: Fleet, policy: Policy) -> None:
+        self._fleet, self._policy = fleet, policy
+        self._models, self._teams = fleet.nodes_by("model"), fleet.nodes_by("team")
+        self._known: dict[tuple[object, ...], Shape] = {}
+        self._vacant = Placer(Fleet(fleet.nodes), policy.placement_policy, 0)
+
+    def of(self, job: Job, share_mode: ShareMode) -> Shape:
+        gpus = job.gpus
+        if share_mode != "exclusive" and gpus <= 1 and job.measured_share is not None:
+            gpus = min(gpus, job.measured_share)
+        team = None if self._policy.pooling else job.team
+        load = (job.cpus or 0, job.memory_mib or 0) if self._fleet.hosts else None
+        key = gpus, share_mode, team, job.model, job.node_count, load
+        if key not in self._known:
+            shape = self._make(_units(gpus, share_mode), job)
+            self._known[key] = shape._replace(load=load) if shape.node_count == 1 else shape
+        return self._known[key]
+
+    def could_ever_fit(self, shape: Shape) -> bool:
+        lasting = tuple(allowed & self._fleet.lasting for allowed in shape.choices)
+        return self._vacant.fits(shape._replace(choices=lasting))
+
+    def _make(self, units: int, job: Job) -> Shape:
+        fleet = self._fleet
+        allowed = (1 << len(fleet.nodes)) - 1
+        if not self._policy.pooling:
+            allowed &= self._teams.get(job.team, 0)
+        if job.model is not None:
+            allowed &= self._models.get(job.model, 0)
+        sizes = [size for size in fleet.sizes if fleet.of_size[size] & allowed]
+        if not sizes:
+            return Shape(units, (0,), 1)
+        gpus, node_count = -(-units // UNITS), job.node_count
+        if node_count < 2 or gpus % node_count or gpus // node_count > sizes[0]:
+            node_count = 1 if gpus <= sizes[0] else 0
+        if self._policy.placement_policy.whole_node:
+            each = gpus // node_count if node_count else sizes[0]
+            size = min(size for size in sizes if size >= each)
+            node_count = node_count or -(-gpus // size)
+            units, allowed = node_count * size * UNITS, allowed & fleet.of_size[size]
+        if node_count == 1:
+            return Shape(units, (allowed,), 1, units // UNITS)
+        of_one_model = (nodes & allowed for nodes in self._models.values())
+        least_free = units // UNITS // node_count if node_count else sizes[-1]
+        return Shape(units, tuple(filter(None, of_one_model)), node_count, least_free)
+
+
+def _units(gpus: float, share_mode: ShareMode) -> int:
+    if gpus >= 1 or not gpus or share_mode == "exclusive":
+        return math.ceil(gpus - 1e-9) * UNITS
+    units = max(math.floor(gpus * UNITS + 1e-6), 1)
+    return next(size for size in _MIG_UNITS if size >= units) if share_mode == "mig" else units

@@ -1,16 +1,129 @@
 """One pass over a line: which waiting jobs start now."""
 
 from collections.abc import Iterable
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
-from gpuledger.replay.simulator.fleet import UNITS
-from gpuledger.replay.simulator.gathering import begin_gathering, gather
+from gpuledger.replay.simulator.backfill import Planner
 from gpuledger.replay.simulator.machine import Machine
-from gpuledger.replay.simulator.outcome import Places
-from gpuledger.replay.simulator.preemption import preempt_for
-from gpuledger.replay.simulator.reservation import Planner
-from gpuledger.replay.simulator.waiting import NO_LIMIT_S, Batch, Line, Quota, Task
+from gpuledger.replay.simulator.model import Places, Run, members
+from gpuledger.replay.simulator.placement import UNITS, Load
+from gpuledger.replay.simulator.queues import NO_LIMIT_S, Batch, Line, Quota, Task
+
+
+def begin_gathering(machine: Machine, task: Task) -> None:
+    batch = task.batch
+    batch.remove(task)
+    machine.charge(batch, batch.shape.units)
+    batch.line.gatherer, task.places = task, ()
+    gather(machine, batch.line)
+
+
+def gather(machine: Machine, line: Line) -> None:
+    task = line.gatherer
+    if task is None:
+        return
+    held = task.places
+    machine.fleet.give_back(held, UNITS)
+    if places := machine.placer.find(task.batch.shape):
+        _book(machine, task)
+        line.gatherer = None
+        machine.start(task, places)
+        return
+    parts = _parts(machine, task)
+    machine.fleet.take(parts, UNITS)
+    if parts != held:
+        _book(machine, task)
+        task.places, task.start_s = parts, machine.now_s
+
+
+def stop_gathering(machine: Machine, line: Line) -> None:
+    """Back to the queue, as when its quota or the nodes change under it."""
+    if task := line.gatherer:
+        machine.fleet.give_back(task.places, UNITS)
+        _book(machine, task)
+        machine.charge(task.batch, -task.batch.shape.units)
+        task.batch.add(task)
+        line.gatherer = None
+
+
+def _parts(machine: Machine, task: Task) -> Places:
+    fleet, shape = machine.fleet, task.batch.shape
+    gpus = shape.units // UNITS
+    options = []
+    for allowed in shape.choices:
+        if not shape.node_count:
+            empty = islice(members(fleet.empty(allowed)), gpus // fleet.largest)
+            options.append(tuple((node, fleet.free[node]) for node in empty))
+            continue
+        each = gpus // shape.node_count
+        fitting = islice(machine.placer.ranked(each, allowed, True), shape.node_count)
+        options.append(tuple(sorted(machine.placer.gpus_on(node, each) for node in fitting)))
+    return max(options, key=len)
+
+
+def _book(machine: Machine, task: Task) -> None:
+    if task.places and task.start_s < machine.now_s:
+        gpus = sum(bits.bit_count() for _, bits in task.places)
+        run = Run(task.job, task.start_s, machine.now_s, gpus, task.places, "waiting")
+        machine.outcome.runs.append(run)
+
+
+def preempt_for(machine: Machine, batch: Batch, quotas: Iterable[Quota]) -> Places | None:
+    """Make room for the batch's next job, if that can be done; otherwise change nothing.
+
+    A queue within its guarantee takes from any queue over its own; past it, only from those of
+    lower priority. The lowest priority goes first, and in it the newest job.
+    """
+    fleet, shape, own = machine.fleet, batch.shape, batch.quota
+    lenders = [
+        quota
+        for quota in quotas
+        if quota is not own
+        and quota.queue.preemptible
+        and quota.used > quota.guaranteed
+        and (batch.within_guarantee or quota.rank < own.rank)
+    ]
+    lifted: list[Task] = []
+    places = None
+    for quota in sorted(lenders, key=lambda quota: quota.rank):
+        borrowed = quota.used - quota.guaranteed
+        for task in reversed(quota.running):
+            if borrowed <= 0 or places:
+                break
+            if any(fleet.usable(n, nodes) for n, _ in task.places for nodes in shape.choices):
+                lifted.append(task)
+                borrowed -= task.batch.shape.units
+                fleet.give_back(*_held(task))
+                places = machine.placer.find(shape)
+
+    # Only jobs that are really in the way are interrupted.
+    if places:
+        fleet.take(places, shape.units, shape.load)
+    victims = []
+    for task in reversed(lifted):
+        if fleet.is_free(*_held(task)):
+            fleet.take(*_held(task))
+        else:
+            victims.append(task)
+    if places:
+        fleet.give_back(places, shape.units, shape.load)
+    for task in victims:
+        fleet.take(*_held(task))
+    for task in victims:
+        machine.interrupt(task, "preempted")
+    return places
+
+
+def shrink_to_maximum(machine: Machine, quota: Quota) -> None:
+    """After the tide lowers a maximum. Jobs that may not be preempted run on."""
+    while quota.used > quota.max and quota.running and quota.queue.preemptible:
+        machine.interrupt(next(reversed(quota.running)), "preempted")
+
+
+def _held(task: Task) -> tuple[Places, int, Load | None]:
+    return task.places, task.batch.shape.units, task.batch.shape.load
 
 
 class Scheduler:

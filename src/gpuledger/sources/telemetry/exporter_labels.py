@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpuledger.catalog.names import MIG_PROFILE
+from gpuledger.catalog.gpus import MIG_PROFILE
 
 _NODE_LABELS = ("kubernetes_node", "node", "node_name", "nodename", "k8s_node_name")
 _HOST_LABELS = ("exported_hostname", "hostname", "host")

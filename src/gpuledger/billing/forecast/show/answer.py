@@ -5,8 +5,8 @@ from dataclasses import replace
 from gpuledger.billing.forecast.methods import WEEK
 from gpuledger.billing.forecast.show import data, demand
 from gpuledger.billing.forecast.show.result import CASES, Forecast, Plan
-from gpuledger.plan.show import buy_options as words
-from gpuledger.plan.show.buy_options import gpus, money
+from gpuledger.plan import buy_document as words
+from gpuledger.plan.buy_document import gpus, money
 from gpuledger.records.times import from_ms
 from gpuledger.render import dates, numbers
 from gpuledger.render.answer import Answer, Assumption, Figure, Part, between

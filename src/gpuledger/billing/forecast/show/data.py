@@ -6,7 +6,7 @@ from typing import Any
 from gpuledger.billing.forecast.backtest import INTERVAL
 from gpuledger.billing.forecast.outlook import Projection
 from gpuledger.billing.forecast.show.result import CASES, Forecast, Plan
-from gpuledger.plan.show.buy_options import option_json, prices_json
+from gpuledger.plan.buy_document import option_json, prices_json
 from gpuledger.records.times import HOUR_MS, from_ms, iso_utc
 
 

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 from gpuledger.billing.forecast.backtest import INTERVAL
 from gpuledger.billing.forecast.methods import DAY, RECENT, WEEK
 from gpuledger.billing.forecast.outlook import ModelOutlook, Outlook, Projection
-from gpuledger.plan.show.buy_options import gpus, length
+from gpuledger.plan.buy_document import gpus, length
 from gpuledger.records.times import HOUR_MS, from_ms
 from gpuledger.render.answer import Axis, Chart, Line, Part, between
 from gpuledger.render.numbers import percent

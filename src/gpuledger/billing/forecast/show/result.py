@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from gpuledger.billing.forecast.outlook import ModelOutlook, Outlook
-from gpuledger.plan.buy.decision import Sizing
-from gpuledger.plan.buy.fleet import Lease
-from gpuledger.plan.buy.prices import Prices
+from gpuledger.plan.buy import Lease, Sizing
+from gpuledger.plan.prices import Prices
 
 CASES = {"as_is": "as it is", "without_waste": "without waste"}
 

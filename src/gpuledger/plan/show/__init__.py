@@ -1,1 +1,0 @@
-"""The answers of the planners and of the forecast."""

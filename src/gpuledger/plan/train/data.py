@@ -1,0 +1,133 @@
+"""`plan train` as JSON and as rows."""
+
+from typing import Any
+
+from gpuledger.plan.buy_document import ends_json
+from gpuledger.plan.train.plan import Outcome, Plan, speed_range
+from gpuledger.plan.train.request import Answered, Beside
+from gpuledger.plan.train.search import Prediction
+from gpuledger.plan.train.step import state_gb
+
+
+def as_json(result: Answered) -> dict[str, Any]:
+    plan, rate = result.plan, result.asked.rate
+    first = plan.best.prediction if plan else result.beside[0].best
+    cluster, work = first.cluster, first.work
+    jobs = [beside_json(beside, plan.best.rate if plan else rate) for beside in result.beside]
+    return {
+        "currency": result.currency,
+        "gpu_model": cluster.gpu.name,
+        "gpus": cluster.gpus,
+        "seq": work.seq,
+        "global_batch": work.global_batch,
+        **(_plan_json(plan) if plan else {"model": None, "layouts": []}),
+        "whole_bill": result.bill
+        and [{"item": i.name, "cost": ends_json(i.cost), "basis": i.basis} for i in result.bill],
+        "job": jobs[0] if plan and jobs else None,
+        "stand_ins": [] if plan else jobs,
+    }
+
+
+def as_rows(result: Answered) -> list[dict[str, Any]]:
+    if not result.plan:
+        return [flat(beside_json(beside, result.asked.rate)) for beside in result.beside]
+    outcomes = result.plan.layouts + result.plan.narrower
+    return [flat(_outcome_json(each)) | {"currency": result.currency} for each in outcomes]
+
+
+def prediction_json(prediction: Prediction) -> dict[str, Any]:
+    return {
+        "tokens_per_s_per_gpu": prediction.tokens_per_s_per_gpu,
+        "tokens_per_s_per_gpu_range": ends_json(speed_range(prediction.tokens_per_s_per_gpu)),
+        "mfu": prediction.mfu,
+        "hfu": prediction.hfu,
+        "step_s": prediction.step_s,
+        "memory_gib": prediction.memory_gib,
+        "fits": prediction.fits,
+        "dp": prediction.layout.dp(prediction.cluster.gpus),
+        **prediction.layout._asdict(),
+        "kernels": prediction.work.kernels,
+        "step_parts_s": prediction.seconds,
+        "communication_s": prediction.communication_s,
+        "memory_parts_gib": prediction.memory_parts_gib,
+    }
+
+
+def beside_json(beside: Beside, rate: float | None) -> dict[str, Any]:
+    return {
+        "job_id": beside.job.job_id,
+        "model": beside.best.work.shape.name,
+        "evidence": beside.job.evidence,
+        "gpu_hours": beside.job.gpu_hours,
+        "tokens_per_s_per_gpu": beside.tokens_per_s_per_gpu,
+        "mfu": beside.mfu,
+        "speedup": beside.speedup,
+        "within_error": beside.within_error,
+        "saved_gpu_hours": beside.saved_gpu_hours,
+        "saved_cost": None if rate is None else rate * beside.saved_gpu_hours,
+        "best": prediction_json(beside.best),
+    }
+
+
+def flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    cells: dict[str, Any] = {}
+    for key, value in row.items():
+        cells |= (
+            flat(value, f"{prefix}{key}_") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return cells
+
+
+def _plan_json(plan: Plan) -> dict[str, Any]:
+    best, shape = plan.best, plan.best.prediction.work.shape
+    tokens = speed_range(best.tokens) if plan.fixed_days else (best.tokens, best.tokens)
+    return {
+        "model": {
+            "name": shape.name,
+            "parameters": shape.total_parameters,
+            "active_parameters": shape.active_parameters,
+            "state_gb": state_gb(shape.total_parameters),
+        },
+        "tokens": best.tokens,
+        "rate": best.rate,
+        "range": {
+            "tokens": ends_json(tokens),
+            "days": ends_json(plan.time_range(best.days)),
+            "cost": ends_json(plan.cost_range()),
+        },
+        "layouts": [*map(_outcome_json, plan.layouts)],
+        "other_precisions": [*map(_outcome_json, plan.narrower)],
+        "scaling": [{"gpus": o.prediction.cluster.gpus, **_outcome_json(o)} for o in plan.scaling],
+        "failures": {
+            "synchronous": _failures_json(best),
+            "asynchronous": _failures_json(plan.asynchronous),
+            "on_demand": _failures_json(plan.on_demand),
+            "spot": plan.spot and _failures_json(plan.spot),
+            "spot_break_even_share": plan.spot_break_even_share,
+        },
+    }
+
+
+def _outcome_json(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "days": outcome.days,
+        "days_without_failures": outcome.days_without_failures,
+        "gpu_hours": outcome.gpu_hours,
+        "cost": outcome.cost,
+        "energy_kwh": outcome.energy_kwh,
+        "mfu_point": {"share": outcome.point_share, "cost": outcome.point_cost},
+        **prediction_json(outcome.prediction),
+    }
+
+
+def _failures_json(outcome: Outcome) -> dict[str, Any]:
+    recovery = outcome.recovery
+    return {
+        "between_failures_s": recovery.between_failures_s,
+        "failures": outcome.failures,
+        "checkpoint_pause_s": recovery.checkpoints.pause_s,
+        "checkpoint_interval_s": recovery.interval_s,
+        "lost_share": recovery.lost_share,
+        "days": outcome.days,
+        "cost": outcome.cost,
+    }

@@ -1,0 +1,452 @@
+"""Layouts and lengths of time, in words."""
+
+import numpy as np
+
+from gpuledger.plan.train import data
+from gpuledger.plan.train.plan import Item, Outcome, Plan, speed_range, time_range
+from gpuledger.plan.train.request import Answered, Asked, Beside
+from gpuledger.plan.train.search import Prediction
+from gpuledger.plan.train.step import state_gb
+from gpuledger.render import dates, numbers, rounded
+from gpuledger.render.answer import (
+    Answer,
+    Assumption,
+    Axis,
+    Chart,
+    Figure,
+    Line,
+    Mark,
+    Part,
+    between,
+)
+from gpuledger.render.numbers import percent
+from gpuledger.render.tables import Row, Table
+
+_RECOMPUTED = {
+    "none": "nothing",
+    "selective": "attention",
+    "selective_op": "cheap operators",
+    "partial_layers": "half the layers",
+    "full": "every layer",
+}
+_SHARDED = ("", "the optimizer sharded (ZeRO-1)", "gradients sharded (ZeRO-2)", "FSDP (ZeRO-3)")
+
+
+def short_layout(prediction: Prediction) -> str:
+    """`dp32 tp4 pp8×5`"""
+    x = prediction.layout
+    sizes = {"dp": x.dp(prediction.cluster.gpus), "tp": x.tp, "cp": x.cp, "ep": x.ep, "pp": x.pp}
+    text = " ".join(f"{name}{size}" for name, size in sizes.items() if size > 1) or "one GPU"
+    return text + (f"×{x.vpp}" if x.pp > 1 and x.vpp > 1 else "")
+
+
+def layout(prediction: Prediction) -> str:
+    x, dp = prediction.layout, prediction.layout.dp(prediction.cluster.gpus)
+    sizes = {"data": dp, "tensor": x.tp, "context": x.cp, "expert": x.ep, "pipeline": x.pp}
+    parts = [f"{name} parallel {size:,}" for name, size in sizes.items() if size > 1]
+    if x.pp > 1 and x.vpp > 1:
+        parts[-1] += f" in {x.vpp} interleaved chunks"
+    parts += [_SHARDED[x.zero]] * (x.zero > 0 and dp * x.cp > 1)
+    parts += [f"micro-batch {x.micro_batch}", f"recomputing {_RECOMPUTED[x.recompute]}"]
+    return ", ".join([*parts, x.precision])
+
+
+def days(count: float) -> str:
+    return f"{rounded.count(count)} days" if count >= 2 else span(count * 86_400)
+
+
+def days_range(low: float, high: float) -> str:
+    return (
+        f"{rounded.ends((low, high))} days" if low >= 2 else f"{days(low)} to {span(high * 86_400)}"
+    )
+
+
+def span(seconds: float) -> str:
+    if seconds >= 10 * 86_400:
+        return days(seconds / 86_400)
+    if seconds < 10:
+        return f"{seconds:.2g} s"
+    return dates.duration(round(seconds / 60) * 60 if seconds >= 300 else seconds)
+
+
+def energy(kwh: float | None) -> str:
+    if kwh is None:
+        return rounded.count(kwh)
+    unit, size = ("GWh", 1e6) if kwh >= 1e6 else ("MWh", 1e3) if kwh >= 1e3 else ("kWh", 1)
+    return f"{rounded.count(kwh / size)} {unit}"
+
+
+_STEP = {
+    "math": "math",
+    "memory_bound": "memory",
+    "communication": "network",
+    "bubble": "bubble",
+    "recomputation": "redo",
+}
+
+
+def layouts(plan: Plan, currency: str) -> Part:
+    rows = []
+    for number, outcome in enumerate(plan.layouts + plan.narrower, start=1):
+        each, x = outcome.prediction, outcome.prediction.layout
+        narrow = f" {x.precision}" * (number > len(plan.layouts))
+        name = f"{number} {short_layout(each)}{narrow}"
+        cells = [name, x.recompute, str(x.zero), str(x.micro_batch), percent(each.mfu)]
+        cells += [f"{each.memory_gib:,.0f}", rounded.count(outcome.days)]
+        rows.append(Row([*cells, rounded.money(outcome.cost, currency)]))
+    header = ["layout", "recompute", "ZeRO", "micro", "MFU", "GiB", "days", "cost"]
+    notes = ["Layouts within a few percent are a tie: try them. pp8×5 has 5 interleaved chunks."]
+    notes += ["MFU is of each precision's own peak."] * bool(plan.narrower)
+    return Part("The fastest layouts that fit", tables=[Table(header, rows, notes, 2)])
+
+
+def step(plan: Plan, currency: str) -> Part:
+    rows = []
+    for number, outcome in enumerate(plan.layouts + plan.narrower, start=1):
+        each = outcome.prediction
+        shares = [percent(each.seconds[name] / each.step_s) for name in _STEP]
+        point = rounded.money(outcome.point_cost, currency)
+        worth = percent(outcome.point_share, 1) if outcome.cost is None else point
+        ends = [percent(each.hfu), energy(outcome.energy_kwh), worth]
+        rows.append(Row([str(number), span(each.step_s), *shares, *ends]))
+    best = plan.best.prediction
+    exposed = sorted(best.communication_s.items(), key=lambda item: -item[1])
+    kinds = ", ".join(f"{k} {percent(s / best.step_s, 1)}" for k, s in exposed if s)
+    notes = [
+        "memory: memory-bound work; network: communication that is not hidden; redo: "
+        "recomputation; point: what one more point of MFU saves.",
+        *[f"The first layout's network time: {kinds}."] * bool(kinds),
+    ]
+    header = ["", "step", *_STEP.values(), "HFU", "energy", "point"]
+    return Part("Where a step's time goes", tables=[Table(header, rows, notes)])
+
+
+def memory(plan: Plan) -> Part:
+    best = plan.best.prediction
+    whole = state_gb(best.work.shape.total_parameters)
+    parts = ", ".join(f"{name} {gib:,.1f}" for name, gib in best.memory_parts_gib.items())
+    state = ", ".join(f"{name} {rounded.count(gb)} GB" for name, gb in whole.items())
+    sentences = [
+        f"{best.memory_gib:,.1f} of {best.cluster.memory_gib:g} GiB on the fullest GPU: {parts}.",
+        f"Before sharding, with float32 gradients and Adam: {state}.",
+    ]
+    return Part("Memory", sentences)
+
+
+def failures(plan: Plan, currency: str) -> Part:
+    best = plan.best
+    ways = {"synchronous saves": best, "asynchronous saves": plan.asynchronous}
+    ways |= {"on demand": plan.on_demand} if plan.on_demand.rate != best.rate else {}
+    ways |= {"on spot": plan.spot} if plan.spot else {}
+    rows = [_failure_row(name, outcome, currency) for name, outcome in ways.items()]
+    sentences = [
+        f"Expect a failure every {span(best.recovery.between_failures_s)}, "
+        f"{numbers.quantity(float(f'{best.failures:.2g}'))} in all.",
+        "On spot, the run would hardly ever reach a checkpoint."
+        if plan.spot is None
+        else f"Spot is cheaper below {percent(plan.spot_break_even_share)} of the on-demand price.",
+    ]
+    header = ["", "save every", "pausing", "time lost", "days", "cost"]
+    return Part("Failures", sentences, _interval_chart(plan), [Table(header, rows)])
+
+
+def scaling(plan: Plan, currency: str) -> list[Part]:
+    if len(plan.scaling) < 2:
+        return []
+    gpus, days = [o.prediction.cluster.gpus for o in plan.scaling], [o.days for o in plan.scaling]
+    low, high = zip(*map(time_range, days), strict=True)
+    chart = Chart(
+        "The days of the run against the number of GPUs, each with its best layout.",
+        Axis("GPUs", ticks={count: f"{count:,}" for count in gpus}, log=True),
+        Axis("days", rounded.count),
+        [Line("days", gpus, days, (low, high))],
+        [Mark(plan.best.prediction.cluster.gpus, plan.best.days, "this plan")],
+    )
+    rows = [
+        Row(
+            [
+                f"{count:,}",
+                short_layout(each.prediction),
+                rounded.count(each.prediction.work.tokens_per_step),
+                percent(each.prediction.mfu),
+                rounded.count(each.days),
+                rounded.money(each.cost, currency),
+            ]
+        )
+        for count, each in zip(gpus, plan.scaling, strict=True)
+    ]
+    table = Table(["GPUs", "layout", "tokens a step", "MFU", "days", "cost"], rows, text_columns=2)
+    return [Part("On fewer or more GPUs", chart=chart, tables=[table])]
+
+
+def whole_bill(items: list[Item], currency: str) -> Part:
+    names = {"experiments": "experiments, failed runs"}
+    rows = [
+        Row(
+            [
+                names.get(item.name, item.name),
+                item.basis,
+                rounded.ends(item.cost, currency) if item.cost else numbers.UNKNOWN,
+            ]
+        )
+        for item in items
+    ]
+    notes = ["--cost staff=2M puts your own figure in an item's place."]
+    return Part("The whole bill", tables=[Table(["", "basis", "cost"], rows, notes, 2)])
+
+
+def _failure_row(name: str, outcome: Outcome, currency: str) -> Row:
+    recovery = outcome.recovery
+    times = [span(recovery.interval_s), span(recovery.checkpoints.pause_s)]
+    totals = [rounded.count(outcome.days), rounded.money(outcome.cost, currency)]
+    return Row([name, *times, percent(recovery.lost_share, 1), *totals])
+
+
+def _interval_chart(plan: Plan) -> Chart:
+    kinds = {"synchronous": plan.best.recovery, "asynchronous": plan.asynchronous.recovery}
+    lines, marks = [], []
+    for name, recovery in kinds.items():
+        shortest_s = max(plan.asynchronous.recovery.interval_s / 4, recovery.checkpoints.lag_s)
+        intervals_s = np.geomspace(shortest_s, 8 * plan.best.recovery.interval_s, 60)
+        lost = recovery.lost_shares(intervals_s.tolist())
+        lines.append(Line(name, (intervals_s / 60).tolist(), lost))
+        best_s = recovery.interval_s
+        marks.append(Mark(best_s / 60, recovery.lost_share, span(best_s)))
+    most = min(4 * plan.best.recovery.lost_share, 1)
+    return Chart(
+        "The share of time lost against the time between checkpoints.",
+        Axis("minutes between checkpoints", rounded.count, log=True),
+        Axis("time lost", lambda share: percent(share, 1), most=most),
+        lines,
+        marks,
+        in_terminal=False,
+    )
+
+
+_EVIDENCE = {
+    "logged": "The job's speed is from its log, within steps: start-up and stalls are left out.",
+    "counters": "The job's speed is from tensor counters while active. They count recomputation "
+    "too, so it leans high.",
+}
+
+
+def verdict(beside: Beside, rate: float | None, currency: str) -> str:
+    ran = f"Job {beside.job.job_id} ran at {numbers.percent(beside.mfu)} MFU"
+    best = numbers.percent(beside.best.mfu)
+    if beside.within_error:
+        return f"{ran}, and the best layout's {best} is no clear gain."
+    saved = f"{rounded.count(beside.saved_gpu_hours)} GPU-hours"
+    if rate is not None:
+        saved += f" ({rounded.money(rate * beside.saved_gpu_hours, currency)})"
+    return f"{ran}. The best layout reaches {best}, {beside.speedup:.1f}× as fast: {saved} less."
+
+
+def part(beside: Beside) -> Part:
+    hours, best = beside.job.gpu_hours, beside.best
+    measured = ("measured", beside.tokens_per_s_per_gpu, beside.mfu, hours)
+    predicted = ("best layout", best.tokens_per_s_per_gpu, best.mfu, hours / beside.speedup)
+    rows = [
+        Row([name, rounded.count(speed), numbers.percent(mfu, 1), rounded.count(taken)])
+        for name, speed, mfu, taken in (measured, predicted)
+    ]
+    table = Table(
+        ["", "tokens/s a GPU", "MFU", "GPU-hours"], rows, [_EVIDENCE[beside.job.evidence]]
+    )
+    return Part(f"Job {beside.job.job_id}", tables=[table])
+
+
+def stand_ins_verdict(besides: list[Beside]) -> str:
+    ran, best = [each.mfu for each in besides], [each.best.mfu for each in besides]
+    return (
+        f"Job {besides[0].job.job_id} ran at {between(min(ran), max(ran), numbers.percent)} MFU. "
+        "Its model is not known; dense ones reach "
+        f"{between(min(best), max(best), numbers.percent)} on its GPUs."
+    )
+
+
+def stand_ins_part(besides: list[Beside]) -> Part:
+    rows = [
+        Row(
+            [
+                str(each.best.work.shape.name),
+                short_layout(each.best),
+                numbers.percent(each.mfu),
+                numbers.percent(each.best.mfu),
+                between(*speed_range(each.speedup), "{:.1f}".format) + "×",
+            ]
+        )
+        for each in besides
+    ]
+    header = ["if it is", "best layout", "measured MFU", "best MFU", "as fast"]
+    table = Table(header, rows, [_EVIDENCE[besides[0].job.evidence]], text_columns=2)
+    return Part("Against dense models that fit", tables=[table])
+
+
+_KERNELS = {
+    "fused": "the newest: fused, with flash attention and overlapped communication",
+    "flash2": "flash attention 2, with little fusion",
+    "flash1": "the first flash attention",
+    "unfused": "no flash attention, and little overlap",
+}
+
+
+def assumptions(result: Answered) -> list[Assumption]:
+    asked, plan = result.asked, result.plan
+    best = plan.best.prediction if plan else result.beside[0].best
+    low, high = (numbers.percent(abs(end - 1)) for end in speed_range(1))
+    spread = f"8 in 10 published runs were from {low} slower to {high} faster than predicted"
+    return [
+        *(_of_run(asked, plan, result.currency) if plan else []),
+        *_of_step(asked, best),
+        *(_of_failures(asked, plan) if plan else []),
+        Assumption("Range", spread),
+    ]
+
+
+def _source(asked: Asked, name: str, option: str) -> str:
+    origin = "default" if getattr(asked, name) is None else asked.sources.get(name)
+    return f"{origin}; {option}" if origin else option
+
+
+def _of_run(asked: Asked, plan: Plan, currency: str) -> list[Assumption]:
+    best, shape = plan.best, plan.best.prediction.work.shape
+    model = f"{rounded.count(shape.total_parameters)} parameters"
+    model += f", {rounded.count(shape.active_parameters)} active" * (shape.experts > 1)
+    model += f", {shape.layers} layers of width {shape.hidden:,}"
+    each = rounded.count(best.tokens / shape.active_parameters)
+    tokens = f"{rounded.count(best.tokens)}, {each} a parameter"
+    stated = [
+        Assumption("Model", model, _source(asked, "shape", "--model")),
+        Assumption(
+            "Tokens", tokens, "--days" if plan.fixed_days else _source(asked, "tokens", "--tokens")
+        ),
+    ]
+    if best.rate is not None:
+        price = f"{numbers.money(best.rate, currency)} a GPU-hour"
+        source = "--on-demand" if asked.rate is None else _source(asked, "rate", "--rate")
+        stated.append(Assumption("Price", price, source))
+    return stated
+
+
+def _of_step(asked: Asked, best: Prediction) -> list[Assumption]:
+    work, cluster = best.work, best.cluster
+    batch = f"{work.global_batch:,} sequences, {rounded.count(work.tokens_per_step)} tokens"
+    logged = asked.tokens_per_step and not asked.batch
+    wires = f"{cluster.link_gb_s:g} GB/s each way among {cluster.domain} GPUs"
+    wires += f", and {cluster.network_gbps:g} Gbit/s a GPU beyond them"
+    stated = [
+        Assumption("Sequence", f"{work.seq:,} tokens", _source(asked, "seq", "--seq")),
+        Assumption(
+            "Batch", batch, "the job's; --batch" if logged else _source(asked, "batch", "--batch")
+        ),
+        Assumption("Network", wires, "--gpus-per-node, --network"),
+        Assumption("Kernels", _KERNELS[work.kernels], _source(asked, "kernels", "--kernels")),
+    ]
+    return stated + [Assumption("Experts", "all get as many tokens")] * (work.shape.experts > 1)
+
+
+def _of_failures(asked: Asked, plan: Plan) -> list[Assumption]:
+    recovery, seen = plan.best.recovery, asked.failures
+    rate = "at the rate of Llama 3, which had 419 in 54 days on 16,384 GPUs"
+    if asked.between_failures_s:
+        rate = f"every {span(asked.between_failures_s)}"
+    elif seen and seen.node_s_between:
+        node_days = rounded.count(seen.node_s / 86_400)
+        rate = f"as measured: {seen.failures:,} jobs lost a node in {node_days} node-days"
+    elif seen:
+        rate += f"; the records' {seen.failures} node failures are too few to give one"
+    saves = f"{span(recovery.checkpoints.pause_s)} to write one"
+    saves += f", {span(recovery.restart_s)} to restart"
+    spot = f"interrupted every {span(asked.spot_between_s)}, and there again at once"
+    return [
+        Assumption("Failures", rate, "--fails-every"),
+        Assumption("Checkpoints", saves, "--checkpoint-time, --restart"),
+        Assumption("Spot", spot, "--interrupted-every"),
+    ]
+
+
+def answer(result: Answered) -> Answer:
+    plan, currency = result.plan, result.currency
+    if plan:
+        sentences = [verdict(each, plan.best.rate, currency) for each in result.beside]
+        sentences += _sentences(plan, currency)
+        sections = [
+            *map(part, result.beside),
+            layouts(plan, currency),
+            step(plan, currency),
+            memory(plan),
+            failures(plan, currency),
+            *scaling(plan, currency),
+            *([whole_bill(result.bill, currency)] if result.bill else []),
+        ]
+    else:
+        sentences = [stand_ins_verdict(result.beside)]
+        sections = [stand_ins_part(result.beside)]
+    return Answer(
+        subject="Training plan",
+        headline=sentences[0],
+        lead=sentences[1:],
+        figures=_figures(plan, currency) if plan else [],
+        parts=sections,
+        assumptions=assumptions(result),
+        missing=_missing(plan),
+        warnings=result.warnings,
+        json=data.as_json(result),
+        rows=data.as_rows(result),
+    )
+
+
+def _sentences(plan: Plan, currency: str) -> list[str]:
+    best, each = plan.best, plan.best.prediction
+    cost = "" if best.cost is None else f" and {rounded.money(best.cost, currency)}"
+    said = [
+        f"Training {each.work.shape.name or 'this model'} on {rounded.count(best.tokens)} tokens "
+        f"takes {days(best.days)}{cost} on {each.cluster.gpus:,} × {each.cluster.gpu.name}.",
+        f"Each GPU does {rounded.count(each.tokens_per_s_per_gpu)} tokens/s: {layout(each)}.",
+    ]
+    return said + [
+        f"In {other.prediction.layout.precision}, if the model trains well in it: "
+        f"{days(other.days)}."
+        for other in plan.narrower
+        if other.days < best.days
+    ]
+
+
+def _figures(plan: Plan, currency: str) -> list[Figure]:
+    best, each, costs = plan.best, plan.best.prediction, plan.cost_range()
+    time = days_range(*plan.time_range(best.days))
+    cost = rounded.ends(costs, currency) if costs else ""
+    if plan.fixed_days:
+        time, cost = f"for {rounded.ends(speed_range(best.tokens))} tokens", ""
+    lost = f"{percent(best.recovery.lost_share, 1)} goes on failures and checkpoints"
+    mfu = between(*speed_range(each.mfu), percent)
+    point = percent(best.point_share, 1)
+    return [
+        Figure("Time", days(best.days), time, lost),
+        Figure(
+            "Cost",
+            rounded.money(best.cost, currency),
+            cost,
+            f"{rounded.count(best.gpu_hours)} GPU-hours",
+        ),
+        Figure(
+            "MFU", percent(each.mfu), mfu, f"HFU {percent(each.hfu)}; frontier runs have 34–55%"
+        ),
+        Figure("Energy", energy(best.energy_kwh), note="the GPUs alone, at their rated power"),
+        Figure("A point of MFU", point, note="of the time")
+        if best.cost is None
+        else Figure(
+            "A point of MFU", rounded.money(best.point_cost, currency), note=f"{point} of the run"
+        ),
+    ]
+
+
+def _missing(plan: Plan | None) -> list[str]:
+    if plan is None:
+        return ["The job's model: give --model, and --seq, for a plan of its own."]
+    unknown = {
+        "The price of a GPU-hour: give --rate.": plan.best.rate is None,
+        "The spot price: give --spot.": plan.spot and plan.spot.rate is None,
+        "The GPU's power: give it under `gpus` in the configuration.": plan.best.energy_kwh is None,
+    }
+    return [text for text, applies in unknown.items() if applies]

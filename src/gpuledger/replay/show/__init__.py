@@ -1,1 +1,0 @@
-"""A replay on a terminal, as a page and as data."""
