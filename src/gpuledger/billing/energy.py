@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuledger.ledger import warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.ledger.sizes import size
@@ -71,7 +71,7 @@ class Energy:
 
 def measure_energy(book: Book, question: Question) -> Energy:
     window, by = window_of(book, question), question.by or ("team",)
-    entries = Entries.load(book, question, window)
+    entries = Selection.load(book, question, window)
     (row,) = book.db.rows(_SUMS.format(keys="", order="kwh"))
     total, quoted = _use(row, ()), [f'"{key}"' for key in by]
     order = ", ".join([*(key for key in by if key in ("day", "week")), "kwh DESC", *quoted])

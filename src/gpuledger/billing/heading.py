@@ -10,9 +10,10 @@ from gpuledger.billing.results import Heading
 from gpuledger.billing.sharing import share_warnings
 from gpuledger.billing.tokens import token_warnings
 from gpuledger.billing.unrecorded import gaps_of
-from gpuledger.ledger import pricing, unmatched, warnings
+from gpuledger.ledger import unmatched, warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
+from gpuledger.ledger.pricing.warnings import price_warnings
 from gpuledger.ledger.recorded import is_notable
 from gpuledger.ledger.unmatched import Unmatched
 from gpuledger.records.caveats import (
@@ -48,7 +49,7 @@ def shown_to(teams: Collection[str], texts: Iterable[str]) -> list[str]:
 
 
 def make_heading(
-    entries: Entries,
+    entries: Selection,
     invoice: Decimal | None,
     strays: Sequence[Unmatched],
     where: dict[str, list[str]],
@@ -60,14 +61,14 @@ def make_heading(
         FROM postings WHERE unpriced NOTNULL ORDER BY text""")["text"].to_pylist()
     wholly_recorded = not is_notable(gaps_of(book, window), window)
     if where and book.config.billing.share == "none":  # a share rests on everyone's records
-        entries = Entries(book, window, where)
+        entries = Selection(book, window, where)
     texts: list[str] = [] if entries.knowledge.capacity else [ALLOCATED_ONLY]
     if unpriced:
         text = f"The bill is incomplete, and cannot be closed: {'; '.join(unpriced[:8])}."
         texts.append(of_figure("cost", text))
     texts += [
         *unmatched.warnings(strays),
-        *pricing.price_warnings(book),
+        *price_warnings(book),
         *(of_figure("cost", text) for text in (*share_warnings(book), *token_warnings(book))),
         *without(WORK if entries.total["measured_s"] else WORK | IDLE, warnings.of_rows(entries)),
     ]

@@ -13,7 +13,7 @@ from gpuledger.billing.tokens import with_tokens
 from gpuledger.errors import InputError
 from gpuledger.ledger import periods, pricing
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.pricing.eras import era_sql, within
 from gpuledger.ledger.question import Question
 from gpuledger.records.times import Window
@@ -59,7 +59,7 @@ def post(
     cuts_ms: Sequence[int] = (),
     *,
     rounded: bool = True,
-) -> Entries:
+) -> Selection:
     """Make `postings`, told apart by at least `keys`, and return the ledger that they came from.
 
     Neither `keys` nor `cuts_ms` changes what anyone is charged.
@@ -72,7 +72,7 @@ def post(
         )
     keys, asked_ms = keys_to_tell_apart(keys), cuts_ms
     cuts_ms = within([*cuts_ms, *prices.cuts_ms()], window)
-    entries = Entries.load(book, Question(by=tuple(keys)), window, cuts_ms)
+    entries = Selection.load(book, Question(by=tuple(keys)), window, cuts_ms)
     told = {*keys, *_PRICE_KEYS}
     columns = (f'"{key}"' if key in told else f'NULL::VARCHAR AS "{key}"' for key in ALL_KEYS)
     era = era_sql([window.start_ms, *cuts_ms])

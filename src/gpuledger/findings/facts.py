@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from gpuledger.findings.rules.partly_idle import WORKING_TIMES
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.serving import services
 from gpuledger.ledger.standing.fragmentation import fragmentation
 from gpuledger.ledger.training import TrainingRun, training_runs
@@ -46,7 +46,7 @@ _NOTHING_FREE = pa.schema(
 ).empty_table()
 
 
-def publish_neighbours(entries: Entries) -> None:
+def publish_neighbours(entries: Selection) -> None:
     db, store = entries.book.db, entries.book.store
     db.view("known_series", store.read_all("series", STORED_SERIES))
     db.view("known_sample_days", store.read_all("sample_days", SAMPLE_DAYS))
@@ -79,7 +79,7 @@ _GPU_FACTS = pa.schema(
 )
 
 
-def publish_facts(entries: Entries) -> None:
+def publish_facts(entries: Selection) -> None:
     book, window = entries.book, entries.window
     db, thresholds = book.db, book.config.findings
     one_job = entries.one_job  # which needs no other node's samples

@@ -13,9 +13,10 @@ from gpuledger.findings.facts import publish_facts
 from gpuledger.findings.results import CAUSES, Amount, Evidence, Finding, Findings, NotChecked
 from gpuledger.findings.rule import Rule
 from gpuledger.findings.rules import CAUSE_OF, RULES
-from gpuledger.ledger import doubts, pricing, warnings
+from gpuledger.ledger import doubts, warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
+from gpuledger.ledger.pricing.warnings import price_warnings
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.records.caveats import CAPACITY, without
@@ -123,7 +124,7 @@ _FROM_RULE = {"cause", "summary", "evidence", "action"}
 _FROM_RANKING = [field.name for field in fields(Finding) if field.name not in _FROM_RULE]
 
 
-def find(entries: Entries, limit: int | None = None, today: date | None = None) -> Findings:
+def find(entries: Selection, limit: int | None = None, today: date | None = None) -> Findings:
     """`limit` keeps only the costliest, which is much faster where there are very many."""
     book, db = entries.book, entries.book.db
     thresholds = book.config.findings
@@ -205,11 +206,11 @@ def ask(book: Book, question: Question, limit: int | None = None) -> tuple[Findi
     """The findings, and warnings about the data that they rest on."""
     window = window_of(book, question)
     book.expects_findings = True
-    entries = Entries.load(book, question, window)
+    entries = Selection.load(book, question, window)
     found = find(entries, limit)
     texts = [
         *doubts.of_entries(entries),
-        *pricing.price_warnings(book),
+        *price_warnings(book),
         *warnings.of_sources(book, window),
     ]
     texts = without(CAPACITY, texts) if warnings.holds_only(entries) else texts

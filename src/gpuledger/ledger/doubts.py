@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries, Row
+from gpuledger.ledger.entries import Row, Selection
 from gpuledger.ledger.sizes import listing, size
 from gpuledger.records.caveats import Bearing, Caveat
 from gpuledger.records.times import Window
@@ -269,7 +269,7 @@ def of_records(book: Book, window: Window | None) -> list[str]:
     return [_worded(book, code, {"names": found[code]}) for code in _DOUBTS if code in found]
 
 
-def of_entries(entries: Entries, job_id: str | None = None) -> Iterator[str]:
+def of_entries(entries: Selection, job_id: str | None = None) -> Iterator[str]:
     """Those that touch the view `entries`; `job_id` names the job, if it has one job's rows."""
     window = entries.window if entries.window.start_ms < entries.window.end_ms else None
     found = _subjects(entries.book, window)
@@ -296,7 +296,7 @@ def _subjects(book: Book, window: Window | None) -> dict[str, list[str]]:
     return {row["code"]: row["names"] for row in book.db.rows(_SUBJECTS, _bounds(window))}
 
 
-def _touched(entries: Entries, code: str, window: Window | None) -> Row:
+def _touched(entries: Selection, code: str, window: Window | None) -> Row:
     doubt = _DOUBTS[code]
     wanted = "coalesce(nullif(subject, ''), 'unknown')"
     if doubt.about == "gpu_model":
@@ -310,7 +310,7 @@ def _touched(entries: Entries, code: str, window: Window | None) -> Row:
     return entries.book.db.rows(query, {"code": code, **_bounds(window)})[0]
 
 
-def _uncounted(entries: Entries, code: str, job_id: str | None) -> Row:
+def _uncounted(entries: Selection, code: str, job_id: str | None) -> Row:
     """Such a job is on no node and in no day, so only its owner and cluster can rule it out."""
     which, seconds = _UNCOUNTED[code]
     tests = [

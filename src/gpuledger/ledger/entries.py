@@ -49,8 +49,8 @@ def add_up(groups: Sequence[Row]) -> Row:
     return {name: None if None in values else math.fsum(values) for name, values in columns.items()}
 
 
-class Entries:
-    """Makes the view `entries` from the view `hours`; the next `Entries` replaces it."""
+class Selection:
+    """Makes the view `entries` from the view `hours`; the next `Selection` replaces it."""
 
     def __init__(
         self, book: Book, window: Window, where: dict[str, list[str]], *, one_job: bool = False
@@ -86,11 +86,11 @@ class Entries:
     @staticmethod
     def load(
         book: Book, question: Question, window: Window, cuts_ms: Collection[int] = ()
-    ) -> "Entries":
+    ) -> "Selection":
         if {"day", "week"} & {*question.by, *question.where}:
             cuts_ms = [*cuts_ms, *(start_ms for start_ms, _ in periods.days(window, book.zone))]
         book.load(window, [*cuts_ms, *pricing.rate_cuts_ms(book, window)])
-        return Entries(book, window, question.where)
+        return Selection(book, window, question.where)
 
     @cached_property
     def total(self) -> Row:

@@ -8,7 +8,7 @@ from gpuledger.ledger import doubts, pricing, warnings
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
 from gpuledger.ledger.engine.run import ROLLUP_COLUMNS, run_engine
-from gpuledger.ledger.entries import Entries, Row
+from gpuledger.ledger.entries import Row, Selection
 from gpuledger.ledger.next_steps import next_steps
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import Attempt, GpuUse, JobReport, JobSummary
@@ -41,7 +41,7 @@ def make_job_report(book: Book, job_id: str, question: Question) -> JobReport:
     return job_and_entries(book, job_id, question)[0]
 
 
-def job_and_entries(book: Book, job_id: str, question: Question) -> tuple[JobReport, Entries]:
+def job_and_entries(book: Book, job_id: str, question: Question) -> tuple[JobReport, Selection]:
     db = book.db
     job_key, texts = _find(book, job_id, question)
     attempts = db.rows(
@@ -50,7 +50,7 @@ def job_and_entries(book: Book, job_id: str, question: Question) -> tuple[JobRep
     window = _window(book, job_key, question)
     steps_ms = book.timeline_starts(window, TIMELINE_STEPS)
     _load(book, job_key, window, [*steps_ms, *pricing.rate_cuts_ms(book, window)])
-    entries = Entries(book, window, question.where, one_job=True)
+    entries = Selection(book, window, question.where, one_job=True)
     (total,) = entries.sums()
     total["unknown_s"] += any(attempt["runaway"] for attempt in attempts)
     (job,) = summarise_jobs(entries, [total | {"job_key": job_key}])
@@ -86,7 +86,7 @@ def job_and_entries(book: Book, job_id: str, question: Question) -> tuple[JobRep
     return report, entries
 
 
-def summarise_jobs(entries: Entries, sums: list[Row]) -> list[JobSummary]:
+def summarise_jobs(entries: Selection, sums: list[Row]) -> list[JobSummary]:
     """A job's facts are those of its latest attempt."""
     rows = entries.book.db.rows(
         """FROM owners WHERE job_key IN (SELECT unnest(?::BIGINT[]))
@@ -186,7 +186,7 @@ def _window(book: Book, job_key: int, question: Question) -> Window:
     return Window(start_ms, max(start_ms, end_ms))
 
 
-def _gpus(entries: Entries) -> list[GpuUse]:
+def _gpus(entries: Selection) -> list[GpuUse]:
     keys = ["node", "gpu", "gpu_model"]
     peaks = {
         (row["node"], row["gpu"]): row["peak"]

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from gpuledger.ledger.entries import Entries, Row
+from gpuledger.ledger.entries import Row, Selection
 from gpuledger.ledger.results import NextStep
 
-_LEAST_SHARE = 0.002  # of allocated time; the edges of any export leave about this much
+_LEAST_UNKNOWN_SHARE = 0.002  # of allocated time; the edges of any export leave about this much
 
 
-def next_steps(entries: Entries, total: Row) -> Iterator[NextStep]:
-    least_s = total["allocated_s"] * _LEAST_SHARE
+def next_steps(entries: Selection, total: Row) -> Iterator[NextStep]:
+    least_s = total["allocated_s"] * _LEAST_UNKNOWN_SHARE
     if not entries.knowledge.capacity:
         yield NextStep("capacity", None, "Add `scontrol show node` output or a nodes table.")
     if total["unmeasured_s"] > least_s:
@@ -32,7 +32,7 @@ def next_steps(entries: Entries, total: Row) -> Iterator[NextStep]:
         yield NextStep("cost", None, "Give the price of a GPU-hour with --rate.")
 
 
-def _worst_nodes(entries: Entries, amount: str) -> str:
+def _worst_nodes(entries: Selection, amount: str) -> str:
     rows = entries.book.db.rows(f"""
         SELECT node FROM entries GROUP BY node
         QUALIFY sum({amount}) > max(sum({amount})) OVER () / 10

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuledger.errors import InputError
-from gpuledger.ledger import doubts, pricing, unmatched, warnings
+from gpuledger.ledger import doubts, unmatched, warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries, add_up
+from gpuledger.ledger.entries import Selection, add_up
 from gpuledger.ledger.job import summarise_jobs
 from gpuledger.ledger.next_steps import next_steps
+from gpuledger.ledger.pricing.warnings import price_warnings
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import Group, Report
 from gpuledger.ledger.training import TrainingRun, training_runs
@@ -26,15 +27,15 @@ def make_report(book: Book, question: Question, *, for_page: bool = False) -> Re
 
 def report_and_entries(
     book: Book, question: Question, *, for_page: bool = False
-) -> tuple[Report, Entries]:
+) -> tuple[Report, Selection]:
     window = window_of(book, question)
     steps_ms = book.timeline_starts(window, TIMELINE_STEPS) if for_page else []
-    entries = Entries.load(book, question, window, steps_ms)
+    entries = Selection.load(book, question, window, steps_ms)
     total = entries.total
     texts = [
         *warnings.of_rows(entries),
         *unmatched.warnings(list(unmatched.rates(book, window))),
-        *pricing.price_warnings(book),
+        *price_warnings(book),
         *of_logged_jobs(book, window),
         *(() if entries.chooses_jobs and total["logged_s"] else of_strays(book, window)),
     ]
@@ -83,7 +84,7 @@ def window_of(book: Book, question: Question) -> Window:
     )
 
 
-def _training(entries: Entries) -> list[TrainingRun]:
+def _training(entries: Selection) -> list[TrainingRun]:
     """The whole runs, within the window, of the jobs that --where keeps."""
     if not (runs := training_runs(entries.book, entries.window)):
         return []
@@ -91,7 +92,7 @@ def _training(entries: Entries) -> list[TrainingRun]:
     return [run for run in runs if run.job_key in kept]
 
 
-def _groups(entries: Entries, by: Sequence[str]) -> list[Group]:
+def _groups(entries: Selection, by: Sequence[str]) -> list[Group]:
     in_order = [key for key in by if key in ("day", "week")]
     order = ", ".join([*in_order, "round(allocated_s, 3) DESC", *(f'"{key}"' for key in by)])
     rows = entries.sums(by, rest=f"ORDER BY {order}")
@@ -102,7 +103,7 @@ def _groups(entries: Entries, by: Sequence[str]) -> list[Group]:
     ]
 
 
-def _effective_hour_cost(entries: Entries) -> dict[str, float]:
+def _effective_hour_cost(entries: Selection) -> dict[str, float]:
     """Inference is judged by its tokens, so it is left out."""
     of_models = defaultdict(list)
     for group in entries.by_model_and_kind if entries.knowledge.rates else ():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuledger.ledger import doubts
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries, Row
+from gpuledger.ledger.entries import Row, Selection
 from gpuledger.ledger.recorded import is_notable
 from gpuledger.ledger.sizes import listing, size
 from gpuledger.records.caveats import (
@@ -137,7 +137,7 @@ def of_sources(book: Book, window: Window | None) -> list[str]:
     return texts
 
 
-def of_rows(entries: Entries) -> list[str]:
+def of_rows(entries: Selection) -> list[str]:
     """All that bears on the ledger's rows in the view `entries`, but for their logs and prices."""
     found = [
         *doubts.of_entries(entries),
@@ -148,12 +148,12 @@ def of_rows(entries: Entries) -> list[str]:
     return without(CAPACITY, found) if holds_only(entries) else found
 
 
-def holds_only(entries: Entries) -> bool:
+def holds_only(entries: Selection) -> bool:
     """Whether the filter keeps jobs alone, and no time on nodes that their team owns."""
     return entries.chooses_jobs and entries.total["capacity_s"] - entries.total["allocated_s"] < 1
 
 
-def of_sums(entries: Entries, total: Row) -> Iterator[str]:
+def of_sums(entries: Selection, total: Row) -> Iterator[str]:
     due = {
         name: text
         for name, (least_s, least_share, whole), text in _AMOUNTS
@@ -195,7 +195,7 @@ def of_sums(entries: Entries, total: Row) -> Iterator[str]:
             yield of_figure(_FIGURES.get(name, "idle"), words, gpu_s / 3600, cost)
 
 
-def of_window(entries: Entries) -> Iterator[str]:
+def of_window(entries: Selection) -> Iterator[str]:
     yield from _of_gaps(entries)
     if entries.book.store.files("resolved") and not entries.book.has_rollups:
         yield routine(
@@ -205,7 +205,7 @@ def of_window(entries: Entries) -> Iterator[str]:
         )
 
 
-def _of_gaps(entries: Entries) -> Iterator[str]:
+def _of_gaps(entries: Selection) -> Iterator[str]:
     window, recorded, where = entries.window, entries.book.recorded, entries.where
     gaps = recorded.gaps(window, entries.book.names.wanted("cluster", where.get("cluster", [])))
     if entries.knowledge.jobs and is_notable(gaps, window):

@@ -10,7 +10,7 @@ import numpy as np
 from gpuledger.config.reclaim import Reclaim
 from gpuledger.ledger import pricing
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
 from gpuledger.reclaim import rules as steps
 from gpuledger.reclaim.activity import Evidence, gather
@@ -146,7 +146,7 @@ _RATES = """
 def backtest(book: Book, question: Question, window: Window) -> Backtest:
     rules, rates = book.config.reclaim, {}
     if question.where or pricing.has_rates(book.config):
-        Entries.load(book, question, window)
+        Selection.load(book, question, window)
         rates = {row["holder"]: row["rate"] for row in book.db.rows(_RATES)}
     recorded = _recorded(book, window)
     evidence = gather(book, recorded, round(max(_MULTIPLES) * rules.idle_s * 1000))

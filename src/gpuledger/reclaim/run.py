@@ -9,7 +9,8 @@ from gpuledger.ingest import collect
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger import doubts, pricing, warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
+from gpuledger.ledger.pricing.warnings import price_warnings
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.reclaim import backtest as history
@@ -43,7 +44,7 @@ def backtest(inputs: Inputs, config: Config, question: Question) -> tuple[Backte
         result = history.backtest(book, question, window)
         texts = _doubts(book, window)
         if pricing.has_rates(config):
-            texts += pricing.price_warnings(book)
+            texts += price_warnings(book)
     if (result.unjudged_share or 0) > 0.5:
         cause = next(iter(result.unjudged_causes))
         texts.append(f"Most held time could not be judged. {_CURES[cause]}")
@@ -62,7 +63,7 @@ def report(inputs: Inputs, config: Config, question: Question) -> tuple[Round, l
         at_ms = question.end_ms or _newest_ms(book) or window_of(book, Question()).end_ms
         window = Window(at_ms - round(config.reclaim.idle_s * 1000), at_ms)
         if question.where:
-            Entries.load(book, question, window)
+            Selection.load(book, question, window)
             holders = {row["holder"] for row in book.db.rows("SELECT DISTINCT holder FROM entries")}
         found = survey(book, at_ms, live=live, holders=holders)
         texts = _doubts(book, window)

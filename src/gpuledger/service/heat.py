@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries, Row
+from gpuledger.ledger.entries import Row, Selection
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.records.times import HOUR_MS, Window, from_ms
@@ -23,7 +23,7 @@ _MEMBERS = pa.schema([("cluster", pa.string()), ("member", pa.string()), ("band"
 def node_heat(book: Book, question: Question, nodes: slice) -> Heat:
     window = window_of(book, question)
     starts_ms = step_starts(book, window, MOST_STEPS)
-    return heat_of(Entries.load(book, question, window, starts_ms), starts_ms, "node", nodes)
+    return heat_of(Selection.load(book, question, window, starts_ms), starts_ms, "node", nodes)
 
 
 def step_starts(book: Book, window: Window, most: int) -> list[int]:
@@ -32,7 +32,7 @@ def step_starts(book: Book, window: Window, most: int) -> list[int]:
     return book.timeline_starts(window, min(hours, most) if hours > 12 else 48)
 
 
-def heat_of(entries: Entries, starts_ms: Sequence[int], name: str, shown: slice) -> Heat:
+def heat_of(entries: Selection, starts_ms: Sequence[int], name: str, shown: slice) -> Heat:
     """`name` is SQL for what a row is. This uses up the view `entries`."""
     db = entries.book.db
     everyone = db.rows(f"""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuledger.findings import find
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries, Row
+from gpuledger.ledger.entries import Row, Selection
 from gpuledger.ledger.job import job_and_entries
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import JobReport
@@ -76,7 +76,7 @@ def _matches(book: Book, job_id: str, question: Question) -> list[Row]:
 
 def _own_part(
     book: Book, matches: list[Row], question: Question, teams: Sequence[str]
-) -> tuple[JobReport, Entries]:
+) -> tuple[JobReport, Selection]:
     match, *earlier = matches
     # The ledger takes the latest job of an id, which may be another team's.
     end_ms = max(match["end_ms"], (match["first_ms"] or 0) + 1)

@@ -8,7 +8,7 @@ from datetime import datetime
 from gpuledger.billing.results import Job
 from gpuledger.ledger import pricing
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries, Row
+from gpuledger.ledger.entries import Row, Selection
 from gpuledger.ledger.job import summarise_jobs
 from gpuledger.ledger.owners import date_owners
 from gpuledger.ledger.question import Question
@@ -66,7 +66,7 @@ def see_attempts(book: Book, teams: Sequence[str] | None) -> None:
 
 def list_jobs(book: Book, question: Question, order: str, offset: int, limit: int) -> JobList:
     window = window_of(book, question)
-    entries = Entries.load(book, question, window)
+    entries = Selection.load(book, question, window)
     # Rounded, or the order of a parallel sum would move ties from one page to another.
     ranks = ", ".join(f"round({rank}, 6)" for rank in (*_ORDERS[order], "-sum(allocated_s)"))
     book.db.run(f"""

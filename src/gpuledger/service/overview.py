@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import TIMELINE_STEPS, report_and_entries, window_of
 from gpuledger.ledger.serving import services
@@ -27,7 +27,7 @@ def overview(
     if with_timeline:
         starts_ms = heat.step_starts(book, entries.window, TIMELINE_STEPS)
         if any(start_ms % HOUR_MS for start_ms in starts_ms[1:]):
-            entries = Entries.load(book, question, entries.window, starts_ms)
+            entries = Selection.load(book, question, entries.window, starts_ms)
         report = replace(report, timeline=entries.timeline(starts_ms))
     return Overview(report, served)
 
@@ -35,7 +35,7 @@ def overview(
 def check_groups(book: Book, question: Question) -> None:
     """Every group is held in memory, and the jobs of a large store would fill it."""
     if "job" in question.by or len(question.by) > 1:
-        Entries.load(book, question, window_of(book, question))
+        Selection.load(book, question, window_of(book, question))
         keys = ", ".join(f'"{key}"' for key in question.by)
         if book.db.value(f"SELECT count(*) FROM (SELECT DISTINCT {keys} FROM entries)") > MOST_ROWS:
             raise too_many("groups")

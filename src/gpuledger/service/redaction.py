@@ -9,7 +9,7 @@ from gpuledger.billing.results import Bill
 from gpuledger.findings import Amount, Finding, Findings
 from gpuledger.findings.rules import RULES
 from gpuledger.ledger import doubts, warnings
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.serving import Service
 from gpuledger.records.caveats import bearing_of, routine
 
@@ -19,7 +19,7 @@ _UNPRICED = "some of this use has no price"
 _OPERATORS = {rule.kind for rule in RULES if rule.operators}
 
 
-def own_warnings(entries: Entries) -> list[str]:
+def own_warnings(entries: Selection) -> list[str]:
     """Only those that are made from the team's own rows, or name nothing."""
     (total,) = entries.sums()
     general = *warnings.of_window(entries), *warnings.of_store(entries.book, entries.window)

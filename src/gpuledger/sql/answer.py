@@ -8,8 +8,9 @@ import duckdb
 import pyarrow as pa
 
 from gpuledger.errors import InputError
-from gpuledger.ledger import doubts, pricing, unmatched, warnings
+from gpuledger.ledger import doubts, unmatched, warnings
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.pricing.warnings import price_warnings
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.training.warnings import of_logged_jobs
 from gpuledger.records.caveats import CAPACITY, COST, HELD, IDLE, WORK, bearing_on
@@ -105,7 +106,7 @@ def _warnings(views: Views, query: str, made: dict[str, View]) -> list[str]:
     texts = [
         *warnings.of_rows(views.entries),
         *unmatched.warnings(list(unmatched.rates(book, views.window))),
-        *pricing.price_warnings(book),
+        *price_warnings(book),
         *of_logged_jobs(book, views.window),
     ]
     named = [figures for stems, figures in _RESTS_ON.items() if re.search(stems, words)]

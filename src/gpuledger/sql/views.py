@@ -13,7 +13,7 @@ import pyarrow.dataset as ds
 from gpuledger.findings import find
 from gpuledger.findings.show import data as findings_data
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import KEYS, Question
 from gpuledger.ledger.report import window_of
 from gpuledger.ledger.results import LINES, Figures
@@ -113,8 +113,8 @@ class Views:
         return window_of(self.book, self._question)
 
     @cached_property
-    def entries(self) -> Entries:
-        return Entries.load(self.book, Question(by=KEYS), self.window)
+    def entries(self) -> Selection:
+        return Selection.load(self.book, Question(by=KEYS), self.window)
 
     def ledger(self) -> View:
         kinds = {_TEXT: pa.string(), _NUMBER: pa.float64(), "DATE": pa.date32()}

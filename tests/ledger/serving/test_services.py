@@ -9,7 +9,7 @@ from pytest import approx
 from gpuledger.config.settings import settle
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ingest.importing import import_files
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.serving import Tokens, services, serving_extent, tokens_by_job
 from gpuledger.ledger.serving.document import section
@@ -57,7 +57,7 @@ def opened(metrics, jobs=None, more=(), rate=2):
 
 def ask(book, window=None, **where):
     question = Question(where={key: [value] for key, value in where.items()})
-    return services(Entries.load(book, question, window or book.extent))
+    return services(Selection.load(book, question, window or book.extent))
 
 
 def test_metrics_alone_span_their_own_window():

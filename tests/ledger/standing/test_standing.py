@@ -11,7 +11,7 @@ from pytest import approx
 from gpuledger import Meter
 from gpuledger.config.settings import settle
 from gpuledger.ingest.files import Inputs, open_inputs
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.standing import fragmentation, standing_figures
 from gpuledger.ledger.standing.document import section
@@ -38,7 +38,7 @@ def opened(*jobs, more=(), nodes=("n1,8", "n2,8"), rate=2):
 
 def entries(book, hours=None, **where):
     window = Window(*((T0 + 3600 * hour) * 1000 for hour in hours)) if hours else book.extent
-    return Entries.load(book, Question(where={k: [v] for k, v in where.items()}), window)
+    return Selection.load(book, Question(where={k: [v] for k, v in where.items()}), window)
 
 
 def test_free_gpus_on_the_wrong_nodes():

@@ -11,7 +11,7 @@ from gpuledger.billing.forecast.window import history_window
 from gpuledger.errors import InputError
 from gpuledger.ledger import doubts, warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.resolve.models import Models
 from gpuledger.records.caveats import CAPACITY, HELD, IDLE, bearing_on
@@ -111,7 +111,7 @@ def _publish_work(book: Book, question: Question) -> dict[str, float]:
         # To the last record, since a job that was asked for in the window may have run after it.
         window = Window(max(book.extent.start_ms, question.start_ms or 0), book.extent.end_ms)
         if window.start_ms < window.end_ms:
-            Entries.load(book, question, window)
+            Selection.load(book, question, window)
             db.run("""INSERT INTO demand_hours
                 SELECT holder, gpu_model, floor_to(time_ms, hour_ms()),
                     sum(allocated_s), sum(measured_s), sum(idle_s)

@@ -6,17 +6,7 @@ from gpuledger.ledger.owners import date_owners
 from gpuledger.ledger.pricing.eras import changes_ms, era_sql, rates_of
 from gpuledger.ledger.pricing.owned import OwnedCost, owned_cost
 from gpuledger.ledger.pricing.tables import publish_rates
-from gpuledger.ledger.pricing.warnings import price_warnings
 from gpuledger.records.times import Window
-
-__all__ = [
-    "OwnedCost",
-    "has_rates",
-    "owned_cost",
-    "price_entries",
-    "price_warnings",
-    "rate_cuts_ms",
-]
 
 _DATED = """(
     SELECT e.* REPLACE (

@@ -40,7 +40,7 @@ def price_warnings(book: Book) -> list[str]:
 
 
 def _assumed_draw(book: Book, gaps: list[dict[str, Any]]) -> Caveat:
-    each = (f"{_hours(gap)} of {_place(gap)} at {gap['mean_w']:,.0f} W" for gap in gaps)
+    each = (f"{_gpu_hours(gap)} of {_place(gap)} at {gap['mean_w']:,.0f} W" for gap in gaps)
     cost = sum(gap["assumed_cost"] or 0 for gap in gaps)
     power = f"{money(cost, book.config.currency)} of electricity"
     whole = book.db.value("SELECT sum(capacity_s * rate) / 3600 FROM entries")
@@ -67,7 +67,9 @@ def _unpriced(book: Book, gap: dict[str, Any]) -> str:
     else:
         cure = "Add one to `rates`."
     node = "" if gap["node"] == "unknown" else f" (such as on {gap['node']})"
-    return f"{_place(gap)} has no rate for {_hours(gap)} {when}{node}: the cost is unknown. {cure}"
+    return (
+        f"{_place(gap)} has no rate for {_gpu_hours(gap)} {when}{node}: the cost is unknown. {cure}"
+    )
 
 
 def _place(gap: dict[str, Any]) -> str:
@@ -75,6 +77,6 @@ def _place(gap: dict[str, Any]) -> str:
     return str(model) if gap["cluster"] == "unknown" else f"{model} in {gap['cluster']}"
 
 
-def _hours(gap: dict[str, Any]) -> str:
+def _gpu_hours(gap: dict[str, Any]) -> str:
     hours = gap["gpu_hours"]
     return f"{hours:,.0f} GPU-hours" if hours >= 100 else f"{hours:.3g} GPU-hours"

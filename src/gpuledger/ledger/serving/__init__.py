@@ -3,21 +3,11 @@
 from collections import defaultdict
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries
-from gpuledger.ledger.serving.figures import Row, to_figures
+from gpuledger.ledger.entries import Selection
+from gpuledger.ledger.serving.figures import Row, _figures_of
 from gpuledger.ledger.serving.hours import load_hours, serving_extent
 from gpuledger.ledger.serving.results import Replica, Service, ServingFigures, Tokens
 from gpuledger.records.times import Window
-
-__all__ = [
-    "Replica",
-    "Service",
-    "ServingFigures",
-    "Tokens",
-    "services",
-    "serving_extent",
-    "tokens_by_job",
-]
 
 _REPLICA = ("software", "model", "namespace", "holder", "lone_server")
 _KEYS = ", ".join(_REPLICA)
@@ -49,7 +39,7 @@ _JOB_TOKENS = """
     WHERE metric IN ('prompt_tokens', 'generated_tokens') GROUP BY job_key"""
 
 
-def services(entries: Entries) -> list[Service]:
+def services(entries: Selection) -> list[Service]:
     """The costliest first. Under a filter, servers whose job is unknown are left out."""
     db = entries.book.db
     if not load_hours(entries.book, entries.window):
@@ -62,7 +52,7 @@ def services(entries: Entries) -> list[Service]:
     for row in replicas.values():
         by_service[row["model"], row["namespace"], row["software"]].append(row)
     found = [
-        Service(*key, to_figures(rows), list(map(_replica, rows)))
+        Service(*key, _figures_of(rows), list(map(_replica, rows)))
         for key, rows in by_service.items()
     ]
     return sorted(found, key=lambda one: -sum(each.figures.cost or 0 for each in one.replicas))
@@ -82,4 +72,4 @@ def _key(row: Row) -> tuple[object, ...]:
 
 def _replica(row: Row) -> Replica:
     names = ("servers", "holder", "job_key", "job_id", "team", "seconds")
-    return Replica(**{name: row[name] for name in names}, figures=to_figures([row]))
+    return Replica(**{name: row[name] for name in names}, figures=_figures_of([row]))

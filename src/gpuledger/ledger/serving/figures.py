@@ -8,7 +8,7 @@ from gpuledger.ledger.serving.results import ServingFigures
 Row = dict[str, Any]
 
 
-def to_figures(replicas: Sequence[Row]) -> ServingFigures:
+def _figures_of(replicas: Sequence[Row]) -> ServingFigures:
     """Each row has a replica's sums, and under `metrics` those of each metric."""
 
     def of(metric: str, column: str = "amount") -> list[float | None]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuledger.ledger.entries import Entries, Row
+from gpuledger.ledger.entries import Row, Selection
 from gpuledger.ledger.standing.fragmentation import Fragmentation, fragmentation
 from gpuledger.ledger.standing.scope import chosen_spans
 from gpuledger.ledger.standing.training import training_figures
@@ -33,7 +33,7 @@ class Standing:
     cost_per_billion_training_tokens: float | None
 
 
-def standing_figures(entries: Entries) -> Standing:
+def standing_figures(entries: Selection) -> Standing:
     db, spans = entries.book.db, chosen_spans(entries)
     fragments = fragmentation(entries)
     db.script(__package__, "jobs.sql", held_rows="entries" if entries.where else "hours")

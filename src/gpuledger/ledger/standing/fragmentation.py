@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.standing.fit import stranded_seconds
 from gpuledger.ledger.standing.scope import chosen_spans
 from gpuledger.store.database import Database
@@ -53,7 +53,7 @@ class Fragmentation:
         return min(self.scattered_gpu_hours / self.free_gpu_hours, 1.0)
 
 
-def fragmentation(entries: Entries) -> Fragmentation | None:
+def fragmentation(entries: Selection) -> Fragmentation | None:
     """None where no GPU is known to have been free, or nothing is known of the queue.
 
     Otherwise the table `fragmented_nodes` has each node's GPU-seconds, and its rate.
@@ -67,7 +67,7 @@ def fragmentation(entries: Entries) -> Fragmentation | None:
     return found
 
 
-def _measure(entries: Entries) -> Fragmentation | None:
+def _measure(entries: Selection) -> Fragmentation | None:
     db, window, knows = entries.book.db, entries.window, entries.knowledge
     if entries.chooses_jobs or not (knows.capacity and knows.waits and knows.jobs):
         return None

@@ -3,14 +3,14 @@
 import pyarrow as pa
 
 from gpuledger.ledger import periods
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.records.times import Window
 
 _LEFT_OUT = "SELECT DISTINCT day FROM all_entries EXCEPT SELECT DISTINCT day FROM entries"
-_SCHEMA = pa.schema([("start_ms", pa.int64()), ("end_ms", pa.int64())])
+_SPANS = pa.schema([("start_ms", pa.int64()), ("end_ms", pa.int64())])
 
 
-def chosen_spans(entries: Entries) -> list[Window]:
+def chosen_spans(entries: Selection) -> list[Window]:
     """Also makes the view `chosen_spans`."""
     db, window = entries.book.db, entries.window
     left_out = {row["day"] for row in db.rows(_LEFT_OUT)} if entries.where else set()
@@ -22,5 +22,5 @@ def chosen_spans(entries: Entries) -> list[Window]:
             joins = spans and spans[-1].end_ms == start_ms
             spans.append(Window(spans.pop().start_ms if joins else start_ms, end_ms))
     rows = [{"start_ms": span.start_ms, "end_ms": span.end_ms} for span in spans]
-    db.view_rows("chosen_spans", rows, _SCHEMA)
+    db.view_rows("chosen_spans", rows, _SPANS)
     return spans

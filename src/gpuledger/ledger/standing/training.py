@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.training import training_runs
 from gpuledger.records.times import Window
 
@@ -13,7 +13,7 @@ _JOBS = """
     FROM entries WHERE allocated_s > 0 AND job_key IN (SELECT unnest(?)) GROUP BY job_key"""
 
 
-def training_figures(entries: Entries, spans: Sequence[Window]) -> dict[str, Any]:
+def training_figures(entries: Selection, spans: Sequence[Window]) -> dict[str, Any]:
     runs = training_runs(entries.book, Window(spans[0].start_ms, spans[-1].end_ms)) if spans else []
     rows = entries.book.db.rows(_JOBS, [[run.job_key for run in runs]]) if runs else []
     jobs = {row["job_key"]: row for row in rows}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
 from gpuledger.notify import Message, Owner, addresses_of
 from gpuledger.notify.alerts import words
@@ -79,7 +79,7 @@ def slower_jobs(book: Book, now_ms: int) -> Iterator[Alert]:
     if not settings or not (extent := _running(book, now_ms)) or extent.start_ms >= end_ms:
         return
     start_ms = max(end_ms - (BASELINE_HOURS + 1) * HOUR_MS, extent.start_ms)
-    Entries.load(book, Question(), Window(start_ms, end_ms))
+    Selection.load(book, Question(), Window(start_ms, end_ms))
     for job in book.db.rows(_SLOWER, {"end": end_ms, "kept": 1 - settings.drop_percent / 100}):
         text = words.mfu_drop(job, job["usual"], job["latest"])
         yield from _alert(book, "mfu_drop", job, text, now_ms)

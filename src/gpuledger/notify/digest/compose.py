@@ -10,7 +10,7 @@ from gpuledger.findings import Finding, find
 from gpuledger.findings.results import OPERATOR
 from gpuledger.findings.show.words import unjudged
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Entries
+from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
 from gpuledger.ledger.standing import standing_figures
@@ -59,11 +59,11 @@ class Composer:
             notes=period.notes if team else [*period.notes, *self._warnings],
         )
 
-    def _entries(self, window: Window, team: str | None) -> Entries:
-        return Entries.load(self._book, Question(where={"team": [team]} if team else {}), window)
+    def _entries(self, window: Window, team: str | None) -> Selection:
+        return Selection.load(self._book, Question(where={"team": [team]} if team else {}), window)
 
 
-def _week(entries: Entries, team: str | None) -> Week:
+def _week(entries: Selection, team: str | None) -> Week:
     figures = entries.figures(entries.sums()[0])
     ratios = figures.ratios
     held, activity = 1.0 if team else ratios["occupancy"], ratios["activity"]
