@@ -6,10 +6,10 @@ from typing import Any
 
 from gpuledger.ledger import warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
-from gpuledger.ledger.sizes import size
+from gpuledger.ledger.selection import Selection
+from gpuledger.ledger.wording import size
 from gpuledger.records.caveats import HELD, IDLE, bearing_on, of_figure
 from gpuledger.records.times import from_ms
 

@@ -8,7 +8,7 @@ from gpuledger.billing.money import to_nanos
 from gpuledger.billing.prices import PriceList
 from gpuledger.config.dated import moment_ms
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.pricing.eras import rates_of
+from gpuledger.ledger.prices import rates_of
 from gpuledger.records.times import Window
 from gpuledger.records.usage import USAGE
 

@@ -12,10 +12,10 @@ from gpuledger.billing.tokens import token_warnings
 from gpuledger.billing.unrecorded import gaps_of
 from gpuledger.ledger import unmatched, warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Selection
-from gpuledger.ledger.pricing.warnings import price_warnings
 from gpuledger.ledger.recorded import is_notable
+from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.unmatched import Unmatched
+from gpuledger.ledger.warnings import price_warnings
 from gpuledger.records.caveats import (
     IDLE,
     WORK,

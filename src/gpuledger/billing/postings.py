@@ -11,11 +11,12 @@ from gpuledger.billing.prices import PriceList
 from gpuledger.billing.rounding import keys_to_tell_apart, round_postings
 from gpuledger.billing.tokens import with_tokens
 from gpuledger.errors import InputError
-from gpuledger.ledger import periods, pricing
+from gpuledger.ledger import periods
+from gpuledger.ledger import prices as pricing
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Selection
-from gpuledger.ledger.pricing.eras import era_sql, within
+from gpuledger.ledger.prices import era_sql, within
 from gpuledger.ledger.question import Question
+from gpuledger.ledger.selection import Selection
 from gpuledger.records.times import Window
 
 # A closed bill keeps these; an open one can also be split by the rest.

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pyarrow as pa
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.pricing.eras import era_sql, within
+from gpuledger.ledger.prices import era_sql, within
 from gpuledger.ledger.serving import tokens_by_job
 from gpuledger.records.times import Window
 

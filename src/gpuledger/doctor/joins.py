@@ -7,9 +7,9 @@ from gpuledger.doctor.host_names import host_names
 from gpuledger.doctor.metrics import metrics
 from gpuledger.doctor.numbering import numbering
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.pricing.warnings import price_warnings
 from gpuledger.ledger.recorded import is_notable
 from gpuledger.ledger.results import Report
+from gpuledger.ledger.warnings import price_warnings
 from gpuledger.records.times import Window, to_ms
 from gpuledger.render import numbers
 from gpuledger.render.dates import duration

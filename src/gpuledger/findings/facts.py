@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from gpuledger.findings.rules.partly_idle import WORKING_TIMES
-from gpuledger.ledger.entries import Selection
+from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.serving import services
 from gpuledger.ledger.standing.fragmentation import fragmentation
 from gpuledger.ledger.training import TrainingRun, training_runs

@@ -13,12 +13,12 @@ from gpuledger.findings.facts import publish_facts
 from gpuledger.findings.results import CAUSES, Amount, Evidence, Finding, Findings, NotChecked
 from gpuledger.findings.rule import Rule
 from gpuledger.findings.rules import CAUSE_OF, RULES
-from gpuledger.ledger import doubts, warnings
+from gpuledger.ledger import data_issues, warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Selection
-from gpuledger.ledger.pricing.warnings import price_warnings
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
+from gpuledger.ledger.selection import Selection
+from gpuledger.ledger.warnings import price_warnings
 from gpuledger.records.caveats import CAPACITY, without
 from gpuledger.records.times import from_ms
 from gpuledger.store.database import Database
@@ -209,7 +209,7 @@ def ask(book: Book, question: Question, limit: int | None = None) -> tuple[Findi
     entries = Selection.load(book, question, window)
     found = find(entries, limit)
     texts = [
-        *doubts.of_entries(entries),
+        *data_issues.of_entries(entries),
         *price_warnings(book),
         *warnings.of_sources(book, window),
     ]

@@ -4,16 +4,16 @@ import re
 from datetime import datetime
 
 from gpuledger.errors import InputError
-from gpuledger.ledger import doubts, pricing, warnings
+from gpuledger.ledger import data_issues, prices, warnings
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
 from gpuledger.ledger.engine.run import ROLLUP_COLUMNS, run_engine
-from gpuledger.ledger.entries import Row, Selection
-from gpuledger.ledger.next_steps import next_steps
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import Attempt, GpuUse, JobReport, JobSummary
+from gpuledger.ledger.selection import Row, Selection
 from gpuledger.ledger.training import training_runs
 from gpuledger.ledger.training.warnings import of_logged_jobs, of_strays
+from gpuledger.ledger.warnings import next_steps
 from gpuledger.records.caveats import CAPACITY, without
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window, from_ms
 
@@ -49,13 +49,13 @@ def job_and_entries(book: Book, job_id: str, question: Question) -> tuple[JobRep
     )
     window = _window(book, job_key, question)
     steps_ms = book.timeline_starts(window, TIMELINE_STEPS)
-    _load(book, job_key, window, [*steps_ms, *pricing.rate_cuts_ms(book, window)])
+    _load(book, job_key, window, [*steps_ms, *prices.rate_cuts_ms(book, window)])
     entries = Selection(book, window, question.where, one_job=True)
     (total,) = entries.sums()
     total["unknown_s"] += any(attempt["runaway"] for attempt in attempts)
     (job,) = summarise_jobs(entries, [total | {"job_key": job_key}])
     gpus = _gpus(entries)
-    texts += [*doubts.of_entries(entries, job.job_id), *warnings.of_sums(entries, total)]
+    texts += [*data_issues.of_entries(entries, job.job_id), *warnings.of_sums(entries, total)]
     run = next((run for run in training_runs(book, window) if run.job_key == job_key), None)
     texts += [*of_logged_jobs(book, window), *(() if run else of_strays(book, window))]
     if job.state == "COMPLETED" and (failed := attempts[-1]["failed_steps"]):

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuledger.errors import InputError
-from gpuledger.ledger import doubts, unmatched, warnings
+from gpuledger.ledger import data_issues, unmatched, warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Selection, add_up
 from gpuledger.ledger.job import summarise_jobs
-from gpuledger.ledger.next_steps import next_steps
-from gpuledger.ledger.pricing.warnings import price_warnings
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import Group, Report
+from gpuledger.ledger.selection import Selection, add_up
 from gpuledger.ledger.training import TrainingRun, training_runs
 from gpuledger.ledger.training.warnings import of_logged_jobs, of_strays
+from gpuledger.ledger.warnings import next_steps, price_warnings
 from gpuledger.records.times import Window, from_ms
 
 TIMELINE_STEPS = 170
@@ -76,7 +75,7 @@ def window_of(book: Book, question: Question) -> Window:
         if book.extent and window.start_ms == book.extent.start_ms:  # leave no record out
             window = replace(window, start_ms=book.expired.row_start_ms(window.start_ms))
         return book.expired.snap(window)
-    causes = [*doubts.of_records(book, None), *warnings.of_sources(book, None)]
+    causes = [*data_issues.of_records(book, None), *warnings.of_sources(book, None)]
     causes += of_strays(book, None)
     raise InputError(
         " ".join(["nothing here spans any time.", *causes]),

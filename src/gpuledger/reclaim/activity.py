@@ -16,7 +16,7 @@ from gpuledger.ledger.engine.run import check_size
 from gpuledger.ledger.engine.signs import EVIDENCE_METRICS
 from gpuledger.ledger.engine.sums import split_rows
 from gpuledger.ledger.engine.timeline import Timeline
-from gpuledger.ledger.serving.hours import load_hours
+from gpuledger.ledger.serving import load_hours
 from gpuledger.reclaim import readings
 from gpuledger.reclaim.readings import CAUSES, DARK, DOUBT, FROZEN, HUNG, IDLE, WORK
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window

@@ -7,12 +7,12 @@ from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError
 from gpuledger.ingest import collect
 from gpuledger.ingest.files import Inputs, open_inputs
-from gpuledger.ledger import doubts, pricing, warnings
+from gpuledger.ledger import data_issues, prices, warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Selection
-from gpuledger.ledger.pricing.warnings import price_warnings
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
+from gpuledger.ledger.selection import Selection
+from gpuledger.ledger.warnings import price_warnings
 from gpuledger.reclaim import backtest as history
 from gpuledger.reclaim.journal import Case, now_ms, open_journal
 from gpuledger.reclaim.kubernetes import Kubernetes
@@ -43,7 +43,7 @@ def backtest(inputs: Inputs, config: Config, question: Question) -> tuple[Backte
         window = window_of(book, question)
         result = history.backtest(book, question, window)
         texts = _doubts(book, window)
-        if pricing.has_rates(config):
+        if prices.has_rates(config):
             texts += price_warnings(book)
     if (result.unjudged_share or 0) > 0.5:
         cause = next(iter(result.unjudged_causes))
@@ -155,7 +155,7 @@ def _collect(config: Config) -> list[str]:
 
 
 def _doubts(book: Book, window: Window) -> list[str]:
-    texts = [*doubts.of_records(book, window), *warnings.of_sources(book, window)]
+    texts = [*data_issues.of_records(book, window), *warnings.of_sources(book, window)]
     return bearing_on(HELD | IDLE, texts)
 
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Row, Selection
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
+from gpuledger.ledger.selection import Row, Selection
 from gpuledger.records.times import HOUR_MS, Window, from_ms
 from gpuledger.service.results import Band, Heat
 

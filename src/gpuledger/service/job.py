@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from gpuledger.findings import find
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Row, Selection
 from gpuledger.ledger.job import job_and_entries
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import JobReport
+from gpuledger.ledger.selection import Row, Selection
 from gpuledger.ledger.serving import services
 from gpuledger.records.times import DAWN_MS, DUSK_MS, to_ms
 from gpuledger.service import heat, jobs, redaction

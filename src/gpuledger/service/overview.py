@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import TIMELINE_STEPS, report_and_entries, window_of
+from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.serving import services
 from gpuledger.records.times import HOUR_MS
 from gpuledger.service import heat, redaction

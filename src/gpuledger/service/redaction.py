@@ -8,8 +8,8 @@ from gpuledger.billing.heading import shown_to
 from gpuledger.billing.results import Bill
 from gpuledger.findings import Amount, Finding, Findings
 from gpuledger.findings.rules import RULES
-from gpuledger.ledger import doubts, warnings
-from gpuledger.ledger.entries import Selection
+from gpuledger.ledger import data_issues, warnings
+from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.serving import Service
 from gpuledger.records.caveats import bearing_of, routine
 
@@ -23,7 +23,7 @@ def own_warnings(entries: Selection) -> list[str]:
     """Only those that are made from the team's own rows, or name nothing."""
     (total,) = entries.sums()
     general = *warnings.of_window(entries), *warnings.of_store(entries.book, entries.window)
-    of_jobs = [text for text in doubts.of_entries(entries) if bearing_of(text).teams]
+    of_jobs = [text for text in data_issues.of_entries(entries) if bearing_of(text).teams]
     return [*of_jobs, *warnings.of_sums(entries, total), *general, WITHHELD]
 
 

@@ -8,11 +8,11 @@ import duckdb
 import pyarrow as pa
 
 from gpuledger.errors import InputError
-from gpuledger.ledger import doubts, unmatched, warnings
+from gpuledger.ledger import data_issues, unmatched, warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.pricing.warnings import price_warnings
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.training.warnings import of_logged_jobs
+from gpuledger.ledger.warnings import price_warnings
 from gpuledger.records.caveats import CAPACITY, COST, HELD, IDLE, WORK, bearing_on
 from gpuledger.records.times import Window
 from gpuledger.sql.sealed import Connection, explained, only_select, sealed
@@ -99,7 +99,7 @@ def _warnings(views: Views, query: str, made: dict[str, View]) -> list[str]:
     book, words = views.book, " ".join(Tokens(query).words)
     if not {"ledger", "findings"} & made.keys():
         span = Window(*views.bounds().values())
-        texts = [*doubts.of_records(book, span), *warnings.of_sources(book, span)]
+        texts = [*data_issues.of_records(book, span), *warnings.of_sources(book, span)]
         return bearing_on(
             {*(HELD if "jobs" in made else ()), *(IDLE if "samples" in made else ())}, texts
         )

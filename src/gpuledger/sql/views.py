@@ -13,10 +13,10 @@ import pyarrow.dataset as ds
 from gpuledger.findings import find
 from gpuledger.findings.show import data as findings_data
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import KEYS, Question
 from gpuledger.ledger.report import window_of
 from gpuledger.ledger.results import LINES, Figures
+from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.show.figures import flat
 from gpuledger.records.metrics import METRICS
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window

@@ -9,8 +9,8 @@ from pytest import approx
 from gpuledger.config.settings import settle
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ingest.importing import import_files
-from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
+from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.serving import Tokens, services, serving_extent, tokens_by_job
 from gpuledger.ledger.serving.document import section
 from gpuledger.records.times import Window

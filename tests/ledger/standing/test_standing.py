@@ -11,11 +11,11 @@ from pytest import approx
 from gpuledger import Meter
 from gpuledger.config.settings import settle
 from gpuledger.ingest.files import Inputs, open_inputs
-from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
+from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.standing import fragmentation, standing_figures
 from gpuledger.ledger.standing.document import section
-from gpuledger.ledger.standing.fit import stranded_seconds
+from gpuledger.ledger.standing.fragmentation import stranded_seconds
 from gpuledger.records.times import Window
 from tests.commands import write
 

@@ -11,9 +11,13 @@ from hypothesis import strategies as st
 
 from gpuledger.config import Config
 from gpuledger.errors import InputError
-from gpuledger.ledger.training.history import Reading, histories
-from gpuledger.ledger.training.jobs import Held
-from gpuledger.ledger.training.sessions import stamped_sessions, unstamped_sessions
+from gpuledger.ledger.training.matching import Held
+from gpuledger.ledger.training.phases import (
+    Reading,
+    histories,
+    stamped_sessions,
+    unstamped_sessions,
+)
 from gpuledger.ledger.training.steps import read_steps, without_repeats
 from gpuledger.records.batch import Batch
 from gpuledger.sources import files

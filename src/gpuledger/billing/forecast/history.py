@@ -9,11 +9,11 @@ from gpuledger.billing.forecast import unrecorded
 from gpuledger.billing.forecast.methods import Series
 from gpuledger.billing.forecast.window import history_window
 from gpuledger.errors import InputError
-from gpuledger.ledger import doubts, warnings
+from gpuledger.ledger import data_issues, warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.resolve.models import Models
+from gpuledger.ledger.selection import Selection
 from gpuledger.records.caveats import CAPACITY, HELD, IDLE, bearing_on
 from gpuledger.records.times import HOUR_MS, Window
 
@@ -80,7 +80,7 @@ def read_history(book: Book, question: Question) -> History:
     if db.value("SELECT count(duration_s) FROM unstarted"):
         # The ledger leaves out jobs that have only a duration, and says so; here they count.
         db.view("doubts", db.arrow("FROM doubts WHERE code NOT IN ('no_start', 'no_jobs')"))
-    texts = [*doubts.of_records(book, window), *warnings.of_sources(book, window)]
+    texts = [*data_issues.of_records(book, window), *warnings.of_sources(book, window)]
     demands.sort(key=lambda demand: -demand.gpus.sum())
     return History(window, demands, [*notes, *bearing_on(CAPACITY | HELD | IDLE, texts)])
 

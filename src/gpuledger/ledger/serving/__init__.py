@@ -1,13 +1,175 @@
 """Inference services: their tokens, and what those cost."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Selection
-from gpuledger.ledger.serving.figures import Row, _figures_of
-from gpuledger.ledger.serving.hours import load_hours, serving_extent
-from gpuledger.ledger.serving.results import Replica, Service, ServingFigures, Tokens
-from gpuledger.records.times import Window
+from gpuledger.ledger.selection import Selection
+from gpuledger.records.serving import GAUGES, SERVING_SERIES
+from gpuledger.records.times import DAY_MS, HOUR_MS, Window
+
+
+@dataclass(frozen=True)
+class Tokens:
+    prompt: float | None  # cache hits included
+    generated: float | None
+
+
+@dataclass(frozen=True)
+class ServingFigures:
+    """Hours, cost and energy are those of the time in which tokens were counted."""
+
+    prompt_tokens: float | None
+    generated_tokens: float | None
+    requests: float | None
+    gpu_hours: float | None
+    cost: float | None
+    energy_kwh: float | None
+    cost_per_million_tokens: float | None  # prompt and generated, over the time that has a cost
+    cost_per_million_generated: float | None
+    energy_kwh_per_million_tokens: float | None
+    priced_share: float | None  # of the tokens: those behind the costs per million
+    batch_size: float | None  # mean requests running in one engine
+    peak_batch_size: float | None
+    idle_share: float | None  # of the time: no request running
+    waiting_requests: float | None  # mean, in one engine
+    cache_use: float | None  # mean share of the KV cache in use
+    peak_cache_use: float | None
+    prefix_hit_rate: float | None  # share of prompt tokens
+    preemptions: float | None
+    time_to_first_token_s: float | None  # these three are means
+    inter_token_latency_s: float | None
+    request_latency_s: float | None
+
+
+@dataclass(frozen=True)
+class Replica:
+    """The servers of one model in one attempt of a job, or one server whose job is unknown."""
+
+    servers: list[str]
+    holder: int | None
+    job_key: int | None
+    job_id: str | None
+    team: str | None
+    seconds: float  # in which tokens were counted
+    figures: ServingFigures
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str  # the model's
+    namespace: str | None
+    software: str  # vllm or sglang
+    figures: ServingFigures
+    replicas: list[Replica]
+
+
+Row = dict[str, Any]
+
+
+def _figures_of(replicas: Sequence[Row]) -> ServingFigures:
+    """Each row has a replica's sums, and under `metrics` those of each metric."""
+
+    def of(metric: str, column: str = "amount") -> list[float | None]:
+        return [row["metrics"].get(metric, {}).get(column) for row in replicas]
+
+    def own(column: str) -> list[float | None]:
+        return [row[column] for row in replicas]
+
+    def mean(gauge: str, column: str = "amount") -> float | None:
+        return _ratio(of(gauge, column), of(gauge, "seconds"))
+
+    def peak(gauge: str) -> float | None:
+        return max((value for value in of(gauge, "peak") if value is not None), default=None)
+
+    hit_rate = _ratio(of("prefix_hits"), of("prefix_queries"))
+    if hit_rate is None:
+        hit_rate = _ratio(of("cached_tokens"), of("prompt_tokens"))
+    return ServingFigures(
+        prompt_tokens=_known_sum(of("prompt_tokens")),
+        generated_tokens=_known_sum(of("generated_tokens")),
+        requests=_known_sum(of("requests")),
+        gpu_hours=_whole_sum(own("gpu_hours")),
+        cost=_whole_sum(own("cost")),
+        energy_kwh=_whole_sum(own("energy_kwh")),
+        cost_per_million_tokens=_ratio(own("tokens_cost"), own("priced_tokens"), 1e6),
+        cost_per_million_generated=_ratio(own("generated_cost"), own("priced_generated"), 1e6),
+        energy_kwh_per_million_tokens=_ratio(own("tokens_kwh"), own("metered_tokens"), 1e6),
+        priced_share=_ratio([tokens or 0 for tokens in own("priced_tokens")], own("tokens")),
+        batch_size=mean("running"),
+        peak_batch_size=peak("running"),
+        idle_share=mean("running", "zero_s"),
+        waiting_requests=mean("waiting"),
+        cache_use=mean("cache_use"),
+        peak_cache_use=peak("cache_use"),
+        prefix_hit_rate=None if hit_rate is None else min(hit_rate, 1.0),
+        preemptions=_known_sum(of("preemptions")),
+        time_to_first_token_s=_ratio(of("ttft_sum"), of("ttft_count")),
+        inter_token_latency_s=_ratio(of("itl_sum"), of("itl_count")),
+        request_latency_s=_ratio(of("latency_sum"), of("latency_count")),
+    )
+
+
+def _known_sum(values: Sequence[float | None]) -> float | None:
+    """A server may show a counter only once it has counted something."""
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def _whole_sum(values: Sequence[float | None]) -> float | None:
+    return None if None in values else _known_sum(values)
+
+
+def _ratio(
+    parts: Sequence[float | None], wholes: Sequence[float | None], scale: float = 1
+) -> float | None:
+    """Over the replicas that have both."""
+    pairs = [(a, b) for a, b in zip(parts, wholes, strict=True) if a is not None and b is not None]
+    whole = sum(b for _, b in pairs)
+    return scale * sum(a for a, _ in pairs) / whole if whole > 0 else None
+
+
+LONGEST_GAP_MS = DAY_MS  # that a counter bridges
+LONGEST_BLIND_MS = HOUR_MS  # before a gauge's sample, or around a reset
+_ALIASES = pa.schema([("host", pa.string()), ("node", pa.string())])
+
+
+def serving_extent(book: Book) -> Window | None:
+    """From the first serving sample to the last: the window where no GPU record gives one."""
+    if not (files := book.store.files("serving_samples")):
+        return None
+    book.db.view_files("serving_samples", map(book.store.path, files))
+    (row,) = book.db.rows("SELECT min(time_ms) AS first, max(time_ms) AS last FROM serving_samples")
+    return None if row["first"] == row["last"] else Window(row["first"], row["last"])
+
+
+def load_hours(book: Book, window: Window) -> bool:
+    """Make the table `serving_hours`; False, and no table, where there are no samples."""
+    db, store = book.db, book.store
+    first, last = window.start_ms - LONGEST_GAP_MS, window.end_ms + LONGEST_GAP_MS
+    days = range(first // DAY_MS, last // DAY_MS + 1)
+    files = [file for file in store.files("serving_samples") if int(file.part) in days]
+    if not files:
+        return False
+    db.view_files("serving_samples", map(store.path, files))
+    db.view("serving_series", store.read_all("serving_series", SERVING_SERIES))
+    aliases = [{"host": host, "node": node} for host, node in book.config.hosts.items()]
+    db.view_rows("host_aliases", aliases, _ALIASES)
+    db.script(
+        __package__,
+        "hours.sql",
+        serving_from_ms=window.start_ms,
+        serving_until_ms=window.end_ms,
+        gauges=list(GAUGES),
+        longest_gap_ms=LONGEST_GAP_MS,
+        longest_blind_ms=LONGEST_BLIND_MS,
+    )
+    return True
+
 
 _REPLICA = ("software", "model", "namespace", "holder", "lone_server")
 _KEYS = ", ".join(_REPLICA)

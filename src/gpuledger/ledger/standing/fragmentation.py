@@ -2,12 +2,97 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gpuledger.ledger.entries import Selection
-from gpuledger.ledger.standing.fit import stranded_seconds
-from gpuledger.ledger.standing.scope import chosen_spans
+from gpuledger.ledger.selection import Selection, chosen_spans
 from gpuledger.store.database import Database
+from gpuledger.store.readings import Array
+
+
+class _Spans:
+    """Rows with a start and an end, as positions in a grid of moments."""
+
+    def __init__(self, rows: pa.Table, positions: Array, size: int) -> None:
+        self._rows, self._size = rows, size
+        self.first, self.last = np.split(positions, 2)
+
+    def __getitem__(self, column: str) -> Array:
+        return np.asarray(self._rows[column].to_numpy())
+
+    def level(self, which: Array | slice = slice(None), column: str | None = None) -> Array:
+        """How many of these rows hold at each instant, or the sum of their `column`."""
+        weights = self[column][which] if column else None
+        opened = np.bincount(self.first[which], weights, self._size)
+        return np.cumsum(opened - np.bincount(self.last[which], weights, self._size))
+
+    def least(self, which: Array, column: str) -> Array:
+        """The least value of `column` among these rows at each instant; infinite where none."""
+        values = self[column][which]
+        # On a grid of just these rows, since every distinct value takes a pass.
+        used = np.zeros(self._size, bool)
+        used[0] = used[self.first[which]] = used[self.last[which]] = True
+        moments, at = np.flatnonzero(used), np.cumsum(used) - 1
+        first, last, size = at[self.first[which]], at[self.last[which]], len(moments)
+        least = np.full(size, np.inf)
+        for value in np.unique(values)[::-1]:
+            own = values == value
+            changes = np.bincount(first[own], None, size) - np.bincount(last[own], None, size)
+            least[np.cumsum(changes) > 0] = value
+        return np.repeat(least, np.diff(moments, append=self._size))
+
+
+def stranded_seconds(free: pa.Table, waits: pa.Table, chosen: pa.Table, blind: pa.Table) -> Array:
+    """For each row of `free`, in one pool of GPUs, four times in GPU-seconds.
+
+    They are: all of it; of that, while jobs waited; of that, of no use to any of them; and of
+    that, while the pool's free GPUs together would have been enough for one. Only `chosen` time
+    that is not `blind` counts.
+    """
+    tables = (free, waits, chosen, blind)
+    edges = [rows[edge].to_numpy() for rows in tables for edge in ("start_ms", "end_ms")]
+    grid_ms, positions = _grid(np.concatenate(edges))
+    of_tables = np.split(positions, np.cumsum([2 * len(rows) for rows in tables[:-1]]))
+    nodes, jobs, counted, unknown = (
+        _Spans(rows, own, len(grid_ms)) for rows, own in zip(tables, of_tables, strict=True)
+    )
+    counts = (counted.level() > 0) & (unknown.level() == 0)
+    counted_s = np.diff(grid_ms, append=grid_ms[-1]) / 1000 * counts
+    waited_s = counted_s * (jobs.level() > 0)
+
+    # The fewest free GPUs that a node needs to be of use to a job that fits.
+    useful_from = np.full(len(grid_ms), np.inf)
+    gpus, sizes = nodes["gpus"], np.unique(jobs["per_node"])
+    for size in sizes[::-1]:
+        fewest_nodes = jobs.least(jobs["per_node"] == size, "node_count")
+        useful_from[nodes.level(gpus >= size) >= fewest_nodes] = size
+    everyone = np.ones(len(waits), bool)
+    would_suffice = nodes.level(column="gpus") + 1e-6 >= jobs.least(everyone, "gpus")
+
+    def integral(seconds: Array, which: Array | slice) -> Array:
+        until_s = np.r_[0, np.cumsum(seconds)]
+        return np.asarray(gpus[which] * (until_s[nodes.last[which]] - until_s[nodes.first[which]]))
+
+    result = np.zeros((4, len(gpus)))
+    result[:2] = integral(counted_s, slice(None)), integral(waited_s, slice(None))
+    steps = np.r_[0, sizes]
+    reached = steps[np.searchsorted(steps, gpus, "right") - 1]
+    for size in np.unique(reached):
+        which, stranded_s = reached == size, waited_s * (useful_from > size)
+        result[2, which] = integral(stranded_s, which)
+        result[3, which] = integral(stranded_s * would_suffice, which)
+    return result
+
+
+def _grid(moments_ms: Array) -> tuple[Array, Array]:
+    """As np.unique with the inverse, but it sorts only the distinct moments."""
+    encoded = pc.dictionary_encode(moments_ms)
+    order = np.argsort(distinct_ms := encoded.dictionary.to_numpy())
+    place = np.empty_like(order)
+    place[order] = np.arange(len(order))
+    return distinct_ms[order], place[encoded.indices.to_numpy()]
+
 
 _TIMES = ("free_s", "waited_s", "stranded_s", "scattered_s")
 _SCHEMA = pa.schema([("node_id", pa.int64()), *((name, pa.float64()) for name in _TIMES)])

@@ -7,12 +7,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.training.history import AttemptHistory, Reading, histories
-from gpuledger.ledger.training.jobs import Held, Job
-from gpuledger.ledger.training.matching import Facts, JobLog, match_logs
-from gpuledger.ledger.training.sessions import stamped_sessions, unstamped_sessions
+from gpuledger.ledger.training.flops import Model, Work, count_work
+from gpuledger.ledger.training.matching import Facts, Held, Job, JobLog, match_logs
+from gpuledger.ledger.training.phases import (
+    AttemptHistory,
+    Reading,
+    histories,
+    stamped_sessions,
+    unstamped_sessions,
+)
 from gpuledger.ledger.training.steps import Steps, joined, without_repeats
-from gpuledger.ledger.training.work import Model, Work, count_work
 from gpuledger.records.times import Window
 from gpuledger.records.training import shape_from_json
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.sizes import size
-from gpuledger.ledger.training.evidence import LEAST_DIFFERENCE, TOLERANCE, refuted_attempts
+from gpuledger.ledger.training.logged_work import LEAST_DIFFERENCE, TOLERANCE, refuted_attempts
 from gpuledger.ledger.training.trainings import Training, trainings
+from gpuledger.ledger.wording import size
 from gpuledger.records.caveats import of_figure
 from gpuledger.records.times import Window
 

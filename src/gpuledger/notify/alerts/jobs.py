@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
+from gpuledger.ledger.selection import Selection
 from gpuledger.notify import Message, Owner, addresses_of
 from gpuledger.notify.alerts import words
 from gpuledger.notify.alerts.alert import Alert

@@ -10,9 +10,9 @@ from gpuledger.findings import Finding, find
 from gpuledger.findings.results import OPERATOR
 from gpuledger.findings.show.words import unjudged
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Selection
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
+from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.standing import standing_figures
 from gpuledger.notify.digest.show.result import Digest, Goal, Week
 from gpuledger.notify.digest.week import Period

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.entries import Row, Selection
-from gpuledger.ledger.sizes import listing, size
+from gpuledger.ledger.selection import Row, Selection
+from gpuledger.ledger.wording import listing, size
 from gpuledger.records.caveats import Bearing, Caveat
 from gpuledger.records.times import Window
 

@@ -10,15 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from gpuledger.errors import InputError
-from gpuledger.ledger import periods, pricing
+from gpuledger.ledger import periods, prices
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
-from gpuledger.ledger.figures import Knowledge, to_figures
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.recorded import clipped
 from gpuledger.ledger.resolve.models import Models
-from gpuledger.ledger.results import LINES, Figures, Period
-from gpuledger.ledger.training.evidence import LOGGED_SUMS, join_logs
+from gpuledger.ledger.results import LINES, Figures, Knowledge, Period, to_figures
+from gpuledger.ledger.training.logged_work import LOGGED_SUMS, join_logs
 from gpuledger.records.covers import joined
 from gpuledger.records.hostlist import expand_hosts
 from gpuledger.records.times import HOUR_MS, Window, from_ms
@@ -64,7 +63,7 @@ class Selection:
         join_logs(book, window)
         bounds = {"from_ms": window.start_ms, "until_ms": window.end_ms}
         db.script(__package__, "entries.sql", **bounds)
-        pricing.price_entries(book, window)
+        prices.price_entries(book, window)
         self.chooses_jobs = not _JOB_KEYS.isdisjoint(where)
         self.tests = {key: self._test(key, values) for key, values in where.items()}
         db.run(f"""
@@ -79,7 +78,7 @@ class Selection:
         )
         self.knowledge = Knowledge(
             **known,
-            rates=pricing.has_rates(book.config),
+            rates=prices.has_rates(book.config),
             use=one_job or known["capacity"] or book.recorded.touches(window),
         )
 
@@ -89,7 +88,7 @@ class Selection:
     ) -> "Selection":
         if {"day", "week"} & {*question.by, *question.where}:
             cuts_ms = [*cuts_ms, *(start_ms for start_ms, _ in periods.days(window, book.zone))]
-        book.load(window, [*cuts_ms, *pricing.rate_cuts_ms(book, window)])
+        book.load(window, [*cuts_ms, *prices.rate_cuts_ms(book, window)])
         return Selection(book, window, question.where)
 
     @cached_property
@@ -176,3 +175,23 @@ class Selection:
                 of_family = [r["gpu_model"] for r in rows if r["family"].lower() == value.lower()]
                 return [value, name or value, *of_family]
         return [value]
+
+
+_LEFT_OUT = "SELECT DISTINCT day FROM all_entries EXCEPT SELECT DISTINCT day FROM entries"
+_SPANS = pa.schema([("start_ms", pa.int64()), ("end_ms", pa.int64())])
+
+
+def chosen_spans(entries: Selection) -> list[Window]:
+    """Also makes the view `chosen_spans`."""
+    db, window = entries.book.db, entries.window
+    left_out = {row["day"] for row in db.rows(_LEFT_OUT)} if entries.where else set()
+    days = list(periods.days(window, entries.book.zone))
+    ends_ms = [*(start_ms for start_ms, _ in days[1:]), window.end_ms]
+    spans: list[Window] = []
+    for (start_ms, day), end_ms in zip(days, ends_ms, strict=True):
+        if day.isoformat() not in left_out:
+            joins = spans and spans[-1].end_ms == start_ms
+            spans.append(Window(spans.pop().start_ms if joins else start_ms, end_ms))
+    rows = [{"start_ms": span.start_ms, "end_ms": span.end_ms} for span in spans]
+    db.view_rows("chosen_spans", rows, _SPANS)
+    return spans

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.training.history import AttemptHistory
+from gpuledger.ledger.training.phases import AttemptHistory
 from gpuledger.ledger.training.steps import Floats
 from gpuledger.ledger.training.trainings import Training, trainings
 from gpuledger.records.times import HOUR_MS, Window

@@ -1,0 +1,242 @@
+"""What an hour of an owned GPU costs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from itertools import product
+from typing import Any
+
+import pyarrow as pa
+
+from gpuledger.config import Config
+from gpuledger.config.dated import moment_ms
+from gpuledger.config.globs import closeness
+from gpuledger.config.rates import Rate
+from gpuledger.ledger.book import Book
+from gpuledger.ledger.owners import date_owners
+from gpuledger.records.times import DUSK_MS, HOUR_MS, Window
+
+HOURS_PER_YEAR = 8760
+
+
+@dataclass(frozen=True)
+class OwnedCost:
+    """Money per GPU-hour, whether the GPU is used or not."""
+
+    capital: float
+    upkeep: float
+    power: float
+
+    @property
+    def total(self) -> float:
+        return self.capital + self.upkeep + self.power
+
+
+def owned_cost(
+    purchase: float,
+    life_years: float,
+    gpus: float,
+    *,
+    resale: float = 0,
+    upkeep_per_year: float = 0,
+    watts: float = 0,
+    pue: float = 1,
+    price_per_kwh: float = 0,
+) -> OwnedCost:
+    """Money is for `gpus` GPUs together, and watts for each. Upkeep: space, network, staff."""
+    gpu_hours_per_year = gpus * HOURS_PER_YEAR
+    return OwnedCost(
+        capital=(purchase - resale) / life_years / gpu_hours_per_year,
+        upkeep=upkeep_per_year / gpu_hours_per_year,
+        power=watts / 1000 * pue * price_per_kwh,
+    )
+
+
+def rates_of(config: Config) -> Sequence[Rate]:
+    """A bare rate overrides them all."""
+    return config.rates if config.rate is None else ()
+
+
+def changes_ms(config: Config, zone: tzinfo, window: Window) -> list[int]:
+    rates = rates_of(config)
+    dated = (*rates, *config.electricity, *config.rules)
+    edges_ms = [edge for entry in dated for edge in entry.edges_ms(zone)]
+    return within([*edges_ms, *(end_of_life_ms(rate, zone) for rate in rates)], window)
+
+
+def within(moments_ms: Iterable[int], window: Window) -> list[int]:
+    return sorted({ms for ms in moments_ms if window.start_ms < ms < window.end_ms})
+
+
+def end_of_life_ms(rate: Rate, zone: tzinfo) -> int:
+    if not (rate.owned and rate.owned.bought):
+        return DUSK_MS
+    life_hours = round(rate.owned.life_years * HOURS_PER_YEAR)
+    return moment_ms(rate.owned.bought, zone) + life_hours * HOUR_MS
+
+
+def era_sql(eras_ms: Sequence[int]) -> str:
+    """The start of the era that holds `time_ms`, by bisection."""
+    if len(eras_ms) == 1:
+        return f"({eras_ms[0]})::BIGINT"
+    half = len(eras_ms) // 2
+    return f"if(time_ms < {eras_ms[half]}, {era_sql(eras_ms[:half])}, {era_sql(eras_ms[half:])})"
+
+
+_TEXT, _WHOLE, _NUMBER = pa.string(), pa.int64(), pa.float64()
+_RATES = pa.schema(
+    {
+        **dict.fromkeys(("rate_id", "rank", "era_ms"), _WHOLE),
+        **dict.fromkeys(("gpu_model", "cluster", "queue", "terms"), _TEXT),
+        **dict.fromkeys(("base_rate", "held_w", "unheld_w", "host_w"), _NUMBER),
+        **dict.fromkeys(("held_only", "names_nodes"), pa.bool_()),
+    }
+)
+_NODES = pa.schema({"rate_id": _WHOLE, "node": _TEXT})
+_TARIFFS = pa.schema(
+    {
+        **dict.fromkeys(("era_ms", "rank"), _WHOLE),
+        "cluster": _TEXT,
+        **dict.fromkeys(("price_per_kwh", "pue", "co2_kg_per_kwh"), _NUMBER),
+    }
+)
+
+
+def publish_rates(book: Book, eras_ms: Sequence[int]) -> None:
+    """Make `place_rates`: the rate and tariff of each node, GPU model, priced queue and era."""
+    db, rates = book.db, rates_of(book.config)
+    db.run("""
+        CREATE OR REPLACE TEMP TABLE priced_places AS
+        SELECT node_id, coalesce(gpu_model, 'unknown') AS gpu_model, node,
+            coalesce(nullif(cluster, ''), 'unknown') AS cluster
+        FROM (SELECT DISTINCT node_id, gpu_model FROM hours)
+        LEFT JOIN node_names USING (node_id) GROUP BY ALL""")
+    models = db.arrow("SELECT DISTINCT gpu_model FROM priced_places")["gpu_model"].to_pylist()
+    db.view_rows("offered_rates", _offers(book, rates, models, eras_ms), _RATES)
+    named = (
+        {"rate_id": rate_id, "node": node}
+        for rate_id, rate in enumerate(rates)
+        for node in (set(book.names.fitting("node", rate.node)) if rate.node else ())
+    )
+    db.view_rows("rate_nodes", named, _NODES)
+    closest_first = sorted(
+        book.config.electricity, key=lambda entry: closeness(entry.cluster), reverse=True
+    )
+    tariffs = (
+        entry.model_dump() | {"era_ms": era_ms, "cluster": cluster, "rank": rank}
+        for rank, entry in enumerate(closest_first)
+        for cluster in _meant(book, "cluster", entry.cluster)
+        for era_ms in eras_ms
+        if entry.holds_at(era_ms, book.zone)
+    )
+    db.view_rows("offered_tariffs", tariffs, _TARIFFS)
+    queues = sorted({name for rate in rates for name in _meant(book, "queue", rate.queue) if name})
+    db.script(__package__, "places.sql", eras_ms=list(eras_ms), priced_queues=["", *queues])
+
+
+def _offers(
+    book: Book, rates: Sequence[Rate], models: Sequence[str], eras_ms: Sequence[int]
+) -> Iterator[dict[str, Any]]:
+    catalog = book.config.catalog()
+    # Of two globs that are alike, the first in the file wins.
+    ranked = sorted(enumerate(rates), key=lambda pair: (pair[1].rank(), -pair[0]))
+    for rank, (rate_id, rate) in enumerate(ranked):
+        facts = {"rate_id": rate_id, "rank": rank, "terms": rate.terms}
+        facts |= {"held_only": rate.held_only, "names_nodes": bool(rate.node)}
+        for model, cluster, queue in product(
+            book.names.models(rate.gpu_model, models) if rate.gpu_model else models,
+            _meant(book, "cluster", rate.cluster),
+            _meant(book, "queue", rate.queue),
+        ):
+            scope = facts | {"cluster": cluster, "queue": queue}
+            gpu = None if " + " in model else catalog.find(model)
+            watts = _assumed_watts(book, rate, gpu.power_w if gpu else None)
+            for era_ms in eras_ms:
+                if rate.holds_at(era_ms, book.zone):
+                    base = _base_rate(rate, written_off=era_ms >= end_of_life_ms(rate, book.zone))
+                    yield scope | watts | {"gpu_model": model, "era_ms": era_ms, "base_rate": base}
+
+
+def _meant(book: Book, key: str, pattern: str | None) -> Sequence[str | None]:
+    """None stands for every name."""
+    return book.names.fitting(key, pattern) if pattern else [None]
+
+
+def _base_rate(rate: Rate, *, written_off: bool) -> float:
+    if not (owned := rate.owned):
+        return float(getattr(rate, rate.terms))
+    upkeep = owned.space_per_year + owned.network_per_year + owned.staff_per_year
+    cost = owned_cost(
+        owned.purchase, owned.life_years, owned.gpus, resale=owned.resale, upkeep_per_year=upkeep
+    )
+    return cost.upkeep if written_off else cost.total
+
+
+def _assumed_watts(book: Book, rate: Rate, rated_w: float | None) -> dict[str, float | None]:
+    if not (owned := rate.owned):
+        return {}
+    held_w = rated_w if owned.watts is None else owned.watts
+    full_w = rated_w or held_w
+    near_idle_w = None if full_w is None else full_w * book.config.power.near_idle
+    unheld_w = near_idle_w if owned.idle_watts is None else owned.idle_watts
+    return {"held_w": held_w, "unheld_w": unheld_w, "host_w": owned.host_watts}
+
+
+_DATED = """(
+    SELECT e.* REPLACE (
+        if(e.holder IS NULL, e.team, coalesce(d.team, 'unknown')) AS team,
+        if(e.holder IS NULL, e.project, coalesce(d.project, 'unknown')) AS project)
+    FROM unpriced_entries e LEFT JOIN dated_owners d ON d.holder = e.holder AND d.era_ms = {era})"""
+_BARE = """
+    SELECT *, getvariable('rate')::DOUBLE AS rate, NULL::BOOLEAN AS commitment,
+        NULL::VARCHAR AS terms, NULL::BIGINT AS rate_id, NULL::BIGINT AS pool_id,
+        0::DOUBLE AS assumed_power_s, NULL::DOUBLE AS assumed_w,
+        NULL::DOUBLE AS price_per_kwh, NULL::DOUBLE AS pue, NULL::DOUBLE AS co2_kg_per_kwh
+    FROM {rows}"""
+_RATED = """
+    SELECT e.*, terms IN ('owned', 'reserved') AS commitment, terms, rate_id, pool_id,
+        price_per_kwh, pue, co2_kg_per_kwh,
+        if(e.holder IS NULL, unheld_w, held_w) AS assumed_w,
+        CASE WHEN terms IS DISTINCT FROM 'owned' OR price_per_kwh = 0 THEN 0
+            WHEN e.holder IS NULL
+                THEN if(unheld_energy_j > 1e-3, least(unheld_unmetered_s, capacity_s), capacity_s)
+            ELSE greatest(allocated_s - metered_s, 0) END AS assumed_power_s,
+        CASE WHEN terms IS NULL THEN getvariable('rate')::DOUBLE
+            WHEN held_only AND e.holder IS NULL THEN 0
+            WHEN terms <> 'owned' THEN base_rate
+            ELSE base_rate + pue * price_per_kwh / 1000 * (host_w + if(capacity_s > 0,
+                (energy_j + unheld_energy_j
+                    + if(assumed_power_s > 1e-6, assumed_power_s * assumed_w, 0)) / capacity_s, 0))
+        END AS rate
+    FROM {rows} e LEFT JOIN place_rates r
+        ON r.node_id = e.node_id AND r.gpu_model = e.gpu_model AND r.era_ms = {era}
+        AND r.queue = if(list_contains(getvariable('priced_queues'), e.queue), e.queue, '')"""
+
+
+def has_rates(config: Config) -> bool:
+    return config.rate is not None or bool(config.rates)
+
+
+def rate_cuts_ms(book: Book, window: Window) -> list[int]:
+    """The moments at which a price or an owner changes, so that no row spans one."""
+    return changes_ms(book.config, book.zone, window)
+
+
+def price_entries(book: Book, window: Window) -> None:
+    """Make the view `all_entries`: `unpriced_entries` with dated owners, and these columns.
+
+    `rate` is money per GPU-hour, or null. `terms` is on_demand, spot, reserved or owned, and
+    `commitment` says whether that is paid for whether used or not; both are null for a bare rate.
+    `price_per_kwh`, `pue` and `co2_kg_per_kwh` are the row's tariff.
+    """
+    config, db = book.config, book.db
+    eras_ms = [window.start_ms, *rate_cuts_ms(book, window)]
+    era, rows, priced = era_sql(eras_ms), "unpriced_entries", _BARE
+    db.run("SET VARIABLE rate = ?", [config.rate])
+    if any(rule.start or rule.until for rule in config.rules):
+        date_owners(db, config.rules, book.zone, eras_ms)
+        rows = _DATED.format(era=era)
+    if rates_of(config) or config.electricity:
+        publish_rates(book, eras_ms)
+        priced = _RATED
+    db.run(f"CREATE OR REPLACE TEMP VIEW all_entries AS {priced.format(rows=rows, era=era)}")
