@@ -31,7 +31,7 @@ def answer(result: Forecast, warnings: list[str]) -> Answer:
     ]
     for plan in plans:
         prefix = f"{plan.model.demand.gpu_model}: " if len(plans) > 1 else ""
-        parts += [*demand.parts(outlook, plan.model, prefix), *_buying(result, plan, prefix)]
+        parts += [*demand.demand_parts(outlook, plan.model, prefix), *_buying(result, plan, prefix)]
         stated = words.price_assumptions(plan.prices, result.currency)
         assumptions += [replace(each, name=prefix + each.name) for each in stated]
         missing += [prefix + text for text in _missing(plan)]

@@ -15,7 +15,7 @@ _METHODS = {"pattern": "level and pattern", "same_as_last_week": "same as last w
 _WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 
 
-def parts(outlook: Outlook, model: ModelOutlook, prefix: str) -> list[Part]:
+def demand_parts(outlook: Outlook, model: ModelOutlook, prefix: str) -> list[Part]:
     sentences = [_trust(model.as_is), _rhythm(model)]
     chart, table = _over_time(outlook, model), _ahead(outlook, model)
     hours = Axis("hour of the day", ticks={hour: f"{hour:02}:00" for hour in range(0, DAY, 3)})
