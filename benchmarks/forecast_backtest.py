@@ -12,9 +12,8 @@ from zoneinfo import ZoneInfo
 import duckdb
 import numpy as np
 
-from gpuledger.billing.forecast.backtest import backtest
 from gpuledger.billing.forecast.history import read_history
-from gpuledger.billing.forecast.methods import METHODS, slots_from
+from gpuledger.billing.forecast.methods import METHODS, backtest, slots_from
 from gpuledger.config.settings import settle
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question

@@ -16,8 +16,7 @@ from unittest.mock import patch
 
 import pyarrow as pa
 
-from gpuledger.billing.bill import Order
-from gpuledger.billing.run import bill
+from gpuledger.billing.bill import Order, bill
 from gpuledger.config.settings import settle
 from gpuledger.forget import forget
 from gpuledger.ingest.collect import rounds

@@ -21,8 +21,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpuledger import Meter
+from gpuledger.billing.bill import parse_invoice
 from gpuledger.billing.period import parse_month
-from gpuledger.billing.run import parse_invoice
 from gpuledger.catalog.models import shape_from_hf_config
 from gpuledger.cli.options import parse_where
 from gpuledger.config import Config, load_config

@@ -16,11 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gpuledger.config.collect import PrometheusSource
-from gpuledger.config.kubernetes import KubernetesSource
+from gpuledger.config.collect import KubernetesSource, PrometheusSource
 from gpuledger.sources import limits
 from gpuledger.sources.kubernetes import api
-from gpuledger.sources.kubernetes.live import KubernetesCollector
+from gpuledger.sources.kubernetes.collector import KubernetesCollector
 from gpuledger.sources.live import SourceError
 from gpuledger.sources.logs import trainer_state
 from gpuledger.sources.prometheus import client

@@ -18,7 +18,7 @@ from gpuledger.ledger.report import make_report
 from gpuledger.ledger.show.job import data as job_data
 from gpuledger.ledger.show.report import data as report_data
 from gpuledger.render.caveats import Caveats
-from gpuledger.sql.run import ask
+from gpuledger.sql.query import ask
 
 Files = PathLike | Iterable[PathLike]
 

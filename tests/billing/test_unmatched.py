@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 
 from gpuledger.config.settings import settle, store_of, zone_of
 from gpuledger.ledger.book import open_book
-from gpuledger.notify.alerts.budgets import spent_budgets
+from gpuledger.notify.alert_checks import spent_budgets
 from gpuledger.service.app import make_app
 from gpuledger.store.snapshot import Snapshot
 from tests.billing.sites import JOBS, amounts, configure, site

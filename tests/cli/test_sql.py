@@ -11,7 +11,7 @@ from pytest import approx
 
 import gpuledger
 from gpuledger.ledger.question import KEYS
-from gpuledger.sql.sealed import sealed
+from gpuledger.sql.query import sealed
 from gpuledger.sql.views import COLUMNS, Views
 from tests.commands import answer, run, write
 

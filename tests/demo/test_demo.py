@@ -5,7 +5,7 @@ import pytest
 import gpuledger
 from gpuledger.demo import write_demo
 from gpuledger.demo.cluster import OUTAGES, WEEK_S
-from gpuledger.demo.scheduler import schedule
+from gpuledger.demo.slurm import schedule
 from gpuledger.demo.workload import submissions
 
 

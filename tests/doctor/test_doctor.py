@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from gpuledger.config import load_config
-from gpuledger.doctor.host_names import likely_nodes
-from gpuledger.doctor.sources import history
+from gpuledger.doctor.setup import history
+from gpuledger.doctor.telemetry import likely_nodes
 from gpuledger.ingest.collect import Health
 from gpuledger.records.hostlist import expand_hosts, fold_hosts
 from gpuledger.sources.live import Check

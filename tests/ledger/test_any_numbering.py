@@ -11,7 +11,7 @@ from pytest import approx
 
 from gpuledger.config import Config
 from gpuledger.ledger.book import open_book
-from gpuledger.notify.alerts.jobs import still_jobs
+from gpuledger.notify.alert_checks import still_jobs
 from gpuledger.store.snapshot import Snapshot
 from tests.commands import answer, by_key, write
 from tests.ledger.numbered_nodes import BEHAVIOURS, T0_S, Job, Node, write_nodes

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpuledger.config import Config
-from gpuledger.notify.alerts import fire_alerts
+from gpuledger.notify.alerting import fire_alerts
 from tests.commands import run, write
 from tests.inboxes import mail_server, webhook_server
 from tests.rigs.faulty_prometheus import serving

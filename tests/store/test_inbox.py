@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpuledger.config.settings import settle
-from gpuledger.notify.alerts import fire
+from gpuledger.notify import alerting
 from gpuledger.reclaim import run as reclaim
 from gpuledger.store.snapshot import Snapshot
 from tests.commands import answer, run, write
@@ -87,12 +87,12 @@ def test_reclaim_judges_with_what_waits(large, monkeypatch):
 
 def test_alerts_look_once_at_a_ledger_that_stands_still(large, monkeypatch):
     looks = []
-    monkeypatch.setattr(fire, "still_jobs", lambda book, now_ms: looks.append(now_ms) or [])
+    monkeypatch.setattr(alerting, "still_jobs", lambda book, now_ms: looks.append(now_ms) or [])
     write("gpuledger.yaml", "alerts: {idle_job: true}")
     for until in (2, 3):
         set_clock(monkeypatch, T0 + until * 60)
         collect(Hours(until))
-        fire.fire_alerts(settle(store="store"), [], (T0 + until * 60) * 1000)
+        alerting.fire_alerts(settle(store="store"), [], (T0 + until * 60) * 1000)
     assert looks == [(T0 + 120) * 1000]
 
 

@@ -1,25 +1,31 @@
 """Making a bill, and closing it."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from pathlib import Path
 
+from gpuledger.billing import checks
 from gpuledger.billing import closed as closing
-from gpuledger.billing import unmatched, unrecorded
-from gpuledger.billing.adjustments import post_adjustments
-from gpuledger.billing.closed import ClosedBill
-from gpuledger.billing.heading import heading_warnings, make_heading, placement_warnings
-from gpuledger.billing.lines import sum_lines
+from gpuledger.billing.checks import heading_warnings, make_heading, placement_warnings
+from gpuledger.billing.closed import ClosedBill, closed_bills, post_adjustments, reopen_bill
+from gpuledger.billing.lines import reconcile, sum_lines
 from gpuledger.billing.money import Currency
 from gpuledger.billing.postings import KEPT_KEYS, post
-from gpuledger.billing.reconcile import reconcile
 from gpuledger.billing.results import Bill, Heading
+from gpuledger.config import Config
+from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError
-from gpuledger.ledger.book import Book
+from gpuledger.ingest.compaction import merge_waiting
+from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.ledger.book import Book, open_book
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.records.times import Window, from_ms, iso_utc
 from gpuledger.store.events import log_event
-from gpuledger.store.transaction import Transaction
+from gpuledger.store.snapshot import Snapshot
+from gpuledger.store.transaction import Transaction, writing
 
 
 @dataclass(frozen=True)
@@ -36,9 +42,9 @@ def make_bill(book: Book, order: Order) -> Bill:
     window, closed = window_of(book, order.question), closing.closed_bills(book.store)
     if frozen := closing.find(closed, window, book.zone):
         return _as_closed(book, order, frozen, closed)
-    unrecorded.require_records(book, window, order.options)
+    checks.require_records(book, window, order.options)
     notes = placement_warnings(window, closed)
-    window, cut = unrecorded.so_far(book, window, order.now_ms)
+    window, cut = checks.so_far(book, window, order.now_ms)
     keys = {*order.question.by, *order.question.where, *(["job"] if order.jobs else [])}
     heading, _ = _charge(book, window, keys, order, closed)
     return _sum_up(book, order, replace(heading, under_way=bool(cut)), closed, notes + cut)
@@ -56,15 +62,15 @@ def close_bill(transaction: Transaction, book: Book, order: Order) -> Bill:
         return _as_closed(book, order, frozen, closed)
     _check_keys(question)
     _check_closable(window, closed, order.now_ms)
-    unrecorded.require_records(book, window, order.options)
+    checks.require_records(book, window, order.options)
     heading, settled = _charge(book, window, set(KEPT_KEYS), order, closed)
-    unmatched.refuse_unmatched(book, window, heading.unpriced)
+    checks.refuse_unmatched(book, window, heading.unpriced)
     if heading.unpriced:
         raise InputError(
             f"the bill cannot be closed: {'; '.join(heading.unpriced[:8])}",
             "Add the missing rates or prices to gpuledger.yaml. Nothing was closed.",
         )
-    unrecorded.refuse_to_close(book, window, order.options)
+    checks.refuse_to_close(book, window, order.options)
     heading = replace(heading, closed_at=from_ms((order.now_ms or window.end_ms) // 1000 * 1000))
     settled[heading.period.name] = closing.records_digest(book, window) or ""
     bill = ClosedBill(heading, closing.frozen_settings(book.config), settled, closing.FORMAT)
@@ -85,7 +91,7 @@ def _charge(
     # Only the period that follows the closed ones takes their late data, so none counts twice.
     is_next = closed and closed[-1].window.end_ms == window.start_ms
     settled = post_adjustments(book, closed) if is_next else {}
-    strays = unmatched.of_bill(book, window, closed)
+    strays = checks.of_bill(book, window, closed)
     return make_heading(entries, order.invoice, strays, order.question.where), settled
 
 
@@ -138,3 +144,52 @@ def _check_closable(window: Window, closed: list[ClosedBill], now_ms: int | None
             f"Close the period that starts at {iso_utc(last.end)}; its time zone was "
             f"{closed[-1].heading.timezone}.",
         )
+
+
+def bill(inputs: Inputs, config: Config, order: Order, *, close: bool = False) -> Bill:
+    if not close:
+        with open_inputs(inputs, config) as book:
+            return make_bill(book, order)
+    folder = store_of(config)
+    if inputs != Inputs() or not Snapshot.open(folder).manifest.files:
+        raise InputError(
+            "--close keeps a bill in the store, and works only on what is there",
+            "Run `gpuledger import FILE...`, then close the bill without naming files.",
+        )
+    with writing(folder) as transaction:
+        merge_waiting(transaction, config)
+        with open_book(transaction, config, zone_of(config)) as book:
+            return close_bill(transaction, book, order)
+
+
+def reopen(inputs: Inputs, config: Config, question: Question) -> Heading:
+    """Open the last closed period again, and return the heading that it had."""
+    folder = store_of(config)
+    if inputs != Inputs() or question.where:
+        raise InputError("--reopen opens a whole bill in the store", "Leave out files and --where.")
+    if question.start_ms is None or question.end_ms is None:
+        raise InputError("--reopen needs the period", "Give --month, or --start and --end.")
+    if not closed_bills(Snapshot.open(folder)):
+        raise InputError("the store has no closed period", "Check --store.", file=folder)
+    with writing(folder) as transaction:
+        window = Window(question.start_ms, question.end_ms)
+        return reopen_bill(transaction, window, zone_of(config)).heading
+
+
+def parse_invoice(text: str | None) -> Decimal | None:
+    if text is None:
+        return None
+    # A comma alone may be either mark.
+    if not re.fullmatch(r"[0-9]{1,13}(\.[0-9]{1,4})?|[0-9]{1,3}(,[0-9]{3}){1,3}\.[0-9]{1,4}", text):
+        raise InputError(f"--invoice {text!r} is not an amount", "Write it as 12345.67.")
+    return Decimal(text.replace(",", ""))
+
+
+def write_statements(folder: Path, pages: Iterable[tuple[str, str]]) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, page in pages:
+            (folder / name).write_text(page, encoding="utf-8")
+    except OSError as error:
+        cause = f"the statements cannot be written: {error.strerror}"
+        raise InputError(cause, "Choose another folder for --statements.", file=folder) from error

@@ -1,22 +1,26 @@
 """Closed bills in the store: each one's postings in a file, and the rest in the small state."""
 
 import hashlib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import pyarrow as pa
 from pydantic import TypeAdapter
 
-from gpuledger.billing.money import Currency
+from gpuledger.billing.money import Currency, round_as_in_format_1, round_postings
 from gpuledger.billing.period import period_of
-from gpuledger.billing.postings import start_postings
+from gpuledger.billing.postings import KEPT_KEYS, post, start_postings
 from gpuledger.billing.results import Heading
-from gpuledger.billing.rounding import round_as_in_format_1
 from gpuledger.config import Config
+from gpuledger.config.billing import FROZEN
+from gpuledger.config.rates import Rate
 from gpuledger.errors import InputError
-from gpuledger.ledger.book import Book
+from gpuledger.ledger.book import Book, open_book
 from gpuledger.ledger.question import Question
 from gpuledger.records.times import DAY_MS, Window, to_ms
+from gpuledger.store.events import log_event
 from gpuledger.store.snapshot import Snapshot
 from gpuledger.store.transaction import Transaction
 
@@ -114,3 +118,118 @@ def records_digest(book: Book, window: Window) -> str | None:
     made = [(file.path, file.made_from) for file in files]
     facts = made, book.config.billing.credits, book.recorded.within(window)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+
+def reopen_bill(transaction: Transaction, window: Window, zone: ZoneInfo) -> ClosedBill:
+    """The adjustments that the bill carried go with it, and so fall due again."""
+    closed = closed_bills(transaction)
+    bill = find(closed, window, zone)
+    if bill is None:
+        cure = f"The last closed period is {closed[-1].name}." if closed else "No period is."
+        raise InputError(f"{period_of(window, zone).name} is not closed", cure)
+    if later := closed[closed.index(bill) + 1 :]:
+        raise InputError(
+            f"only the last closed period can be reopened, and that is {later[-1].name}",
+            f"Reopen {', then '.join(one.name for one in reversed(later))} first. Or leave "
+            f"{bill.name} closed: changes to its records are adjustments in the next bill.",
+        )
+    drop(transaction, bill)
+    log_event(transaction.manifest, "reopen", bill.name)
+    return bill
+
+
+_GRAIN = ", ".join(f'"{key}"' for key in (*KEPT_KEYS, "item", "shared", "detail", "unit"))
+# A GPU's model may get a finer name, which is no adjustment unless it changes the charge.
+_ANY_MODEL = _GRAIN.replace('"gpu_model"', "unit_price").replace(
+    '"detail"', "nullif(detail, gpu_model)"
+)
+_SUMS = ("quantity", "cost", "amount", "gpu_hours")
+# A job's start is no part of the grain: it moves when an earlier attempt arrives.
+_DIFFERENCES = f"""
+    INSERT INTO postings BY NAME
+    WITH both_sides AS (
+        SELECT {_GRAIN}, unit_price, job_start_ms, unpriced, true AS today, {", ".join(_SUMS)}
+        FROM recharged UNION ALL
+        SELECT {_GRAIN}, unit_price, job_start_ms, NULL, false,
+            {", ".join(f"-{name}" for name in _SUMS)}
+        FROM (FROM first_billed WHERE adjusts = '' UNION ALL FROM all_billed WHERE adjusts = $name)
+    ), runs AS (
+        SELECT *, abs(sum(amount) OVER (PARTITION BY {_GRAIN}, job_start_ms)) > 2 AS changed,
+            abs(sum(amount) OVER charge) <= 2 + count(*) OVER charge AS same_charge
+        FROM both_sides WINDOW charge AS (PARTITION BY {_ANY_MODEL})
+    )
+    SELECT {_GRAIN}, unit_price, $name AS adjusts, max(unpriced) AS unpriced,
+        arg_max(b.job_start_ms, (changed, today, b.job_start_ms)) AS job_start_ms,
+        {", ".join(f"sum({name}) AS {name}" for name in _SUMS)}
+    FROM runs b WHERE same_charge IS NOT true OR b.unpriced NOTNULL GROUP BY ALL
+    -- Sums of floats differ in their last digits from run to run, and format 1 kept whole nanos.
+    HAVING abs(sum(b.amount)) > 2 + count(*) + max(abs(b.amount)) * 1e-12
+        OR max(b.unpriced) IS NOT NULL"""
+
+
+class _TodaysRate(Rate):
+    """Prices late GPUs that the frozen rates do not know, which could else never be billed."""
+
+    def precedence(self) -> tuple[int, ...]:
+        return -1, *super().precedence()
+
+
+def post_adjustments(book: Book, closed: list[ClosedBill]) -> dict[str, str]:
+    """Add them to `postings`, and return the digests of the records that they settle."""
+    settled = {}
+    view_postings(book, "all_billed", closed)
+    for bill in closed:
+        config = _frozen_config(book.config, bill)
+        digest = None if config.billing.by_tokens else records_digest(book, bill.window)
+        settled[bill.name] = digest or ""
+        if digest and digest == closed[-1].settled.get(bill.name):
+            continue
+        book.db.view("recharged", recharge(book, bill, bill.window, KEPT_KEYS))
+        view_postings(book, "first_billed", [bill])
+        added = book.db.value(_DIFFERENCES, {"name": bill.name})
+        if added and config.currency != book.config.currency:
+            raise InputError(
+                f"{bill.name} was closed in {config.currency} and has late data, but this bill is "
+                f"in {book.config.currency}",
+                "A store's bills keep one currency: set `currency` back.",
+            )
+    round_postings(book, Currency(book.config.currency))
+    return settled
+
+
+def recharge(
+    book: Book, bill: ClosedBill, window: Window, keys: Collection[str], cuts_ms: Sequence[int] = ()
+) -> pa.Table:
+    """Unrounded postings of today's records at a closed bill's rates, for all or part of it."""
+    config = _frozen_config(book.config, bill)
+    zone = ZoneInfo(bill.heading.timezone)
+    with open_book(book.store, config, zone, closed_rules=True) as then:
+        then.names.takes_globs = bill.format > 1
+        if bill.format == 1:
+            then.recorded.assume_whole()
+        invoice = bill.heading.invoice if window == bill.window else None
+        post(then, window, keys, invoice, cuts_ms, rounded=False)
+        return then.db.arrow("FROM postings")
+
+
+def _frozen_config(today: Config, bill: ClosedBill) -> Config:
+    """Credits are records, not rates, so today's count; so do today's prices, where none was."""
+    then = Config.model_validate(
+        {"timezone": bill.heading.timezone, **bill.settings}, context=FROZEN
+    )
+    offers = today.rates if today.rate is None else [Rate(on_demand=today.rate)]
+    spare = [
+        _TodaysRate.model_validate(rate.model_dump(by_alias=True, exclude={"committed_gpus"}))
+        for rate in offers
+    ]
+    items = {price.item for price in then.billing.prices}
+    new_items = [price for price in today.billing.prices if price.item and price.item not in items]
+    billing = {
+        "credits": today.billing.credits,
+        "prices": [*then.billing.prices, *new_items],
+        "outside_prices": [*then.billing.outside_prices, *today.billing.outside_prices],
+    }
+    frozen = {key: getattr(then, key) for key in ("rate", "electricity", "rules", "currency")}
+    frozen["electricity"] = then.electricity or today.electricity
+    frozen["billing"] = then.billing.model_copy(update=billing)
+    return today.model_copy(update={**frozen, "rates": [*then.rates, *spare]})

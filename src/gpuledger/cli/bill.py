@@ -84,10 +84,11 @@ def bill(
     Example:
       gpuledger bill --month 2026-03 --by team --share use
     """
-    from gpuledger.billing import run as workflow
+    from gpuledger.billing import bill as workflow
+    from gpuledger.billing import document, export
+    from gpuledger.billing import export as focus
     from gpuledger.billing.bill import Order
     from gpuledger.billing.period import parse_month
-    from gpuledger.billing.show import data, focus, page, reopened, terminal
     from gpuledger.cli.output import Views, show, tell
     from gpuledger.config.settings import settle, zone_of
     from gpuledger.ingest.files import Inputs
@@ -112,7 +113,7 @@ def bill(
         )
         show(
             was,
-            Views(reopened.draw_reopened, reopened.reopened_json, reopened.reopened_rows),
+            Views(document.draw_reopened, document.reopened_json, document.reopened_rows),
             format,
             output,
             [],
@@ -129,13 +130,17 @@ def bill(
         name = result.heading.period.name
         tell(f"{name} is closed: it keeps the rates and sharing that it was closed with.")
     rows = (
-        focus.as_focus_rows if format == "focus" else data.as_item_rows if items else data.as_rows
+        focus.as_focus_rows
+        if format == "focus"
+        else export.as_item_rows
+        if items
+        else export.as_rows
     )
-    form, draw = "csv" if format == "focus" else format, partial(terminal.draw, items=items)
-    views = Views(draw, data.as_json, rows, page.render, footnotes=True)
+    form, draw = "csv" if format == "focus" else format, partial(document.draw, items=items)
+    views = Views(draw, export.as_json, rows, document.render, footnotes=True)
     show(result, views, form, output, result.warnings)
     if statements:
-        workflow.write_statements(statements, page.statements(result, with_csv=items))
+        workflow.write_statements(statements, document.statements(result, with_csv=items))
         tell(f"Wrote a statement for each line to {statements}")
 
 
@@ -159,10 +164,10 @@ def budgets(
     Example:
       gpuledger budgets --end 2026-03-15
     """
+    from gpuledger.billing import budget_document as view
     from gpuledger.billing.budgets import check_budgets
+    from gpuledger.billing.checks import require_records
     from gpuledger.billing.period import parse_month
-    from gpuledger.billing.show import budgets as view
-    from gpuledger.billing.unrecorded import require_records
     from gpuledger.cli.output import Views, show
     from gpuledger.config.settings import settle, zone_of
     from gpuledger.ingest.files import Inputs, open_inputs
@@ -206,8 +211,8 @@ def energy(
     Example:
       gpuledger energy --by job --where team=nlp
     """
+    from gpuledger.billing import energy as view
     from gpuledger.billing.energy import measure_energy
-    from gpuledger.billing.show import energy as view
     from gpuledger.cli.output import Views, show
     from gpuledger.config.settings import settle, zone_of
     from gpuledger.ingest.files import Inputs, open_inputs

@@ -11,7 +11,7 @@ from gpuledger.cli import options
 
 if TYPE_CHECKING:
     from gpuledger.ingest.collect import Collected
-    from gpuledger.notify.alerts.episodes import Fired
+    from gpuledger.notify.alerting import Fired
 
 _LOGGED_PROGRESS_S = 10
 _NOUNS = {
@@ -61,7 +61,7 @@ def run(
     """
     from gpuledger.config.settings import settle
     from gpuledger.ingest import collect
-    from gpuledger.notify.alerts import fire_alerts
+    from gpuledger.notify.alerting import fire_alerts
 
     settings = settle(config, store, timezone)
     start_ms = None if start is None else collect.parse_past_ms(start, "--start", settings)

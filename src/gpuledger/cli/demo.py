@@ -38,8 +38,7 @@ def run(
     """
     from gpuledger.cli.output import tell
     from gpuledger.config.settings import settle
-    from gpuledger.demo import write_demo
-    from gpuledger.demo.money import demo_bill
+    from gpuledger.demo import demo_bill, write_demo
     from gpuledger.ingest.files import Inputs
     from gpuledger.ingest.importing import import_files
 

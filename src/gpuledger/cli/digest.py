@@ -46,8 +46,8 @@ def run(
     from gpuledger.config.settings import settle, zone_of
     from gpuledger.ingest.files import Inputs, open_inputs
     from gpuledger.ledger.question import parse_moment
+    from gpuledger.notify.digest.compose import choose_week
     from gpuledger.notify.digest.post import post, preview
-    from gpuledger.notify.digest.week import choose_week
     from gpuledger.render.text import printable
 
     settings, now_ms = settle(config, store, timezone, rate), time.time_ns() // 1_000_000

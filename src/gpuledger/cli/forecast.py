@@ -52,8 +52,8 @@ def run(
     Example:
       gpuledger forecast sacct.txt nodes.txt --rate 2.50 --on-demand 4 --growth 30%
     """
-    from gpuledger.billing.forecast.show.answer import answer
-    from gpuledger.billing.forecast.show.result import Forecast, Plan
+    from gpuledger.billing.forecast.document import answer
+    from gpuledger.billing.forecast.export import Forecast, Plan
     from gpuledger.cli.plan_output import show_answer
     from gpuledger.config.settings import settle
     from gpuledger.ingest.files import Inputs

@@ -37,7 +37,7 @@ def run(
     from gpuledger.ledger.question import Question
     from gpuledger.render import caveats
     from gpuledger.sql import document as view
-    from gpuledger.sql.run import ask
+    from gpuledger.sql.query import ask
 
     settings = settle(config, store, timezone, rate)
     inputs = Inputs(files or None, cluster, node, job, model, covers=covers)

@@ -8,8 +8,18 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from gpuledger.config.kubernetes import KubernetesSource
 from gpuledger.config.section import Section, problem
+
+
+class KubernetesSource(Section):
+    cluster: str | None = None  # its name in reports; by default `context`
+    context: str | None = None  # by default the kubeconfig's current one
+    kubeconfig: Path | None = None  # else $KUBECONFIG, ~/.kube/config, the pod's service account
+    team_label: str | None = None  # a pod without it belongs to its namespace
+    user_label: str | None = None
+    rack_label: str | None = None
+    timeout_s: Annotated[float, Field(gt=0, le=3600)] = 30  # of silence from the server
+
 
 _SECRET_CURE = "Write {env: NAME} or {file: /path}. A secret itself has no place in this file."
 

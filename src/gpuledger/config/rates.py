@@ -10,9 +10,8 @@ from pydantic import Field, model_validator
 
 from gpuledger.catalog import Catalog
 from gpuledger.catalog.gpus import unbranded
-from gpuledger.config.dated import Dated, Moment
 from gpuledger.config.globs import closeness, fits, is_glob
-from gpuledger.config.section import Section, problem
+from gpuledger.config.section import Dated, Moment, Section, problem
 from gpuledger.records.hostlist import expand_hosts
 
 Money = Annotated[float, Field(ge=0, le=1e12)]

@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from gpuledger.config.dated import Dated
-from gpuledger.config.section import Section, problem
+from gpuledger.config.section import Dated, Section, problem
 
 
 def _as_list(value: Any) -> Any:

@@ -2,11 +2,14 @@
 
 import difflib
 from collections.abc import Iterable
+from datetime import UTC, date, datetime, time, tzinfo
 from types import NoneType
-from typing import Any, get_args
+from typing import Annotated, Any, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
+
+from gpuledger.records.times import DAWN_MS, DUSK_MS, Window, to_ms
 
 
 def problem(cause: str, cure: str, *keys: str | int) -> PydanticCustomError:
@@ -40,3 +43,60 @@ class Section(BaseModel):
             for key, value in given.items()
             if value is not None or NoneType in get_args(fields[key].annotation)
         }
+
+
+def _moment(given: Any) -> datetime:
+    if isinstance(given, date) and not isinstance(given, datetime):
+        return datetime.combine(given, time())
+    try:
+        moment = datetime.fromisoformat(str(given).strip())
+        if 1970 <= moment.year < 2200:
+            return moment
+    except ValueError:
+        pass
+    cure = "Write it as 2026-03-01, 2026-03-01T14:30 or 2026-03-01T14:30Z."
+    raise problem(f"{str(given)[:60]!r} is not a date from 1970 to 2199", cure)
+
+
+Moment = Annotated[datetime, BeforeValidator(_moment)]
+
+
+def moment_ms(moment: datetime, zone: tzinfo) -> int:
+    return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+
+
+class Dated(Section):
+    """A date means its first moment in the local zone, and `until` is exclusive."""
+
+    start: Moment | None = Field(default=None, alias="from")
+    until: Moment | None = None
+
+    def span(self, zone: tzinfo) -> Window:
+        return Window(
+            DAWN_MS if self.start is None else moment_ms(self.start, zone),
+            DUSK_MS if self.until is None else moment_ms(self.until, zone),
+        )
+
+    def holds_at(self, time_ms: int, zone: tzinfo) -> bool:
+        span = self.span(zone)
+        return span.start_ms <= time_ms < span.end_ms
+
+    def holds_in(self, window: Window, zone: tzinfo) -> bool:
+        span = self.span(zone)
+        return span.start_ms < window.end_ms and window.start_ms < span.end_ms
+
+    def edges_ms(self, zone: tzinfo) -> list[int]:
+        return [moment_ms(moment, zone) for moment in (self.start, self.until) if moment]
+
+    def shared_span(self, other: "Dated", zone: tzinfo) -> Window | None:
+        one, two = self.span(zone), other.span(zone)
+        shared = Window(max(one.start_ms, two.start_ms), min(one.end_ms, two.end_ms))
+        return shared if shared.start_ms < shared.end_ms else None
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        span = self.span(UTC)
+        if span.start_ms >= span.end_ms:
+            cure = "`until` is exclusive: give the first day on which this no longer holds."
+            raise problem("it is not after `from`", cure, "until")
+        return self

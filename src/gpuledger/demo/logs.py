@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
-from gpuledger.demo import behaviours as does
+from gpuledger.demo import workload as does
 from gpuledger.demo.cluster import HOUR_S, WEEK_START
-from gpuledger.demo.scheduler import Run
+from gpuledger.demo.slurm import Run
 
 _LEAST_GPUS = 32
 _STARTUP_S = 240

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
-from gpuledger.doctor import configuration, joins, owners, sources
+from gpuledger.doctor import records, setup
 from gpuledger.doctor.document import Diagnosis
-from gpuledger.doctor.machine import look_around
+from gpuledger.doctor.setup import look_around
 from gpuledger.errors import InputError
 from gpuledger.ingest.collect import health_by_source
 from gpuledger.ingest.files import Inputs, open_inputs
@@ -27,9 +27,9 @@ def examine(
     question = Question.parse(zone_of(config), start, end, ["gpu_model"])
     now_ms = time.time_ns() // 1_000_000
     window_ms = None if question.start_ms is None else max(now_ms - question.start_ms, 0)
-    parts = {one.name: list(sources.answers(one, window_ms)) for one in collectors}
+    parts = {one.name: list(setup.answers(one, window_ms)) for one in collectors}
     names = list(parts)
-    if ways := list(owners.ways(config)):
+    if ways := list(setup.ways(config)):
         parts["messages"] = ways
     if inputs.paths is not None:
         return Diagnosis(parts | {"files": list(_joins(inputs, config, question))})
@@ -39,7 +39,7 @@ def examine(
         listed = manifest.load(store_of(config))
         health, has_records = health_by_source(listed), bool(listed.files)
         for name in dict.fromkeys([*names, *health]):
-            check = sources.history(health.get(name), name in names, now_ms)
+            check = setup.history(health.get(name), name in names, now_ms)
             parts.setdefault(name, []).append(check)
         if has_records:
             of_store += _joins(inputs, config, question)
@@ -57,5 +57,5 @@ def examine(
 def _joins(inputs: Inputs, config: Config, question: Question) -> Iterator[Check]:
     with open_inputs(inputs, config) as book:
         report = make_report(book, question)
-        for check in (*joins.CHECKS, configuration.matched, owners.reachable):
+        for check in (*records.CHECKS, records.matched, setup.reachable):
             yield from check(book, report)

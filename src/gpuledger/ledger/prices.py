@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from gpuledger.config import Config
-from gpuledger.config.dated import moment_ms
 from gpuledger.config.globs import closeness
 from gpuledger.config.rates import Rate
+from gpuledger.config.section import moment_ms
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.owners import date_owners
 from gpuledger.records.times import DUSK_MS, HOUR_MS, Window

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuledger.config.billing import Budget, Credit, Price
 from gpuledger.config.section import Section
-from gpuledger.config.yaml_tree import Keys
+from gpuledger.config.yaml_file import Keys
 from gpuledger.ledger.book import Book
 from gpuledger.records.caveats import of_figure
 from gpuledger.records.times import Window

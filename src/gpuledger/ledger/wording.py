@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuledger.config.money import SYMBOLS
+from gpuledger.config.billing import SYMBOLS
 
 MOST_NAMES = 8
 

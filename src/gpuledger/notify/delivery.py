@@ -1,13 +1,192 @@
 """Sending, and trying again."""
 
+import logging
+import os
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
+from typing import Any
 
 from gpuledger.config import Config
-from gpuledger.notify.message import Message
-from gpuledger.notify.services import UnusableError, try_once
+from gpuledger.config.collect import Secret
+from gpuledger.config.notify import Notify, is_mailbox
+from gpuledger.notify import markup
 from gpuledger.render.text import printable
+
+
+@dataclass(frozen=True)
+class Message:
+    """`title` and `body` are plain text. Pass each name in the body through `printable`."""
+
+    title: str
+    body: str
+    html: str | None = None  # what mail shows in place of the body
+
+
+def plain_lines(body: str) -> str:
+    return "\n".join(printable(line) for line in body.split("\n"))
+
+
+_MAIL = "E-Mail"
+_TLS = {"starttls": ("starttls", 587), "implicit": ("ssl", 465), "none": ("insecure", 25)}
+# Apprise's log quotes URLs and replies, and so secrets. Only these words of ours leave here.
+_CAUSES = (
+    (r"error=([45]\d\d)\b", "the server answered HTTP {}"),
+    (r"\(([45]\d\d), b['\"]", "the mail server answered {}"),
+    (r"timed out", "the server did not answer in time"),
+    (r"Connection refused", "the connection was refused"),
+    (r"CERTIFICATE_VERIFY_FAILED", "the server's certificate is not trusted"),
+    (r"STARTTLS extension not supported", "the mail server offers no STARTTLS"),
+    (r"Name or service not known|name resolution", "the server's name is unknown"),
+)
+
+
+class UnusableError(Exception):
+    """Trying again cannot help. The text holds no secret."""
+
+
+def try_once(notify: Notify, address: str, message: Message) -> str | None:
+    """Why it did not arrive, or None if it did."""
+    with _private_log() as records:
+        service = _service(notify, address, "html" if message.html else "text")
+        try:
+            # With no `body_format`, Apprise converts nothing.
+            if all(service.notify(**post) for post in _posts(service, message)):
+                return None
+        except Exception as error:  # a plug-in may raise anything, and quote its URL
+            return f"the delivery failed ({type(error).__name__})"
+    log = "\n".join(record.getMessage() for record in records)
+    for pattern, cause in _CAUSES:
+        if match := re.search(pattern, log):
+            return cause.format(*match.groups())
+    return "the server did not take the message"
+
+
+def fault_of(notify: Notify, address: str) -> str | None:
+    """What can be told about an address without sending to it."""
+    try:
+        with _private_log():
+            _service(notify, address, "text")
+    except UnusableError as error:
+        return str(error)
+    return None
+
+
+def _posts(service: Any, message: Message) -> list[dict[str, str]]:
+    """The arguments of each call to the service, in which all of the message is text."""
+    title, body = printable(message.title), plain_lines(message.body)
+    if service.service_name == _MAIL:
+        return [
+            {
+                "title": markup.in_subject(title),
+                "body": message.html or body,
+                "overflow": "upstream",
+            }
+        ]
+    title, body = markup.defused(title), markup.defused(body)
+    if chat := _chat_of(service):
+        posts = chat.posts(title, body, service.body_maxlen)
+        return [{"title": title, "body": body, "overflow": "upstream"} for title, body in posts]
+    # From Apprise 2 on, a service may take several formats.
+    form = service.resolve_format() if hasattr(service, "resolve_format") else service.notify_format
+    if form in ("html", "markdown"):
+        escaped = markup.in_html if form == "html" else markup.in_markdown
+        # A service without titles gets it at the top of the body.
+        title, body = title if service.title_maxlen > 0 else escaped(title), escaped(body)
+    return [{"title": title, "body": body, "overflow": "split"}]
+
+
+def _chat_of(service: Any) -> markup.Chat | None:
+    names = (kind.__name__ for kind in type(service).__mro__)
+    return next((markup.CHATS[name] for name in names if name in markup.CHATS), None)
+
+
+def _service(notify: Notify, address: str, mail_format: str) -> Any:
+    from apprise import Apprise, AppriseAsset
+
+    # No logo, which a reader's client would fetch from outside.
+    asset = AppriseAsset(
+        app_id="gpuledger", app_desc="gpuledger", app_url="", image_url_mask="", image_url_logo=""
+    )
+    try:
+        if address in notify.channels:
+            secret = notify.channels[address]
+            service = Apprise.instantiate(url := _read(secret).strip(), asset=asset)
+            chat = _chat_of(service)
+            is_mail = service is not None and service.service_name == _MAIL
+            if form := mail_format if is_mail else chat and chat.format:
+                url += f"{'&' if '?' in url else '?'}format={form}"  # the last one counts
+                service = Apprise.instantiate(url, asset=asset)
+            if service is None:
+                raise UnusableError(f"{_place(secret)} does not hold an Apprise URL")
+        else:
+            service = _mail(notify, address, mail_format, asset)
+    except (TypeError, ValueError):
+        raise UnusableError("Apprise does not accept its settings") from None
+    service.socket_connect_timeout = service.socket_read_timeout = notify.timeout_s
+    return service
+
+
+def _mail(notify: Notify, address: str, form: str, asset: Any) -> Any:
+    from apprise.plugins.email import NotifyEmail
+
+    server = notify.mail
+    if server is None or not is_mailbox(address):
+        raise UnusableError("it is no channel, and no address that `notify.mail` can reach")
+    mode, port = _TLS[server.tls]
+    service = NotifyEmail(  # type: ignore[no-untyped-call]
+        host=server.host,
+        smtp_host=server.host,
+        port=server.port or port,
+        secure=server.tls != "none",
+        secure_mode=mode,
+        user=server.user,
+        password=server.password and _read(server.password),
+        from_addr=server.sender,
+        headers={"Auto-Submitted": "auto-generated"},  # RFC 3834: no out-of-office replies
+        format=form,
+        asset=asset,
+    )
+    # Set directly: Apprise's parser would send o'neil's mail to neil.
+    service.targets = [(False, address)]
+    return service
+
+
+def _read(secret: Secret) -> str:
+    try:
+        if secret.file:
+            value = secret.file.read_text("utf-8-sig", errors="replace").rstrip("\r\n")
+        else:
+            value = os.environ.get(secret.env or "", "")
+    except OSError as error:
+        raise UnusableError(f"{secret.file} cannot be read: {error.strerror}") from None
+    if not value:
+        raise UnusableError(f"{_place(secret)} is empty")
+    return value
+
+
+def _place(secret: Secret) -> str:
+    return str(secret.file or f"the variable {secret.env}")
+
+
+@contextmanager
+def _private_log() -> Iterator[list[logging.LogRecord]]:
+    kept = BufferingHandler(capacity=10_000)
+    logs = [logging.getLogger(name) for name in ("apprise", "urllib3")]
+    before = [(log.handlers, log.propagate, log.level) for log in logs]
+    for log in logs:
+        log.handlers, log.propagate = [kept], False
+        log.setLevel(logging.DEBUG)
+    try:
+        yield kept.buffer
+    finally:
+        for log, (handlers, propagate, level) in zip(logs, before, strict=True):
+            log.handlers, log.propagate = handlers, propagate
+            log.setLevel(level)
+
 
 PAUSES_S = (1.0, 4.0)  # before the second try and the third
 

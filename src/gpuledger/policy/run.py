@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gpuledger.config import Config
-from gpuledger.config.collect import SlurmSource
-from gpuledger.config.kubernetes import KubernetesSource
+from gpuledger.config.collect import KubernetesSource, SlurmSource
 from gpuledger.config.settings import zone_of
 from gpuledger.errors import InputError
 from gpuledger.policy import changes

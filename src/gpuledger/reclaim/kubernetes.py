@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from gpuledger.config.kubernetes import KubernetesSource
+from gpuledger.config.collect import KubernetesSource
 from gpuledger.config.reclaim import Place
 from gpuledger.reclaim.workloads import Declined, Hindered, Sight, Subject
 from gpuledger.records.times import from_ms, iso_utc
 from gpuledger.sources.kubernetes.api import Api, Refused
 from gpuledger.sources.kubernetes.objects import Object, part, texts
-from gpuledger.sources.kubernetes.owners import PREFIX, controller_of
+from gpuledger.sources.kubernetes.pods import PREFIX, controller_of
 from gpuledger.sources.live import SourceError
 
 

@@ -1,6 +1,6 @@
 """Numbers and money as people read them. Nothing above zero is ever rounded to zero."""
 
-from gpuledger.config.money import SYMBOLS
+from gpuledger.config.billing import SYMBOLS
 
 UNKNOWN = "unknown"
 DASH = "–"  # not measured, or does not apply

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from gpuledger.billing.show import budgets as budgets_data
-from gpuledger.billing.show import data as bill_data
+from gpuledger.billing import budget_document as budgets_data
+from gpuledger.billing import export as bill_data
 from gpuledger.findings.show import data as findings_data
 from gpuledger.findings.show import section as findings_section
 from gpuledger.ledger.show import figures

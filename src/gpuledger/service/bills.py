@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo
 
 from markupsafe import Markup
 
+from gpuledger.billing import document, labels
+from gpuledger.billing.budget_document import never_matched
 from gpuledger.billing.budgets import Budgets, Standing
 from gpuledger.billing.results import Bill, Job, Line, Period
-from gpuledger.billing.show import tables, words
-from gpuledger.billing.show.budgets import never_matched
 from gpuledger.ledger.show.selection import titled
 from gpuledger.records.times import iso_utc
 from gpuledger.render import dates
@@ -54,25 +54,25 @@ def bills(
     return frame.render(
         "bills",
         bill=bill,
-        title=words.statement_title(bill, line) if line else titled("Bill", bill.where),
-        settings=words.settings(bill),
+        title=labels.statement_title(bill, line) if line else titled("Bill", bill.where),
+        settings=labels.settings(bill),
         budgets_at=f"{dates.moment(budgets.as_of, budgets.timezone)[:16]} {budgets.timezone}",
-        period=words.period(bill),
-        status=words.status(bill),
-        total=words.amount(bill.total, currency)
+        period=labels.period(bill),
+        status=labels.status(bill),
+        total=labels.amount(bill.total, currency)
         if any(one.amount is not None for one in bill.lines) or not bill.lines
-        else words.UNPRICED,
+        else labels.UNPRICED,
         periods=_periods(frame, closed),
-        lines=_with_bars(linked(tables.line_table(bill, _MOST_LINES), addresses), bill),
-        charges=line and tables.item_table(bill, line),
-        idle=line and tables.idle_sentence(bill, line),
+        lines=_with_bars(linked(document.line_table(bill, _MOST_LINES), addresses), bill),
+        charges=line and document.item_table(bill, line),
+        idle=line and document.idle_sentence(bill, line),
         jobs=linked(
-            tables.job_table(bill, line),
+            document.job_table(bill, line),
             [job_address(charge.job) for charge in line.jobs],
         )
         if line and with_jobs
         else None,
-        reconciliation=tables.reconciliation_table(bill)
+        reconciliation=document.reconciliation_table(bill)
         if bill.reconciliation and not bill.where
         else None,
         budgets=[_budget(standing, budgets.currency) for standing in budgets.standings],
@@ -124,14 +124,14 @@ def _budget(standing: Standing, currency: str) -> dict[str, Any]:
     return {
         "owner": " / ".join(filter(None, (standing.team, standing.project))),
         "period": standing.period.name,
-        "amount": words.amount(standing.amount, currency),
+        "amount": labels.amount(standing.amount, currency),
         "spent": "unknown"
         if standing.spent is None
-        else least + words.amount(standing.spent, currency),
+        else least + labels.amount(standing.spent, currency),
         "doubt": never_matched(standing) if standing.spent is None else "",
         "projected": "unknown"
         if standing.projected is None
-        else least + words.amount(standing.projected, currency),
+        else least + labels.amount(standing.projected, currency),
         "verdict": verdict,
         "tone": "bad" if standing.runs_out else "good" if verdict == "On course" else "",
         "shares": [

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuledger.billing.budgets import Budgets, incompleteness
-from gpuledger.billing.heading import shown_to
+from gpuledger.billing.checks import shown_to
 from gpuledger.billing.results import Bill
 from gpuledger.findings import Amount, Finding, Findings
 from gpuledger.findings.rules import RULES

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from gpuledger.billing.bill import Order, make_bill
 from gpuledger.billing.budgets import Budgets, check_budgets
+from gpuledger.billing.checks import UnrecordedPeriod, require_records
 from gpuledger.billing.closed import closed_bills
 from gpuledger.billing.results import Bill, Job, Period
-from gpuledger.billing.unrecorded import UnrecordedPeriod, require_records
 from gpuledger.config.globs import fitting
 from gpuledger.errors import InputError
 from gpuledger.findings import Findings, finder

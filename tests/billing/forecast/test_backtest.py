@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import forecast_backtest
-from gpuledger.billing.forecast.backtest import backtest
-from gpuledger.billing.forecast.methods import pattern, same_as_last_week, slots_from
+from gpuledger.billing.forecast.methods import backtest, pattern, same_as_last_week, slots_from
 from gpuledger.billing.forecast.outlook import project
 
 

@@ -8,8 +8,7 @@ from pytest import approx
 
 from gpuledger.config import Config
 from gpuledger.demo import logs
-from gpuledger.demo.scheduler import schedule
-from gpuledger.demo.slurm_files import sacct, show_node
+from gpuledger.demo.slurm import sacct, schedule, show_node
 from gpuledger.demo.workload import submissions
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question

@@ -2,7 +2,7 @@
 
 import json
 
-from gpuledger.config.kubernetes import KubernetesSource
+from gpuledger.config.collect import KubernetesSource
 from gpuledger.records.batch import Batch
 from gpuledger.sources.kubernetes.cluster import Cluster
 from tests.commands import answer, by_key, write

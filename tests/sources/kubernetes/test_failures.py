@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from gpuledger.config.kubernetes import KubernetesSource
-from gpuledger.sources.kubernetes.live import KubernetesCollector
+from gpuledger.config.collect import KubernetesSource
+from gpuledger.sources.kubernetes.collector import KubernetesCollector
 from gpuledger.sources.live import SourceError
 from tests.commands import write
 

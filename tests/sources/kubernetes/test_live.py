@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpuledger.config.kubernetes import KubernetesSource
+from gpuledger.config.collect import KubernetesSource
 from gpuledger.records.batch import Batch, Notice
 from gpuledger.sources.kubernetes import api
-from gpuledger.sources.kubernetes.live import KubernetesCollector
+from gpuledger.sources.kubernetes.collector import KubernetesCollector
 from gpuledger.sources.live import SourceError
 from tests.commands import answer, by_key, run, write
 from tests.rigs.kubernetes import manifest, pod_spec, stamp, until

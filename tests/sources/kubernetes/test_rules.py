@@ -5,7 +5,7 @@ import json
 import pytest
 from pytest import approx
 
-from gpuledger.config.kubernetes import KubernetesSource
+from gpuledger.config.collect import KubernetesSource
 from gpuledger.sources.kubernetes.cluster import Cluster
 from tests.sources.kubernetes.objects import (
     GPU,

@@ -2,8 +2,7 @@ import pynvml
 import pytest
 
 from gpuledger.errors import InputError
-from gpuledger.sources.nvml.driver import find_cards
-from gpuledger.sources.nvml.visible import visible_cards
+from gpuledger.sources.local_gpus import find_cards, visible_cards
 from tests.sources.nvml.stand_in import Gpu, install, recorded
 
 

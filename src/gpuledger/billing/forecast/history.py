@@ -5,17 +5,151 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuledger.billing.forecast import unrecorded
-from gpuledger.billing.forecast.methods import Series
-from gpuledger.billing.forecast.window import history_window
+from gpuledger.billing.forecast.methods import DAY, WEEK, Series
 from gpuledger.errors import InputError
 from gpuledger.ledger import data_issues, warnings
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.periods import period_text
 from gpuledger.ledger.question import Question
+from gpuledger.ledger.recorded import Gap
 from gpuledger.ledger.resolve.models import Models
 from gpuledger.ledger.selection import Selection
 from gpuledger.records.caveats import CAPACITY, HELD, IDLE, bearing_on
-from gpuledger.records.times import HOUR_MS, Window
+from gpuledger.records.times import DAY_MS, HOUR_MS, Window, from_ms, iso_utc
+from gpuledger.store.database import Database
+
+LEAST_HOURS, MOST_DAYS = 24, 3 * 365
+_LEAST_ARRIVALS = 10
+# Of all jobs, whatever --where keeps: a team's quiet days are part of its history.
+_JOBS = """
+    SELECT start_ms - delay_ms AS ready_ms, end_ms AS real_end_ms, finished,
+        if(finished, end_ms - delay_ms, end_ms) AS end_ms
+    FROM delays
+    UNION ALL
+    SELECT ready_ms, ready_ms + (duration_s * 1000)::BIGINT AS until_ms, true, until_ms
+    FROM unstarted WHERE duration_s IS NOT NULL"""
+
+
+def history_window(db: Database, question: Question, *, exact: bool) -> tuple[Window, list[str]]:
+    """`exact`: the recorded spans were collected or stated, not judged from the jobs."""
+    if not db.value("SELECT count(*) FROM work"):
+        cure = "Add jobs with GPUs and either start and end, or submit and duration; or telemetry."
+        if question.where or question.start_ms:
+            cure = "Check --where and --start; `gpuledger report --by KEY` shows a key's values."
+        raise InputError("nothing here asked for a GPU", cure)
+    start_ms, end_ms, notes = _recorded(db, question, exact)
+    start_ms = -(-max(start_ms, end_ms - MOST_DAYS * DAY_MS) // HOUR_MS) * HOUR_MS
+    end_ms = end_ms // HOUR_MS * HOUR_MS
+    if (hours := max(end_ms - start_ms, 0) // HOUR_MS) < LEAST_HOURS:
+        raise InputError(
+            f"the history is too short to tell demand: it has {hours} of the {LEAST_HOURS} whole "
+            "hours needed",
+            "Give more of it. Two weeks allow a back-test, and three measure the interval.",
+        )
+    return Window(start_ms, end_ms), notes
+
+
+def _recorded(db: Database, question: Question, exact: bool) -> tuple[int, int, list[str]]:
+    """An export holds only the longest jobs from before it, and a trace drains after its last."""
+    (seen,) = db.rows(f"""
+        SELECT least(min(ready_ms), (SELECT min(start_ms) FROM lanes)) AS start_ms,
+            greatest(max(end_ms), max(ready_ms), (SELECT max(end_ms) FROM lanes),
+                (SELECT max(end_ms) FROM work)) AS end_ms,
+            min(real_end_ms) FILTER (finished) AS first_end_ms, count(*) FILTER (finished) AS ends,
+            bool_and(finished) AND NOT EXISTS (FROM lanes) AS drains
+        FROM ({_JOBS})""")
+    start_ms, end_ms, notes = seen["start_ms"], seen["end_ms"], []
+    ready_ms = np.unique(db.arrow(f"SELECT ready_ms FROM ({_JOBS})")["ready_ms"].to_numpy())
+    ready_ms = ready_ms[ready_ms >= (seen["first_end_ms"] or end_ms)]
+    if len(ready_ms) >= _LEAST_ARRIVALS and ready_ms[-1] - ready_ms[0] > 2 * DAY_MS:
+        lull_ms = int(np.diff(ready_ms).max())
+        if question.start_ms is None and seen["first_end_ms"] - start_ms > max(lull_ms, DAY_MS):
+            start_ms = seen["first_end_ms"]
+            notes.append(
+                f"The history begins at {iso_utc(from_ms(start_ms))}, when the first job ended: "
+                "before that, the records hold only jobs that lasted."
+            )
+        if question.end_ms is None and seen["drains"] and end_ms - ready_ms[-1] > lull_ms:
+            end_ms = int(ready_ms[-1])
+            notes.append(
+                f"The history ends at {iso_utc(from_ms(end_ms))}, when the last job arrived: "
+                "after that, the records only drain."
+            )
+    elif question.start_ms is None and not exact and seen["ends"] >= _LEAST_ARRIVALS:
+        unended_ms = seen["first_end_ms"] - start_ms
+        if unended_ms > max(DAY_MS, (end_ms - start_ms) / 2):
+            raise InputError(
+                f"no job ended before {iso_utc(from_ms(seen['first_end_ms']))}, so the export "
+                "seems to begin then, and holds only the jobs that lasted",
+                "Export from further back (sacct -S). If no job is missing, say so with --covers.",
+            )
+    # Time beyond the records is unknown, not quiet.
+    return max(start_ms, question.start_ms or 0), min(end_ms, question.end_ms or end_ms), notes
+
+
+Mask = NDArray[np.bool_]
+LONGEST_FILLED = DAY  # hours in a row
+_NEGLIGIBLE_MS = HOUR_MS // 12
+
+
+def recorded_part(
+    book: Book, window: Window, clusters: list[str]
+) -> tuple[Window, Mask, list[str]]:
+    """The latest stretch of the history with no long hole, its unrecorded hours, and notes.
+
+    In: the table `dark_hours`.
+    """
+    # A trace of durations has no times to vouch for, and is taken whole.
+    traces = book.db.value(
+        "SELECT list(DISTINCT cluster) FROM holders WHERE start_ms IS NULL AND duration_s > 0"
+    )
+    gaps = [
+        gap for gap in book.recorded.gaps(window, clusters) if gap.cluster not in (traces or ())
+    ]
+    unknown = _unknown_hours(book, window, gaps)
+    if not unknown.any():
+        return window, unknown, []
+    known = np.flatnonzero(~unknown)
+    stretches = np.split(known, np.flatnonzero(np.diff(known) > LONGEST_FILLED + 1) + 1)
+    if not (usable := [hours for hours in stretches if len(hours) >= LEAST_HOURS]):
+        raise InputError(
+            f"the history is too short to tell demand: no {LEAST_HOURS} hours on end are recorded",
+            book.recorded.cure(gaps) if gaps else "Add the samples that are missing.",
+        )
+    first, last = int(usable[-1][0]), int(usable[-1][-1]) + 1
+    kept = Window(window.start_ms + first * HOUR_MS, window.start_ms + last * HOUR_MS)
+    notes = []
+    if len(unknown) - (last - first) > DAY:
+        span = period_text(kept, book.zone)
+        notes.append(f"The history is {span}, the latest stretch that the records cover.")
+    if filled := int(unknown[first:last].sum()):
+        notes.append(f"Unrecorded hours ({filled:,}) take the demand of like hours that are known.")
+    return kept, unknown[first:last], notes
+
+
+def stand_in_hours(unknown: Mask) -> NDArray[np.intp]:
+    """For each hour, itself; or else the nearest known one, best at that time of the week."""
+    chosen, known = np.arange(len(unknown)), np.flatnonzero(~unknown)
+    for hour in np.flatnonzero(unknown):
+        apart = known - hour
+        chosen[hour] = known[np.lexsort((abs(apart), apart % DAY > 0, apart % WEEK > 0))[0]]
+    return chosen
+
+
+def with_stand_ins(gpus: Series, stand_ins: NDArray[np.intp]) -> Series:
+    """What is known to have been held in an unrecorded hour still counts."""
+    whole: Series = np.maximum(gpus, gpus[stand_ins])
+    return whole
+
+
+def _unknown_hours(book: Book, window: Window, gaps: list[Gap]) -> Mask:
+    starts_ms = np.arange(window.start_ms, window.end_ms, HOUR_MS)
+    unknown = np.isin(starts_ms, book.db.arrow("FROM dark_hours")["hour_ms"].to_numpy())
+    for gap in gaps:
+        ends_ms = np.minimum(starts_ms + HOUR_MS, gap.span.end_ms)
+        unknown |= ends_ms - np.maximum(starts_ms, gap.span.start_ms) > _NEGLIGIBLE_MS
+    return unknown
+
 
 _KEYS = ("team", "user", "project", "queue", "kind", "state", "gpu_model", "cluster")
 _OF_NODES = {"gpu_model", "cluster"}
@@ -53,8 +187,8 @@ def read_history(book: Book, question: Question) -> History:
     unavailable = _publish_work(book, question)
     pooled = [(row["bare"], row["variant"]) for row in db.rows("FROM pooled_models ORDER BY ALL")]
     window, notes = history_window(db, question, exact=book.recorded.is_exact)
-    window, unknown, cuts = unrecorded.recorded_part(book, window, _clusters(book, question))
-    notes, stand_ins = notes + cuts, unrecorded.stand_in_hours(unknown)
+    window, unknown, cuts = recorded_part(book, window, _clusters(book, question))
+    notes, stand_ins = notes + cuts, stand_in_hours(unknown)
     capacity = _capacity(book, question, window)
     names = db.arrow("SELECT DISTINCT gpu_model FROM work")["gpu_model"].to_pylist()
     demands = []
@@ -62,7 +196,7 @@ def read_history(book: Book, question: Question) -> History:
         work = db.arrow("FROM work WHERE gpu_model = ?", [name])
         starts_ms, ends_ms = work["start_ms"].to_numpy(), work["end_ms"].to_numpy()
         gpus, measured, idle = (
-            unrecorded.with_stand_ins(
+            with_stand_ins(
                 hourly_gpus(starts_ms, ends_ms, work[amount].to_numpy(), window), stand_ins
             )
             for amount in ("allocated_s", "measured_s", "idle_s")

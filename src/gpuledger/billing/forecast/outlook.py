@@ -6,9 +6,18 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from gpuledger.billing.forecast import methods
-from gpuledger.billing.forecast.backtest import TAILS, Backtest, backtest, interval
 from gpuledger.billing.forecast.history import Demand, History
-from gpuledger.billing.forecast.methods import DAY, RECENT, WEEK, Series, Slots
+from gpuledger.billing.forecast.methods import (
+    DAY,
+    RECENT,
+    TAILS,
+    WEEK,
+    Backtest,
+    Series,
+    Slots,
+    backtest,
+    interval,
+)
 from gpuledger.records.times import HOUR_MS, Window
 
 LONGEST_FORECAST = 4 * WEEK

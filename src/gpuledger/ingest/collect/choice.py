@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from gpuledger.config import Config
-from gpuledger.config.collect import PrometheusSource, SlurmSource
-from gpuledger.config.kubernetes import KubernetesSource
+from gpuledger.config.collect import KubernetesSource, PrometheusSource, SlurmSource
 from gpuledger.config.settings import zone_of
 from gpuledger.errors import InputError
 from gpuledger.records.times import Window
@@ -56,7 +55,7 @@ def _checked_url(url: str) -> str:
 
 def _kubernetes(source: KubernetesSource) -> Collector:
     try:
-        from gpuledger.sources.kubernetes.live import KubernetesCollector
+        from gpuledger.sources.kubernetes.collector import KubernetesCollector
     except ModuleNotFoundError:
         return _WithoutClient(f"kubernetes {source.cluster or source.context or ''}".strip())
     return KubernetesCollector(source)

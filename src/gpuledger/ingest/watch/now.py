@@ -5,7 +5,7 @@ from statistics import fmean
 
 from gpuledger.catalog import Catalog
 from gpuledger.ingest.watch.document import Moment
-from gpuledger.sources.nvml.card import Card, Reading
+from gpuledger.sources.local_gpus import Card, Reading
 
 
 def moment_of(cards: Sequence[Card], readings: Sequence[Reading], catalog: Catalog) -> Moment:

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpuledger.errors import InputError
-from gpuledger.sources.nvml import counters
-from gpuledger.sources.nvml.card import COLUMNS, Card, Reading
+from gpuledger.sources import local_gpus
+from gpuledger.sources.local_gpus import COLUMNS, Card, Reading
 
 INTERVAL_S = 1.0
 PATIENCE_S = 10.0  # a call to a failing GPU may never return
@@ -56,7 +56,7 @@ class Recorder:
             last, read_s = False, time.monotonic()
             while not last:
                 last = self._stopping.wait(read_s + INTERVAL_S - time.monotonic())
-                time.sleep(max(read_s + counters.LEAST_INTERVAL_S - time.monotonic(), 0))
+                time.sleep(max(read_s + local_gpus.LEAST_INTERVAL_S - time.monotonic(), 0))
                 read_s = time.monotonic()
                 readings = [card.read() for card in self._cards]
                 self._write(round(time.time() * 1000), readings, self._job_id)

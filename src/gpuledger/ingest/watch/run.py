@@ -10,9 +10,7 @@ from pathlib import Path
 from gpuledger.ingest.watch.command import StartError, holding_signals, run_command, wait_for_stop
 from gpuledger.ingest.watch.recorder import Listener, Recorder
 from gpuledger.records.times import Window
-from gpuledger.sources.nvml.card import Card
-from gpuledger.sources.nvml.driver import find_cards
-from gpuledger.sources.nvml.visible import visible_cards
+from gpuledger.sources.local_gpus import Card, find_cards, visible_cards
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,8 @@ from gpuledger.config.section import suggest
 from gpuledger.errors import InputError
 from gpuledger.ledger.book import Book
 from gpuledger.notify import Delivery, Message, Owner, addresses_of, send
-from gpuledger.notify.digest.compose import Composer
-from gpuledger.notify.digest.show import message, parts
-from gpuledger.notify.digest.week import Period
+from gpuledger.notify.digest import document
+from gpuledger.notify.digest.compose import Composer, Period
 from gpuledger.notify.receipts import Receipt, sole_sender
 
 
@@ -66,4 +65,4 @@ def _audiences(
 
 def _message(composer: Composer, team: str | None) -> Message:
     digest = composer.digest(team)
-    return Message(parts.title(digest), message.as_text(digest), message.as_html(digest))
+    return Message(document.title(digest), document.as_text(digest), document.as_html(digest))

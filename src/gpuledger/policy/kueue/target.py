@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from gpuledger.config.kubernetes import KubernetesSource
+from gpuledger.config.collect import KubernetesSource
 from gpuledger.errors import InputError
 from gpuledger.policy.changes import Change, Fields, Item, Omission, Plan
 from gpuledger.policy.kueue import objects

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpuledger.config.kubernetes import KubernetesSource
+from gpuledger.config.collect import KubernetesSource
 from gpuledger.sources.kubernetes.objects import MALFORMED, Object
 from gpuledger.sources.live import SourceError
 

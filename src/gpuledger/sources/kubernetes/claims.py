@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuledger.catalog import mig_share
-from gpuledger.sources.kubernetes.hardware import Hardware
+from gpuledger.parsing.kubernetes import Hardware
 from gpuledger.sources.kubernetes.objects import Object, Row, part
 from gpuledger.sources.kubernetes.pods import Pod
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from gpuledger.config.kubernetes import KubernetesSource
-from gpuledger.config.yaml_limits import check_yaml
+from gpuledger.config.collect import KubernetesSource
+from gpuledger.config.yaml_file import check_yaml
 from gpuledger.records.batch import Batch, Notice, Record
 from gpuledger.records.covers import cover
 from gpuledger.records.times import Window

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
-from gpuledger.sources.kubernetes.hardware import REGISTERS, Hardware, concerns_gpus, read_hardware
+from gpuledger.parsing.kubernetes import REGISTERS, Hardware, concerns_gpus, read_hardware
 from gpuledger.sources.kubernetes.objects import (
     Object,
     Row,

@@ -1,10 +1,12 @@
 """What is kept of a pod, and the attempt that it makes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from gpuledger.config.kubernetes import KubernetesSource
-from gpuledger.sources.kubernetes import owners, requests
-from gpuledger.sources.kubernetes.hardware import Hardware, concerns_gpus, is_understood
+from gpuledger.config.collect import KubernetesSource
+from gpuledger.parsing import kubernetes
+from gpuledger.parsing.kubernetes import Hardware, concerns_gpus, is_understood
 from gpuledger.sources.kubernetes.objects import (
     Object,
     Row,
@@ -17,6 +19,60 @@ from gpuledger.sources.kubernetes.objects import (
     texts,
     time_ms,
 )
+
+PREFIX = "gpuledger/"
+
+
+class Owner(NamedTuple):
+    kind: str
+    name: str
+    uid: str | None = None
+
+
+def controller_of(metadata: Object) -> Owner:
+    """The object that made the pod. A bare pod is its own, as is a static one."""
+    for owner in metadata.get("ownerReferences") or []:
+        if owner.get("controller") and owner["kind"] != "Node":
+            return Owner(str(owner["kind"]), str(owner["name"]), owner.get("uid"))
+    return Owner("Pod", str(metadata["name"]), metadata.get("uid"))
+
+
+def workload_of(controller: Owner, labels: Mapping[str, str]) -> Owner:
+    """What the user made, where that made the controller."""
+    if controller.kind == "ReplicaSet":
+        for kind, key in ("Deployment", ""), ("Rollout", "rollouts-"):
+            suffix = f"-{labels.get(f'{key}pod-template-hash')}"
+            if controller.name.endswith(suffix):
+                return Owner(kind, controller.name.removesuffix(suffix))
+    if controller.kind == "Job":
+        if name := labels.get("jobset.sigs.k8s.io/jobset-name"):
+            return Owner("JobSet", name, labels.get("jobset.sigs.k8s.io/jobset-uid"))
+        name = labels.get("training.kubeflow.org/job-name")
+        if name and labels.get("training.kubeflow.org/operator-name") == "mpi-operator":
+            return Owner("MPIJob", name)
+    if controller.kind == "StatefulSet" and (
+        name := labels.get("leaderworkerset.sigs.k8s.io/name")
+    ):
+        return Owner("LeaderWorkerSet", name)
+    return controller
+
+
+def owner_labels(workload: Owner, controller: Owner) -> dict[str, str]:
+    return {
+        f"{PREFIX}{role}-{key}": str(value)
+        for role, owner in (("owner", workload), ("controller", controller))
+        for key, value in owner._asdict().items()
+        if value
+    }
+
+
+def own_labels(metadata: Object) -> dict[str, str]:
+    """Labels and `gpuledger/` annotations, without any that would pass for the owner's."""
+    notes = {k: v for k, v in texts(metadata, "annotations").items() if k.startswith(PREFIX)}
+    reserved = (f"{PREFIX}owner-", f"{PREFIX}controller-")
+    given = texts(metadata, "labels") | notes
+    return {key: value for key, value in given.items() if not key.startswith(reserved)}
+
 
 _ENDED = {"Succeeded": "COMPLETED", "Failed": "FAILED"}
 _FAILURES = {
@@ -42,7 +98,7 @@ class Pod:
     end_ms: int | None  # None: not over
     state: str
     deadline_s: float | None
-    containers: list[requests.Container]
+    containers: list[kubernetes.Container]
     fraction: dict[str, str]
     claims: dict[str, float | None]  # namespace/name -> its GPUs
     gpus: float | None = None  # weighed on its node, which may change or go before the pod does
@@ -61,8 +117,8 @@ class Pod:
         if self.gpus is not None:
             return self.gpus
         if self.fraction and not self.containers:
-            return requests.fraction_gpus(self.fraction, node)
-        return requests.requested_gpus(self.containers, node)
+            return kubernetes.fraction_gpus(self.fraction, node)
+        return kubernetes.requested_gpus(self.containers, node)
 
     def row(self, gpus: float | None, node: Hardware | None, seen_ms: int | None) -> Row:
         start_ms = self.since_ms or self.start_ms
@@ -78,7 +134,7 @@ class Pod:
             "state": self.state,
             "time_limit_s": self.deadline_s if self.end_ms or within else None,
             "gpus": gpus,
-            "gpus_untyped": unweighed and requests.is_bare_count(self.containers),
+            "gpus_untyped": unweighed and kubernetes.is_bare_count(self.containers),
             "gpu_model": (node and node.model) or self.fields["gpu_model"],
             "nodes": [self.node] if self.node else None,
         }
@@ -89,9 +145,9 @@ def read_pod(item: Object, source: KubernetesSource, deleted: bool = False) -> P
     metadata, spec, status = item["metadata"], part(item, "spec"), part(item, "status")
     namespace = str(metadata.get("namespace") or "")
     annotations = texts(metadata, "annotations")
-    fraction = {k: annotations[k] for k in requests.FRACTION_ANNOTATIONS if k in annotations}
+    fraction = {k: annotations[k] for k in kubernetes.FRACTION_ANNOTATIONS if k in annotations}
     containers, claims = _containers(spec), _claim_names(spec, status)
-    if not (containers or fraction or claims) or namespace in requests.PLACEHOLDER_NAMESPACES:
+    if not (containers or fraction or claims) or namespace in kubernetes.PLACEHOLDER_NAMESPACES:
         return None
     fields = _fields(metadata, spec, namespace, source)
     start_ms = None
@@ -126,11 +182,11 @@ def _fields(metadata: Object, spec: Object, namespace: str, source: KubernetesSo
         raise ValueError("it has no creationTimestamp, so it is a manifest and not a record")
     if not namespace:
         raise ValueError("it has no namespace")
-    labels = owners.own_labels(metadata)
-    controller = owners.controller_of(metadata)
-    workload = owners.workload_of(controller, labels)
+    labels = own_labels(metadata)
+    controller = controller_of(metadata)
+    workload = workload_of(controller, labels)
     named = texts(metadata, "annotations") | labels
-    labels |= owners.owner_labels(workload, controller)
+    labels |= owner_labels(workload, controller)
     return {
         "source": "kubernetes",
         "job_id": f"{namespace}/{workload.name}",
@@ -165,8 +221,8 @@ def _unread(spec: Object) -> list[str]:
     return sorted(name for name in names if not is_understood(flat(name)))
 
 
-def _containers(spec: Object) -> list[requests.Container]:
-    found: list[requests.Container] = []
+def _containers(spec: Object) -> list[kubernetes.Container]:
+    found: list[kubernetes.Container] = []
     for key in "initContainers", "containers":
         for container in spec.get(key) or []:
             if asked := {flat(name): count for name, count in _asked(container).items()}:

@@ -8,8 +8,7 @@ from contextlib import closing, suppress
 from gpuledger.config.collect import PrometheusSource
 from gpuledger.records.times import DAY_MS
 from gpuledger.sources.live import Check, SourceError
-from gpuledger.sources.prometheus.client import PrometheusClient
-from gpuledger.sources.prometheus.selectors import selector
+from gpuledger.sources.prometheus.client import PrometheusClient, selector
 from gpuledger.sources.telemetry.consumers import NAME_PATTERNS
 from gpuledger.sources.telemetry.exporter_metrics import reading_of
 

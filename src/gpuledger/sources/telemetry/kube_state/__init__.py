@@ -5,14 +5,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuledger.parsing.kubernetes import (
+    PLACEHOLDER_NAMESPACES,
+    Hardware,
+    concerns_gpus,
+    read_hardware,
+)
 from gpuledger.records.batch import Batch, Notice, Record
 from gpuledger.records.covers import cover, joined
 from gpuledger.records.times import Window
-from gpuledger.sources.kubernetes import unknowns
-from gpuledger.sources.kubernetes.hardware import Hardware, concerns_gpus, read_hardware
+from gpuledger.sources.kubernetes import cluster as unknowns
 from gpuledger.sources.kubernetes.nodes import UNHEALTHY, Node, rack_of
 from gpuledger.sources.kubernetes.objects import Row, flat
-from gpuledger.sources.kubernetes.requests import PLACEHOLDER_NAMESPACES
 from gpuledger.sources.telemetry.kube_state import pods
 from gpuledger.sources.telemetry.kube_state.facts import (
     Facts,

@@ -2,8 +2,9 @@
 
 import re
 
-from gpuledger.sources.kubernetes import owners, requests
-from gpuledger.sources.kubernetes.hardware import is_understood
+from gpuledger.parsing import kubernetes
+from gpuledger.parsing.kubernetes import is_understood
+from gpuledger.sources.kubernetes import pods
 from gpuledger.sources.kubernetes.objects import flat
 from gpuledger.sources.kubernetes.pods import Pod
 from gpuledger.sources.telemetry.kube_state.facts import Facts, kubernetes_labels
@@ -15,7 +16,7 @@ _ENDED = {"Succeeded": "COMPLETED", "Failed": "FAILED"}
 _GONE_AFTER_MS = 300_000
 
 
-def containers_of(facts: Facts) -> list[requests.Container]:
+def containers_of(facts: Facts) -> list[kubernetes.Container]:
     """The order of init containers is not exported: sidecars are taken to start first."""
     sidecars = {
         each.labels.get("container")
@@ -57,14 +58,12 @@ def read_pod(
 ) -> tuple[Pod, int]:
     """The pod, and when it was last seen to run or wait."""
     info = facts.labels("kube_pod_info")
-    controller = owners.Owner(
-        info.get("created_by_kind", "<none>"), info.get("created_by_name", "")
-    )
+    controller = pods.Owner(info.get("created_by_kind", "<none>"), info.get("created_by_name", ""))
     if controller.kind in ("<none>", "Node"):
-        controller = owners.Owner("Pod", name, uid)
+        controller = pods.Owner("Pod", name, uid)
     workload = _workload(controller, jobs)
     labels = kubernetes_labels(facts.labels("kube_pod_labels"))
-    labels |= owners.owner_labels(workload, controller)
+    labels |= pods.owner_labels(workload, controller)
     start_ms = _start_ms(facts)
     node = node_of(facts) if start_ms else None
     state, end_ms, seen_ms = _progress(facts, bool(start_ms), horizon_ms)
@@ -90,13 +89,13 @@ def _start_ms(facts: Facts) -> int | None:
     return facts.stamp_ms("kube_pod_status_scheduled_time") or facts.stamp_ms("kube_pod_start_time")
 
 
-def _workload(controller: owners.Owner, jobs: dict[str, Facts]) -> owners.Owner:
+def _workload(controller: pods.Owner, jobs: dict[str, Facts]) -> pods.Owner:
     if controller.kind == "Job" and controller.name in jobs:
         owner = jobs[controller.name].labels("kube_job_owner")
         if owner.get("owner_kind") in ("JobSet", "MPIJob") and "owner_name" in owner:
-            return owners.Owner(owner["owner_kind"], owner["owner_name"])
+            return pods.Owner(owner["owner_kind"], owner["owner_name"])
     found = _TEMPLATE_HASH.search(controller.name)
-    return owners.workload_of(controller, {"pod-template-hash": found[1]} if found else {})
+    return pods.workload_of(controller, {"pod-template-hash": found[1]} if found else {})
 
 
 def _progress(facts: Facts, started: bool, horizon_ms: int) -> tuple[str, int | None, int]:

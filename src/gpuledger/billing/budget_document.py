@@ -1,0 +1,104 @@
+"""Budgets on a terminal, as data, and within a report."""
+
+from typing import Any
+
+from rich.console import Console
+
+from gpuledger.billing import export, labels
+from gpuledger.billing.budgets import Budgets, Standing
+from gpuledger.records.times import iso_utc
+from gpuledger.render import caveats, dates, numbers
+from gpuledger.render.screen import Screen
+from gpuledger.render.sections import Section
+from gpuledger.render.tables import Row, Table
+
+_MONEY = ("amount", "spent", "projected")
+
+
+def draw(budgets: Budgets, console: Console) -> None:
+    screen = Screen(console)
+    when = dates.moment(budgets.as_of, budgets.timezone)[:16]
+    screen.say(f"Budgets at {when} {budgets.timezone}", "bold")
+    if budgets.standings:
+        screen.table(table(budgets))
+        screen.footnotes(caveats.Caveats(budgets.warnings))
+    else:
+        screen.say("None is in force at that time.")
+
+
+def table(budgets: Budgets) -> Table:
+    rows = []
+    for standing in budgets.standings:
+        least = "" if standing.complete else ">"
+        amount, spent, projected = (
+            labels.amount(getattr(standing, name), budgets.currency) for name in _MONEY
+        )
+        spent = numbers.UNKNOWN if standing.spent is None else least + spent
+        projected = numbers.UNKNOWN if standing.projected is None else least + projected
+        cells = [standing.period.name, amount, spent, projected, _end(standing)]
+        rows.append(Row([_owner(standing), *cells]))
+    notes = ["Projected to the end of the period, at the pace of the last 7 days."]
+    notes += [never_matched(one) for one in budgets.standings if one.spent is None]
+    return Table(
+        ["of", "period", "budget", "spent", "projected", "runs out"],
+        rows,
+        list(dict.fromkeys(notes)),
+        2,
+    )
+
+
+def never_matched(standing: Standing) -> str:
+    if not standing.has_records:
+        return f"No record lies in {standing.period.name}, so what was spent in it is unknown."
+    return f"Nothing in the records has ever been of {_owner(standing)}, so its budget is unknown."
+
+
+def as_rows(budgets: Budgets) -> list[dict[str, Any]]:
+    return [
+        {
+            "team": standing.team,
+            "project": standing.project,
+            "start": iso_utc(standing.period.start),
+            "end": iso_utc(standing.period.end),
+            **{name: getattr(standing, name) for name in _MONEY},
+            "runs_out": standing.runs_out and standing.runs_out.isoformat(),
+            "complete": standing.complete,
+            "as_of": iso_utc(budgets.as_of),
+            "currency": budgets.currency,
+        }
+        for standing in budgets.standings
+    ]
+
+
+def as_json(budgets: Budgets) -> dict[str, Any]:
+    rows = [row | {name: export.text(row[name]) for name in _MONEY} for row in as_rows(budgets)]
+    when = {"as_of": iso_utc(budgets.as_of), "timezone": budgets.timezone}
+    return {
+        **when,
+        "currency": budgets.currency,
+        "budgets": rows,
+        **caveats.as_json(budgets.warnings),
+    }
+
+
+def budget_section(budgets: Budgets) -> Section | None:
+    if not budgets.standings:
+        return None
+    summary = [
+        f"{_owner(standing)} {'ran' if standing.has_run_out else 'runs'} out of its "
+        f"{labels.amount(standing.amount, budgets.currency)} on {standing.runs_out}."
+        for standing in budgets.standings
+        if standing.runs_out
+    ]
+    json = {"budgets": as_json(budgets)["budgets"]}
+    return Section("Budgets", json, summary[:3], budgets.warnings, [table(budgets)])
+
+
+def _owner(standing: Standing) -> str:
+    return " / ".join(filter(None, (standing.team, standing.project)))
+
+
+def _end(standing: Standing) -> str:
+    if standing.runs_out:
+        return str(standing.runs_out)
+    return "no" if standing.complete and standing.projected is not None else numbers.UNKNOWN

@@ -1,0 +1,232 @@
+"""The answer of `forecast`."""
+
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
+from gpuledger.billing.forecast import export
+from gpuledger.billing.forecast.export import CASES, Forecast, Plan
+from gpuledger.billing.forecast.methods import DAY, INTERVAL, RECENT, WEEK
+from gpuledger.billing.forecast.outlook import ModelOutlook, Outlook, Projection
+from gpuledger.plan import buy_document as words
+from gpuledger.plan.buy_document import gpus, length, money
+from gpuledger.records.times import HOUR_MS, from_ms
+from gpuledger.render import dates, numbers
+from gpuledger.render.answer import Answer, Assumption, Axis, Chart, Figure, Line, Part, between
+from gpuledger.render.numbers import UNKNOWN, percent
+from gpuledger.render.tables import Row, Table
+
+_METHODS = {"pattern": "level and pattern", "same_as_last_week": "same as last week"}
+_WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+
+
+def demand_parts(outlook: Outlook, model: ModelOutlook, prefix: str) -> list[Part]:
+    sentences = [_trust(model.as_is), _rhythm(model)]
+    chart, table = _over_time(outlook, model), _ahead(outlook, model)
+    hours = Axis("hour of the day", ticks={hour: f"{hour:02}:00" for hour in range(0, DAY, 3)})
+    daily = Chart(
+        "Mean demand at each hour of the day.",
+        hours,
+        Axis("GPUs"),
+        [Line("mean demand", range(DAY), model.by_hour)],
+    )
+    weekly = []
+    if model.by_weekday:
+        weekly = [Table(["", *_WEEKDAYS], [Row(["mean GPUs", *map(gpus, model.by_weekday)])])]
+    return [
+        Part(f"{prefix}Demand", sentences, chart, [table]),
+        Part(f"{prefix}Daily and weekly pattern", chart=daily, tables=weekly, page_only=True),
+    ]
+
+
+def _trust(projection: Projection) -> str:
+    if not (test := projection.backtest):
+        return (
+            "Not back-tested, which takes two weeks of history with demand in them. The range is "
+            f"only that of {percent(INTERVAL)} of past hours."
+        )
+    errors = " and ".join(f"{percent(e, 1)} for {_METHODS[way]}" for way, e in test.errors.items())
+    held = "Three weeks of history would measure how often the interval holds."
+    if test.coverage is not None:
+        held = f"The {percent(INTERVAL)} interval held {percent(test.coverage)} of unseen hours."
+    return (
+        f"Back-tested a week ahead from {test.origins} of your days, the hourly error was "
+        f"{errors}; {_METHODS[test.winner]} is used. {held}"
+    )
+
+
+def _rhythm(model: ModelOutlook) -> str:
+    swings = []
+    hours = [f"at {hour:02}:00" for hour in range(DAY)]
+    for means, names in (
+        (model.by_hour, hours),
+        (model.by_weekday, [f"on {d}" for d in _WEEKDAYS]),
+    ):
+        if means and gpus(min(means)) != gpus(max(means)):
+            low, high = (f"{gpus(m)} {names[means.index(m)]}" for m in (min(means), max(means)))
+            swings.append(f"from {low} to {high}")
+    return f"On average it runs {', and '.join(swings)}." if swings else "It has no daily pattern."
+
+
+def _ahead(outlook: Outlook, model: ModelOutlook) -> Table:
+    cases, rows, hours = list(model.cases.values()), [], len(model.as_is.ahead)
+
+    def add(when: str, means: list[float], ends: tuple[float, float]) -> None:
+        rows.append(Row([when, gpus(means[0]), between(*ends, gpus), *map(gpus, means[1:])]))
+
+    add("history", [c.past.mean() for c in cases], (cases[0].past.min(), cases[0].past.max()))
+    step, unit = (WEEK, "week") if hours >= WEEK else (DAY, "day")
+    for first in range(0, hours, step):
+        means = [case.mean(first, step) for case in cases]
+        add(f"forecast: {unit} {first // step + 1}", [mean[0] for mean in means], means[0][1:])
+    for years in outlook.scenario.milestones_years:
+        grown = [case.at(years, outlook.scenario) for case in cases]
+        when = f"scenario: in {length(years)}" if years else "scenario: now"
+        add(when, [each.mean() for each in grown], (grown[0].min(), grown[0].max()))
+    note = (
+        "A forecast's range is its interval; the others run from the quietest hour to the peak. "
+        "Past the length of the history, or four weeks, there are only scenarios: recent demand, "
+        "grown as assumed."
+    )
+    return Table(
+        ["", "mean GPUs", "range of an hour", "without waste"][: 2 + len(cases)], rows, [note]
+    )
+
+
+def _over_time(outlook: Outlook, model: ModelOutlook) -> Chart:
+    now, past = model.as_is, model.as_is.past[-RECENT:]
+    ahead = range(len(now.ahead))
+    lines = [
+        Line("history", range(-len(past), 0), past.tolist()),
+        Line("forecast", ahead, now.ahead.tolist(), (now.low.tolist(), now.high.tolist())),
+    ]
+    if model.without_waste:
+        lines.append(Line("without waste", ahead, model.without_waste.ahead.tolist()))
+    if capacity := model.demand.capacity_gpus:
+        lines.append(Line("capacity", [-len(past), ahead[-1]], [capacity] * 2, dashed=True))
+    zone, ticks = ZoneInfo(outlook.timezone), dict[float, str]()
+    for hour in range(-len(past), len(ahead)):
+        if not (time := from_ms(outlook.history.end_ms + hour * HOUR_MS).astimezone(zone)).hour:
+            ticks[hour] = f"{time:%d %b}"
+    return Chart("Hourly demand, past and forecast.", Axis(ticks=ticks), Axis("GPUs"), lines)
+
+
+def answer(result: Forecast, warnings: list[str]) -> Answer:
+    outlook, plans, scenario = result.outlook, result.plans, result.outlook.scenario
+    parts, assumptions, missing = [], words.scenario_assumptions(scenario), []
+    assumptions += [
+        Assumption("Planned for", f"{words.length(scenario.years)} from then", "--horizon"),
+        Assumption(
+            "Waste", f"{percent(scenario.recoverable)} of measured idle time", "--recoverable"
+        ),
+        Assumption(
+            "Buffer", f"{percent(result.buffer)} above the peak is never leased", "--buffer"
+        ),
+        Assumption(
+            "Tenants", f"pay for {percent(result.leased)} of a leased GPU's hours", "--leased"
+        ),
+    ]
+    for plan in plans:
+        prefix = f"{plan.model.demand.gpu_model}: " if len(plans) > 1 else ""
+        parts += [*demand_parts(outlook, plan.model, prefix), *_buying(result, plan, prefix)]
+        stated = words.price_assumptions(plan.prices, result.currency)
+        assumptions += [replace(each, name=prefix + each.name) for each in stated]
+        missing += [prefix + text for text in _missing(plan)]
+    hours = min(len(plans[0].model.as_is.ahead), WEEK)
+    when = "Next week" if hours == WEEK else f"In the next {dates.duration(hours * 3600)}"
+    means = [(plan.model.demand.gpu_model, plan.model.as_is.mean(0, hours)[0]) for plan in plans]
+    amounts = [f"{gpus(mean)} {name}".removesuffix(" unknown") for name, mean in means]
+    if len(plans) > 1:
+        amounts = [f"{gpus(mean)} {name}" for name, mean in means]
+    span = dates.period(
+        from_ms(outlook.history.start_ms), from_ms(outlook.history.end_ms), outlook.timezone
+    )
+    tested = (
+        "" if plans[0].model.as_is.backtest else " That is too little for more than a rough guide."
+    )
+    return Answer(
+        subject="Demand, and what to buy",
+        headline=f"{when}, expect demand for {', '.join(amounts)} GPUs on average.",
+        lead=[f"From the history of {span}.{tested}"],
+        figures=_figures(result, hours),
+        parts=parts,
+        assumptions=assumptions,
+        missing=missing,
+        warnings=warnings,
+        json=export.as_json(result),
+        rows=export.as_rows(result),
+    )
+
+
+def _figures(result: Forecast, hours: int) -> list[Figure]:
+    figures = []
+    for plan in result.plans:
+        mean, low, high = plan.model.as_is.mean(0, hours)
+        label = plan.model.demand.gpu_model if len(result.plans) > 1 else "Demand"
+        figures.append(Figure(label, gpus(mean), f"{between(low, high, gpus)} in most hours"))
+    if len(result.plans) > 1:
+        return figures
+    (plan,) = result.plans
+    lean, sizing, lease = plan.model.without_waste, plan.sizings["as_is"], plan.leases.get("as_is")
+    figures.append(Figure("Without waste", gpus(lean.mean(0, hours)[0] if lean else None)))
+    saving = sizing.saving_per_year
+    note = "" if saving is None else f"a year against the peak: {words.name(sizing.options[0])}"
+    figures.append(Figure("Cheapest mix saves", numbers.money(saving, result.currency), note=note))
+    note = f"of {gpus(lease.capacity_gpus)} GPUs" if lease else ""
+    return [*figures, Figure("Could lease out", gpus(lease.gpus if lease else None), note=note)]
+
+
+def _buying(result: Forecast, plan: Plan, prefix: str) -> list[Part]:
+    rows, sentences, currency = [], [], result.currency
+    for case, sizing in plan.sizings.items():
+        for number, option in enumerate(sizing.options):
+            use = option.fleet.utilization
+            cells = [
+                "" if number else CASES[case],
+                words.name(option),
+                numbers.DASH if use is None else percent(use),
+                percent(option.fleet.on_demand_share),
+                money(option.cost_per_year, currency),
+            ]
+            rows.append(Row(cells))
+    sizing, capacity = plan.sizings["as_is"], plan.model.demand.capacity_gpus
+    if sizing.saving_per_year is not None and capacity is not None:
+        more = sizing.options[0].fleet.gpus - capacity
+        advice = f"{gpus(more)} more" if more > 0 else "no more"
+        sentences.append(f"You have {gpus(capacity)} GPUs, so the cheapest mix needs {advice}.")
+    for case, lease in plan.leases.items():
+        price = numbers.money(lease.break_even_price, currency)
+        spare = (
+            f"{lease.gpus:,} could be leased out" if lease.gpus else "none is spare to lease out"
+        )
+        if lease.gpus and price != UNKNOWN:
+            spare += f", breaking even at {price} a GPU-hour"
+        sentences.append(
+            f"{CASES[case].capitalize()}, the peak, buffer and downtime take {lease.kept_gpus:,} "
+            f"of {gpus(lease.capacity_gpus)} GPUs: {spare}."
+        )
+    header = ["demand", "cheapest first", "in use", "work rented", "a year"]
+    tables = [Table(header, rows, text_columns=2)] if rows else []
+    return (
+        [Part(f"{prefix}What to buy, in this scenario", sentences, tables=tables)]
+        if rows or sentences
+        else []
+    )
+
+
+def _missing(plan: Plan) -> list[str]:
+    hourly, coverage = plan.prices.hourly, plan.model.demand.telemetry_coverage
+    missing = words.uncounted_costs(plan.prices)
+    if coverage == 0:
+        missing.append("Waste: add telemetry of the same time.")
+    elif coverage and coverage < 0.95:
+        missing.append(f"Waste in the {percent(1 - coverage)} of demand that has no telemetry.")
+    if "owned" not in hourly and "reserved" not in hourly:
+        missing.append("What your own GPUs cost: give --rate or --reserved, or configure `rates`.")
+    if "on_demand" not in hourly:
+        missing.append("The cheapest mix: give --on-demand, or an on_demand rate.")
+    if not plan.leases:
+        missing.append(
+            "What could be leased out: it takes a node listing that has every job's GPU model, "
+            "and everyone's demand."
+        )
+    return missing

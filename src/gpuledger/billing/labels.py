@@ -1,0 +1,133 @@
+"""What a bill's parts are called."""
+
+from decimal import Decimal
+
+from gpuledger.billing.results import Bill, Item, Job, Line
+from gpuledger.config.billing import SYMBOLS
+from gpuledger.ledger.show.selection import titled
+from gpuledger.render import dates, numbers
+
+UNPRICED = "unpriced"
+STEPS = {
+    "ledger_cost": "Cost in the ledger",
+    "prices": "Prices above or below cost",
+    "unused_commitment": "Committed GPUs that were not there",
+    "usage": "Other metered use",
+    "invoice": "Difference to the provider's invoice",
+    "credits": "Credits",
+    "adjustments": "Adjustments to closed periods",
+    "rounding": "Rounding",
+}
+_KINDS = {
+    "gpu_time": "{} held",
+    "gpu_memory": "Memory of {} held",
+    "tokens": "Tokens served on {}",
+    "unallocated": "{} unallocated",
+    "unavailable": "{} unavailable",
+    "unattributed": "{} of unknown holder",
+    "suspended": "{} held by suspended jobs",
+    "unrecorded": "{} in unrecorded time",
+    "unused_commitment": "{} committed and not there",
+    "invoice": STEPS["invoice"],
+    "usage": "{}",
+    "credit": "Credit: {}",
+}
+_SHARES = {
+    "unallocated": "unallocated time",
+    "unavailable": "unavailable time",
+    "suspended": "suspended jobs' time",
+    "unused_commitment": "unused commitments",
+    "invoice": "the difference to the provider's invoice",
+}
+_UNITS = {"GPU-Hours": "GPU-hours", "GB-Hours": "GB-hours", "1000000 Tokens": "million tokens"}
+
+
+def amount(value: Decimal | None, currency: str) -> str:
+    """In full: a bill is never shortened."""
+    if value is None:
+        return UNPRICED
+    return f"{'-' if value < 0 else ''}{SYMBOLS.get(currency, f'{currency} ')}{abs(value):,f}"
+
+
+def unit_price(item: Item, currency: str) -> str:
+    if item.unit_price is None:
+        if item.amount is None or item.adjusts or (item.quantity or 0) < 0.01:
+            return numbers.DASH
+        mean = float(item.amount) / (item.quantity or 1)
+        return f"mean {amount(Decimal(f'{mean:.2f}'), currency)}"
+    whole, _, fraction = f"{item.unit_price:.8f}".rstrip("0").partition(".")
+    return amount(Decimal(f"{whole}.{fraction:0<2}"), currency)
+
+
+def hours(value: float | None) -> str:
+    return numbers.DASH if value is None else numbers.hours(value, 1)
+
+
+def quantity(item: Item) -> str:
+    if item.quantity is None:
+        return numbers.DASH
+    return f"{hours(item.quantity)} {_UNITS.get(item.unit or '', item.unit)}"
+
+
+def line_name(line: Line, timezone: str = "UTC") -> str:
+    names = line.key | ({"job": job_name(line.job, timezone)} if line.job else {})
+    parts = [value for value in names.values() if value is not None]
+    return " / ".join([*parts, "(no job)"] if len(parts) < len(line.key) else parts)
+
+
+def job_name(job: Job, timezone: str) -> str:
+    """Its id, and for one of several jobs of that id, what tells it from the others."""
+    start = f"from {dates.moment(job.start, timezone)[:16]}" if job.start else None
+    facts = ", ".join(filter(None, (job.cluster, job.user, start)))
+    return f"{job.job_id} ({facts})" if job.shares_id and facts else job.job_id
+
+
+def statement_title(bill: Bill, line: Line) -> str:
+    """A filter on one of the line's own keys takes nothing from it, and so is not named."""
+    narrowing = {key: values for key, values in bill.where.items() if key not in line.key}
+    return titled(f"Statement for {line_name(line, bill.heading.timezone)}", narrowing)
+
+
+def reason(item: Item) -> str | None:
+    """Why a credit or an adjustment is on the bill."""
+    if item.kind == "credit":
+        return f"Withdrawn: {item.detail}" if (item.amount or 0) > 0 else item.detail
+    if item.adjusts:
+        return f"The records of {item.adjusts.name} changed after it was closed"
+    return None
+
+
+def suspension(bill: Bill) -> str:
+    return "Charged" if bill.heading.charge_suspended else "Not charged"
+
+
+def settings(bill: Bill) -> str:
+    """Whether suspended time is charged, and the configuration that the bill was made with."""
+    text, file = f"Suspended time is {suspension(bill).lower()}.", bill.heading.config_file
+    return text if file is None else f"{text} Configuration: {file}"
+
+
+def item_name(item: Item, share: str) -> str:
+    if item.shared:
+        name = f"Share of {_SHARES[item.kind]}, by {item.adjusted_share or share}"
+    else:
+        unnamed = item.detail == "unknown" and item.kind not in ("usage", "credit")
+        name = _KINDS[item.kind].format("GPUs" if unnamed else item.detail)
+    return f"Adjustment to {item.adjusts.name}: {name}" if item.adjusts else name
+
+
+def period(bill: Bill) -> str:
+    heading = bill.heading
+    return dates.period(heading.period.start, heading.period.end, heading.timezone)
+
+
+def status(bill: Bill) -> str:
+    heading = bill.heading
+    if heading.closed_at:
+        return f"Closed on {dates.moment(heading.closed_at, heading.timezone)[:10]}"
+    state = "Under way, up to the end of the records" if heading.under_way else "Open"
+    if not heading.wholly_recorded:
+        return f"{state}, and incomplete: part of the period is unrecorded"
+    if heading.unpriced:
+        return f"{state}, and incomplete"
+    return state if heading.under_way else "Open: late data may still change it"

@@ -1,1 +1,0 @@
-"""A bill on a terminal, as data, and as statements."""

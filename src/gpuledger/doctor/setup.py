@@ -1,0 +1,169 @@
+"""The live sources: whether they answer now, and how collecting from them has gone."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuledger.config import Config
+from gpuledger.config.notify import Notify
+from gpuledger.doctor.document import listing
+from gpuledger.errors import InputError
+from gpuledger.ingest.collect import Health
+from gpuledger.ledger.book import Book
+from gpuledger.ledger.results import Report
+from gpuledger.notify import Owner, addresses_of
+from gpuledger.notify.delivery import fault_of
+from gpuledger.records.times import DAY_MS, to_ms
+from gpuledger.render.dates import duration
+from gpuledger.sources.live import Check, Collector
+from gpuledger.sources.local_gpus import find_cards
+from gpuledger.sources.prometheus.collector import PrometheusCollector
+
+STALE_MS = 2 * DAY_MS  # a daily cron job has missed its turn
+
+
+def answers(collector: Collector, window_ms: int | None) -> Iterator[Check]:
+    if window_ms and isinstance(collector, PrometheusCollector):
+        return collector.check(window_ms)
+    return collector.check()
+
+
+def history(health: Health | None, configured: bool, now_ms: int) -> Check:
+    def ago(time_ms: int) -> str:
+        return f"{duration(max(now_ms - time_ms, 0) / 1000)} ago"
+
+    subject, health = "collection", health or Health()
+    if health.last_error_ms and health.last_error_ms >= (health.last_success_ms or 0):
+        finding = f"The last run, {ago(health.last_error_ms)}, failed: {health.last_error}"
+        cure = "Mend that and run `gpuledger collect`, which fills the gap."
+    elif health.last_success_ms is None:
+        return Check(subject, "warning", "It was never collected.", "Run `gpuledger collect`.")
+    elif now_ms - health.last_success_ms > STALE_MS:
+        finding = f"It was last collected {ago(health.last_success_ms)}."
+        cure = "Run `gpuledger collect` from cron, or with --every 1m."
+    elif health.last_records_ms is None or now_ms - health.last_records_ms > STALE_MS:
+        last = "never gave records"
+        if health.last_records_ms:
+            last = f"last gave records {ago(health.last_records_ms)}"
+        cure = "Check that it still records GPUs, and that this user may see them."
+        return Check(subject, "warning", f"It answers, but {last}.", cure)
+    else:
+        return Check(subject, "ok", f"It was last collected {ago(health.last_success_ms)}.")
+    # A source that is not configured may have been retired.
+    return Check(subject, "problem" if configured else "warning", finding, cure)
+
+
+def look_around() -> tuple[list[Check], str]:
+    """The checks, and a gpuledger.yaml to start from."""
+    sacct, kubeconfig = shutil.which("sacct"), _kubeconfig()
+    checks = [
+        Check("Slurm", "ok", f"sacct is at {sacct}.")
+        if sacct
+        else Check("Slurm", "warning", "sacct is not on the path.", "For Slurm, use a login node."),
+        Check("Kubernetes", "ok", f"There is a kubeconfig at {kubeconfig}.")
+        if kubeconfig
+        else Check(
+            "Kubernetes", "warning", "There is no kubeconfig.", "For Kubernetes, set KUBECONFIG."
+        ),
+        _gpus(),
+    ]
+    if all(check.status != "ok" for check in checks):
+        cure = "Name a Prometheus below, give exported files, or try `gpuledger demo`."
+        checks.append(Check("sources", "problem", "There is nothing to read here.", cure))
+    return checks, "\n".join(_starter(bool(sacct), bool(kubeconfig))) + "\n"
+
+
+def _kubeconfig() -> str | None:
+    listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    paths = map(os.path.expanduser, listed.split(os.pathsep))
+    return next((path for path in paths if os.access(path, os.R_OK) and Path(path).is_file()), None)
+
+
+def _gpus() -> Check:
+    try:
+        cards = find_cards()
+    except InputError as error:
+        finding = f"{error.cause[0].upper()}{error.cause[1:]}."
+        return Check(
+            "GPUs", "warning", finding, "For `watch`, use a machine where `nvidia-smi` works."
+        )
+    if failed := [f"GPU {card.index} ({card.fault})" for card in cards if card.fault]:
+        return Check("GPUs", "problem", f"{listing(failed)} cannot be read.", "See `nvidia-smi`.")
+    models = Counter(card.model for card in cards)
+    found = listing([f"{count} × {model}" for model, count in models.items()])
+    return Check("GPUs", "ok", f"{found}. Measure a run with `gpuledger watch -- COMMAND`.")
+
+
+def _starter(slurm: bool, kubernetes: bool) -> Iterator[str]:
+    yield "# gpuledger.yaml"
+    yield "currency: USD"
+    yield "# rate: 2.50  # the price of a GPU-hour"
+    yield "collect:" if slurm or kubernetes else "# collect:"
+    if slurm:
+        yield "  slurm: {}"
+    if kubernetes:
+        yield "  kubernetes: {}  # the kubeconfig's current context"
+    yield (
+        "  # " if slurm or kubernetes else "#   "
+    ) + "prometheus: {url: 'http://HOST:9090'}  # the one that scrapes the GPU exporter"
+
+
+RECENT_DAYS = 30
+_MOST_NAMED = 20
+_OWNERS = """
+    SELECT DISTINCT "user", team, cluster,
+        list_filter(labels, lambda label: starts_with(label, 'gpuledger/notify=')) AS labels
+    FROM owners WHERE start_ms < $end AND coalesce(end_ms, dusk_ms()) > $start
+        AND coalesce(gpus, 1) > 0 AND job_id IS NOT NULL"""
+
+
+def ways(config: Config) -> Iterator[Check]:
+    notify = config.notify
+    for name in notify.channels:
+        yield _way(notify, f"channel {name}", name)
+    if notify.mail:
+        yield _way(notify, "mail", notify.mail.sender)
+    if _is_wanted(config) and not notify.operator:
+        finding = "The operator has no address, so gets no digest and no alerts."
+        yield Check("operator", "warning", finding, "Give `notify.operator`.")
+
+
+def reachable(book: Book, report: Report) -> Iterator[Check]:
+    config, end_ms = book.config, to_ms(report.end)
+    if not _is_wanted(config):
+        return
+    start_ms = max(to_ms(report.start), end_ms - RECENT_DAYS * DAY_MS)
+    owners = [Owner(**row) for row in book.db.rows(_OWNERS, {"start": start_ms, "end": end_ms})]
+    lost = {
+        one.user or (f"jobs of {one.team}" if one.team else "jobs with no user or team")
+        for one in owners
+        if not addresses_of(config, one)
+    }
+    if lost:
+        finding = f"These cannot be reached, so get no alert or warning: {_listed(lost)}."
+        yield Check("owners", "warning", finding, "Give `notify.user_template` or `notify.users`.")
+    elif owners:
+        yield Check("owners", "ok", "The owner of every recent job has an address.")
+    teams = {one.team for one in owners if one.team}
+    if lost := {team for team in teams if not addresses_of(config, Owner(team=team))}:
+        finding = f"These have no address, so get no digest: {_listed(lost)}."
+        yield Check("teams", "warning", finding, "Give `notify.team_template` or `notify.teams`.")
+
+
+def _is_wanted(config: Config) -> bool:
+    in_use = bool(config.model_fields_set & {"notify", "reclaim"})
+    return in_use or any(dict(config.alerts).values())
+
+
+def _way(notify: Notify, subject: str, address: str) -> Check:
+    if fault := fault_of(notify, address):
+        cure = "Mend that for the user that runs `collect`, `digest` and `reclaim`."
+        return Check(subject, "problem", f"It cannot be used: {fault}.", cure)
+    return Check(subject, "ok", "Its settings can be used; no message was sent to try them.")
+
+
+def _listed(names: set[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(sorted(names)[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,199 @@
+"""The weekly message."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from rich.cells import cell_len
+
+from gpuledger.billing import budget_document
+from gpuledger.findings.show import words
+from gpuledger.ledger.results import Figures
+from gpuledger.ledger.show import lines, ratios
+from gpuledger.notify.digest.compose import Digest, Week
+from gpuledger.render import dates, numbers
+from gpuledger.render.pages import render_page
+from gpuledger.render.tables import POOLED_NOTE, Row, Table
+from gpuledger.render.text import printable
+
+MOST_TEAMS = 10
+_VERDICTS = {True: "met", False: "missed", None: numbers.UNKNOWN}
+
+
+@dataclass(frozen=True)
+class Item:
+    title: str
+    evidence: str
+    fix: str
+
+
+@dataclass(frozen=True)
+class Part:
+    heading: str
+    sentences: list[str] = field(default_factory=list)
+    table: Table | None = None
+    items: list[Item] = field(default_factory=list)
+
+
+def title(digest: Digest) -> str:
+    days = dates.period(digest.start, digest.end, digest.timezone).partition(" (")[0]
+    return f"GPU week of {digest.team or 'all teams'}: {days}"
+
+
+def headline(digest: Digest) -> str:
+    figures, who = digest.week.figures, digest.team or "Jobs"
+    held, idle = figures.gpu_hours["allocated"], figures.gpu_hours["idle"]
+    if held is None:
+        return "The records do not tell which GPUs jobs held."
+    if not held:
+        return f"{who} held no GPUs."
+
+    def amount(line: str) -> str:
+        cost = figures.cost[line]
+        worth = "" if cost is None else f" ({numbers.money(cost, digest.currency)})"
+        return numbers.quantity(figures.gpu_hours[line], "GPU-hours") + worth
+
+    if idle is None or not lines.measured(figures, "idle"):
+        return f"{who} held {amount('allocated')}; no telemetry tells how they were used."
+    unmeasured = (figures.gpu_hours["unmeasured"] or 0) > 0.005 * held
+    rest = f" and {amount('unmeasured')} had no telemetry" if unmeasured else ""
+    return f"{who} held {amount('allocated')}, of which {amount('idle')} sat idle{rest}."
+
+
+def parts(digest: Digest) -> list[Part]:
+    shown = [_progress(digest), _findings(digest), _ledger(digest)]
+    if digest.budgets.standings:
+        shown.append(Part("Budget", digest.budgets.warnings, budget_document.table(digest.budgets)))
+    if digest.teams:
+        shown.append(_teams(digest))
+    return [*shown, Part("Notes", digest.notes)] if digest.notes else shown
+
+
+def _progress(digest: Digest) -> Part:
+    money = partial(numbers.money, currency=digest.currency)
+    measures: dict[str, tuple[str, str, Callable[[float | None], str]]] = {
+        "utilization": ("utilization", "≥", partial(numbers.percent, decimals=1)),
+        "p95_wait_s": ("wait, 95th percentile", "≤", dates.duration),
+        "effective_hour_cost": ("cost per effective GPU-hour", "≤", money),
+    }
+    weeks = [week for week in (digest.week, digest.before) if week]
+    goals, rows = {goal.name: goal for goal in digest.goals}, []
+    for name, (label, sign, spell) in measures.items():
+        cells = [label, *(spell(getattr(week, name)) for week in weeks)]
+        if goal := goals.get(name):
+            cells += [f"{sign} {spell(goal.target)}", _VERDICTS[goal.met]]
+        elif goals:
+            cells += [numbers.DASH] * 2
+        rows.append(Row(cells))
+    header = ["", *["this week", "week before"][: len(weeks)], *["target", ""] * bool(goals)]
+    table = Table(header, rows, [_basis(digest.week, digest.team)])
+    if not goals:
+        return Part("Key figures", [], table)
+    met = [goal.met for goal in digest.goals]
+    verdict = "Met" if all(met) else "Not met" if False in met else "Cannot be judged"
+    return Part("Joint target", [f"{verdict}: {met.count(True)} of {len(met)} parts met."], table)
+
+
+def _basis(week: Week, team: str | None) -> str:
+    coverage, flops = (
+        numbers.percent(week.figures.ratios[name]) for name in ("coverage", "mfu_coverage")
+    )
+    text = f"Utilization is the share of {'held time' if team else 'capacity'} that ran a kernel."
+    if week.figures.gpu_hours["allocated"]:
+        text += f" Telemetry covers {coverage} of held time, and evidence of FLOPs {flops}."
+    return text
+
+
+def _findings(digest: Digest) -> Part:
+    items = [
+        Item(
+            f"{words.subject(one)} {one.summary}: {words.amount(one, digest.currency)}",
+            f"Owner {one.owner}; {words.evidence_line(one, thresholds=False)}.",
+            one.action,
+        )
+        for one in digest.findings
+    ]
+    none = "" if items else "No waste was found by the rules that could be checked."
+    return Part("Top findings", list(filter(None, [none, digest.findings_caveat])), items=items)
+
+
+def _ledger(digest: Digest) -> Part:
+    now, then = digest.week.figures, digest.before and digest.before.figures
+    names = lines.names(now, *([then] if then else []))
+    priced, rows = lines.priced(now), []
+    largest = max(figures.gpu_hours[lines.root(figures)] or 0 for figures in (now, then or now))
+    for line in lines.tree(now, digest.currency, names):
+        cells = [line.label, lines.hours(now, line.name, largest), line.share]
+        cells += [line.cost] * priced
+        if then:
+            cells += [lines.hours(then, line.name, largest), _change(now, then, line.name)]
+        rows.append(Row(cells, detail=lines.MEANINGS[line.name], depth=line.depth))
+    header = ["", "GPU-hours", "share", *["cost"] * priced, *["week before", "change"] * bool(then)]
+    pooled = [POOLED_NOTE.removeprefix("* ")] * lines.pooled(now)
+    return Part("Ledger", [], Table(header, rows, pooled))
+
+
+def _change(now: Figures, then: Figures, line: str) -> str:
+    new, old = now.gpu_hours[line], then.gpu_hours[line]
+    if new is None or old is None or old < 1e-6:
+        return numbers.DASH
+    if not (lines.measured(now, line) and lines.measured(then, line)):
+        return numbers.DASH
+    change = round(100 * (new / old - 1))
+    return f"{change:+,}%" if change else "0%"
+
+
+def _teams(digest: Digest) -> Part:
+    shown = list(digest.teams.items())[:MOST_TEAMS]
+    whole, priced = digest.week.figures, lines.priced(digest.week.figures)
+    hours, cost = whole.gpu_hours["allocated"], whole.cost["allocated"]
+    rows = [
+        Row(
+            [
+                team,
+                lines.hours(figures, "allocated", hours),
+                lines.hours(figures, "idle", hours),
+                ratios.cell(figures, "activity"),
+                *[lines.cost(figures, "allocated", digest.currency, cost)] * priced,
+            ]
+        )
+        for team, figures in shown
+    ]
+    notes = [POOLED_NOTE] * any(lines.pooled(figures) for _, figures in shown)
+    if more := len(digest.teams) - len(shown):
+        notes.append(f"… and {more:,} more; `gpuledger report --by team` lists them.")
+    header = ["team", "GPU-hours", "idle", "activity", *["cost"] * priced]
+    return Part("Teams", [], Table(header, rows, notes))
+
+
+def as_text(digest: Digest) -> str:
+    text = [headline(digest)]
+    for part in parts(digest):
+        text += ["", part.heading.upper(), *part.sentences]
+        for number, item in enumerate(part.items, 1):
+            text += [f"{number}. {item.title}", f"   {item.evidence}", f"   Fix: {item.fix}"]
+        if part.table:
+            text += [*_columns(part.table), *part.table.notes]
+    return "\n".join(map(printable, text))
+
+
+def as_html(digest: Digest) -> str:
+    return render_page(
+        "digest.html",
+        title=title(digest),
+        headline=headline(digest),
+        parts=parts(digest),
+        leaves=lines.leaves(digest.week.figures),
+    )
+
+
+def _columns(table: Table) -> list[str]:
+    body = [["  " * row.depth + row.cells[0], *row.cells[1:]] for row in table.rows]
+    rows = [list(map(printable, row)) for row in (table.header, *body)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(position: int, cell: str) -> str:
+        gap = " " * (widths[position] - cell_len(cell))
+        return cell + gap if position < table.text_columns else gap + cell
+
+    return ["  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in rows]

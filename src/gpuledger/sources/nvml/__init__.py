@@ -1,1 +1,0 @@
-"""This machine's NVIDIA GPUs, read through NVML."""
