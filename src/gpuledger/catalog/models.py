@@ -145,7 +145,7 @@ def _key(name: str) -> str:
 
 @cache
 def _by_key() -> dict[str, ModelShape]:
-    data = tomllib.loads(Path(__file__).with_name("presets.toml").read_text(encoding="utf-8"))
+    data = tomllib.loads(Path(__file__).with_name("models.toml").read_text(encoding="utf-8"))
     shapes: dict[str, ModelShape] = {}
     for name, entry in data.items():
         aliases, mla = entry.pop("aliases", []), entry.pop("mla", None)
@@ -271,4 +271,3 @@ def _mlps(config: Config, layers: int, ffn: int) -> dict[str, Any]:
     }
 
 
-__all__ = ["LatentAttention", "ModelShape", "find_model", "shape_from_hf_config", "shipped_models"]

@@ -252,7 +252,6 @@ def _shares(book: Book) -> dict[int, float]:
     return shares
 
 
-__all__ = ["read_workload"]
 
 
 def read_workload(book: Book, question: Question, policies: Sequence[Policy]) -> Workload:
