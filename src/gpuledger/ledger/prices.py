@@ -131,7 +131,7 @@ def publish_rates(book: Book, eras_ms: Sequence[int]) -> None:
     )
     db.view_rows("offered_tariffs", tariffs, _TARIFFS)
     queues = sorted({name for rate in rates for name in _meant(book, "queue", rate.queue) if name})
-    db.script(__package__, "places.sql", eras_ms=list(eras_ms), priced_queues=["", *queues])
+    db.script(__package__, "pricing.sql", eras_ms=list(eras_ms), priced_queues=["", *queues])
 
 
 def _offers(

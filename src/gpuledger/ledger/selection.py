@@ -62,7 +62,7 @@ class Selection:
         self._publish_days()
         join_logs(book, window)
         bounds = {"from_ms": window.start_ms, "until_ms": window.end_ms}
-        db.script(__package__, "entries.sql", **bounds)
+        db.script(__package__, "selection.sql", **bounds)
         prices.price_entries(book, window)
         self.chooses_jobs = not _JOB_KEYS.isdisjoint(where)
         self.tests = {key: self._test(key, values) for key, values in where.items()}

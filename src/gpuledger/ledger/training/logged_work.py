@@ -47,7 +47,7 @@ def join_logs(book: Book, window: Window) -> None:
     if periods := _periods(book, window):
         db.view("claimed_periods", pa.concat_tables(periods))
         slack = {"count_tolerance": TOLERANCE, "least_difference": LEAST_DIFFERENCE}
-        db.script(__package__, "evidence.sql", **slack)
+        db.script(__package__, "logged_work.sql", **slack)
         return
     db.run("DROP TABLE IF EXISTS tested_periods")
     zeros = ", ".join(f"0.0::DOUBLE AS {name}" for name in LOGGED_SUMS)
