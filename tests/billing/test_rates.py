@@ -1,6 +1,6 @@
 import pytest
 
-from gpuledger.ledger.prices import owned_cost
+from gpuledger.ledger.pricing import owned_cost
 from tests.billing.sites import amounts, configure, site
 from tests.commands import answer, by_key, run, write
 

@@ -10,10 +10,9 @@ from gpuledger.billing.money import Currency, keys_to_tell_apart, round_postings
 from gpuledger.billing.prices import PriceList, with_tokens
 from gpuledger.config.section import moment_ms
 from gpuledger.errors import InputError
-from gpuledger.ledger import periods
-from gpuledger.ledger import prices as pricing
+from gpuledger.ledger import periods, pricing
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.prices import era_sql, rates_of, within
+from gpuledger.ledger.pricing import era_sql, rates_of, within
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
 from gpuledger.records.times import Window

@@ -9,7 +9,7 @@ from gpuledger.billing.prices import PriceList
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError
-from gpuledger.ledger import expiry, periods, prices, rollups
+from gpuledger.ledger import expiry, periods, pricing, rollups
 from gpuledger.ledger.book import Book, open_book
 from gpuledger.records.times import Window
 from gpuledger.store import damage, format_1_spans, inbox
@@ -97,6 +97,6 @@ def _billing_cuts_ms(book: Book, window: Window) -> list[int]:
         *(start_ms for start_ms, _ in periods.days(window, book.zone)),
         *(edge_ms for period in closed for edge_ms in (period.start_ms, period.end_ms)),
         *book.recorded.edges_ms(window),
-        *prices.rate_cuts_ms(book, window),
+        *pricing.rate_cuts_ms(book, window),
         *PriceList(book).cuts_ms(),
     ]

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from gpuledger.errors import InputError
-from gpuledger.ledger import data_issues, prices, warnings
+from gpuledger.ledger import data_issues, pricing, warnings
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
 from gpuledger.ledger.engine.run import ROLLUP_COLUMNS, run_engine
@@ -49,7 +49,7 @@ def job_and_entries(book: Book, job_id: str, question: Question) -> tuple[JobRep
     )
     window = _window(book, job_key, question)
     steps_ms = book.timeline_starts(window, TIMELINE_STEPS)
-    _load(book, job_key, window, [*steps_ms, *prices.rate_cuts_ms(book, window)])
+    _load(book, job_key, window, [*steps_ms, *pricing.rate_cuts_ms(book, window)])
     entries = Selection(book, window, question.where, one_job=True)
     (total,) = entries.sums()
     total["unknown_s"] += any(attempt["runaway"] for attempt in attempts)

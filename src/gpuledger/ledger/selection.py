@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpuledger.errors import InputError
-from gpuledger.ledger import periods, prices
+from gpuledger.ledger import periods, pricing
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
 from gpuledger.ledger.question import Question
@@ -63,7 +63,7 @@ class Selection:
         join_logs(book, window)
         bounds = {"from_ms": window.start_ms, "until_ms": window.end_ms}
         db.script(__package__, "selection.sql", **bounds)
-        prices.price_entries(book, window)
+        pricing.price_entries(book, window)
         self.chooses_jobs = not _JOB_KEYS.isdisjoint(where)
         self.tests = {key: self._test(key, values) for key, values in where.items()}
         db.run(f"""
@@ -78,7 +78,7 @@ class Selection:
         )
         self.knowledge = Knowledge(
             **known,
-            rates=prices.has_rates(book.config),
+            rates=pricing.has_rates(book.config),
             use=one_job or known["capacity"] or book.recorded.touches(window),
         )
 
@@ -88,7 +88,7 @@ class Selection:
     ) -> "Selection":
         if {"day", "week"} & {*question.by, *question.where}:
             cuts_ms = [*cuts_ms, *(start_ms for start_ms, _ in periods.days(window, book.zone))]
-        book.load(window, [*cuts_ms, *prices.rate_cuts_ms(book, window)])
+        book.load(window, [*cuts_ms, *pricing.rate_cuts_ms(book, window)])
         return Selection(book, window, question.where)
 
     @cached_property

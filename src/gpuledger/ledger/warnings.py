@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuledger.ledger import data_issues
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.prices import rates_of
+from gpuledger.ledger.pricing import rates_of
 from gpuledger.ledger.recorded import is_notable
 from gpuledger.ledger.results import NextStep
 from gpuledger.ledger.selection import Row, Selection

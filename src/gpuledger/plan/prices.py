@@ -8,7 +8,7 @@ from gpuledger.config import Config
 from gpuledger.config.globs import closeness, fits
 from gpuledger.config.rates import TERMS, Rate, model_fits
 from gpuledger.config.settings import zone_of
-from gpuledger.ledger.prices import owned_cost
+from gpuledger.ledger.pricing import owned_cost
 
 Ends = tuple[float, float]  # low and high
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuledger.config.reclaim import Reclaim
-from gpuledger.ledger import prices
+from gpuledger.ledger import pricing
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
@@ -145,7 +145,7 @@ _RATES = """
 
 def backtest(book: Book, question: Question, window: Window) -> Backtest:
     rules, rates = book.config.reclaim, {}
-    if question.where or prices.has_rates(book.config):
+    if question.where or pricing.has_rates(book.config):
         Selection.load(book, question, window)
         rates = {row["holder"]: row["rate"] for row in book.db.rows(_RATES)}
     recorded = _recorded(book, window)
@@ -164,7 +164,7 @@ def backtest(book: Book, question: Question, window: Window) -> Backtest:
         if multiple == 1:
             actions = found
             flat = {each.subject.key for each in episodes if each.subject.holders & evidence.flat}
-    if not prices.has_rates(book.config):
+    if not pricing.has_rates(book.config):
         thresholds = [replace(each, cost=None) for each in thresholds]
     left_out = {
         attempt.holder

@@ -7,7 +7,7 @@ from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError
 from gpuledger.ingest import collect
 from gpuledger.ingest.files import Inputs, open_inputs
-from gpuledger.ledger import data_issues, prices, warnings
+from gpuledger.ledger import data_issues, pricing, warnings
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
@@ -43,7 +43,7 @@ def backtest(inputs: Inputs, config: Config, question: Question) -> tuple[Backte
         window = window_of(book, question)
         result = history.backtest(book, question, window)
         texts = _doubts(book, window)
-        if prices.has_rates(config):
+        if pricing.has_rates(config):
             texts += price_warnings(book)
     if (result.unjudged_share or 0) > 0.5:
         cause = next(iter(result.unjudged_causes))

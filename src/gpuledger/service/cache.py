@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.ledger.book import Book, open_book
-from gpuledger.ledger.prices import has_rates
+from gpuledger.ledger.pricing import has_rates
 from gpuledger.records.times import Window
 from gpuledger.service.errors import NoRecords
 from gpuledger.store import inbox

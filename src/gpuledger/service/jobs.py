@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from gpuledger.billing.results import Job
-from gpuledger.ledger import prices
+from gpuledger.ledger import pricing
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.job import summarise_jobs
 from gpuledger.ledger.owners import date_owners
@@ -53,7 +53,7 @@ def see_attempts(book: Book, teams: Sequence[str] | None) -> None:
     db, rules, rows = book.db, book.config.rules, "(SELECT *, 0 AS era_ms FROM owners)"
     if teams is not None and any(rule.start or rule.until for rule in rules):
         db.run("CREATE OR REPLACE TEMP VIEW hours AS SELECT holder FROM holders")
-        eras_ms = [DAWN_MS, *prices.rate_cuts_ms(book, Window(DAWN_MS, DUSK_MS))]
+        eras_ms = [DAWN_MS, *pricing.rate_cuts_ms(book, Window(DAWN_MS, DUSK_MS))]
         date_owners(db, rules, book.zone, eras_ms)
         db.run(f"CREATE OR REPLACE TEMP TABLE dated_attempts AS FROM {_DATED}")
         rows = "dated_attempts"
