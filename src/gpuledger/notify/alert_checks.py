@@ -202,7 +202,7 @@ def is_current(book: Book, now_ms: int) -> bool:
 def _running(book: Book, now_ms: int) -> Window | None:
     if not is_current(book, now_ms):
         return None
-    book.db.script(__package__, "running.sql", fresh_ms=now_ms - FRESH_MS)
+    book.db.script(__package__, "running_jobs.sql", fresh_ms=now_ms - FRESH_MS)
     return book.extent if book.db.rows("FROM running_jobs LIMIT 1") else None
 
 
