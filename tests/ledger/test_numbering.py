@@ -9,7 +9,7 @@ import pytest
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of
 from gpuledger.ingest.compaction import merge
-from gpuledger.ledger.engine.evidence import EVIDENCE_COLUMNS
+from gpuledger.ledger.engine.evidence import ACTIVITY_COLUMNS
 from gpuledger.ledger.resolve import uses
 from gpuledger.records.batch import Batch
 from gpuledger.store.snapshot import Snapshot
@@ -256,7 +256,7 @@ def rollups(folder):
     store = Snapshot.open(Path(folder))
     return {
         (kind, file.part): store.read(file).to_pylist()
-        for kind in ("hours", *EVIDENCE_COLUMNS)
+        for kind in ("hours", *ACTIVITY_COLUMNS)
         for file in store.files(kind)
     }
 

@@ -6,13 +6,13 @@ from zoneinfo import ZoneInfo
 
 from gpuledger.config import Config, Rule
 from gpuledger.ledger import frozen, periods, rollups
-from gpuledger.ledger.engine.evidence import EVIDENCE_COLUMNS
+from gpuledger.ledger.engine.evidence import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.run import (
     ROLL_UP,
     ROLLUP_COLUMNS,
     check_size,
+    run_activity,
     run_engine,
-    run_evidence,
 )
 from gpuledger.ledger.names import Names
 from gpuledger.ledger.owners import assign_owners
@@ -103,15 +103,15 @@ class Book:
                 rest += Window(piece.start_ms, stored.start_ms), Window(stored.end_ms, piece.end_ms)
             else:
                 rest.append(piece)
-        for kind, columns in EVIDENCE_COLUMNS.items():
+        for kind, columns in ACTIVITY_COLUMNS.items():
             db.run(f"CREATE OR REPLACE TEMP TABLE fresh_{kind} ({columns})")
         for span in rest:
             if span.start_ms >= span.end_ms:
                 continue
             if span != self._evidence_made:
-                run_evidence(db, self.store, self.config, span, node_ids)
+                run_activity(db, self.store, self.config, span, node_ids)
                 self._evidence_made = span if node_ids is None else None
-            for kind in EVIDENCE_COLUMNS:
+            for kind in ACTIVITY_COLUMNS:
                 db.run(f"INSERT INTO fresh_{kind} BY NAME FROM new_{kind}")
         if gone := self.expired.inside(window):
             for day in _days_of(gone):
@@ -119,7 +119,7 @@ class Book:
                     days.add(day)
                 else:
                     frozen.add_evidence(db, self.store, day, window)
-        for kind in EVIDENCE_COLUMNS:
+        for kind in ACTIVITY_COLUMNS:
             query = f"FROM fresh_{kind}"
             if files := [file for file in self.store.files(kind) if int(file.part) in days]:
                 db.view_files(f"stored_{kind}", map(self.store.path, files))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from gpuledger.config import Config
 from gpuledger.ledger import restating
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.engine.evidence import EVIDENCE_COLUMNS
+from gpuledger.ledger.engine.evidence import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.parts import sample_window
 from gpuledger.records.times import DAY_MS, Window
 from gpuledger.store.expired import Expired
@@ -23,7 +23,7 @@ from gpuledger.store.transaction import Transaction
 _SAMPLED_DAYS = """
     SELECT floor_to(min(start_ms), day_ms()) AS first_ms, max(day_ms) AS newest_ms
     FROM lane_days JOIN lanes USING (lane) WHERE day_ms <= ?"""
-_EVIDENCE_VIEWS = {kind: kind for kind in EVIDENCE_COLUMNS} | {"spans": "spans_by_day"}
+_EVIDENCE_VIEWS = {kind: kind for kind in ACTIVITY_COLUMNS} | {"spans": "spans_by_day"}
 
 
 def is_due(store: Snapshot, config: Config) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import product
 
-from gpuledger.ledger.engine.evidence import EVIDENCE_COLUMNS
+from gpuledger.ledger.engine.evidence import ACTIVITY_COLUMNS
 from gpuledger.records.times import Window
 from gpuledger.store.database import Database
 from gpuledger.store.expired import Expired
@@ -39,7 +39,7 @@ def add_evidence(db: Database, store: Snapshot, day: int, window: Window) -> Non
 
     Where the window ends between two cuts, holders that span its edge are left out there.
     """
-    files = {kind: file for kind in EVIDENCE_COLUMNS if (file := store.file(kind, str(day)))}
+    files = {kind: file for kind in ACTIVITY_COLUMNS if (file := store.file(kind, str(day)))}
     for kind, file in files.items():
         db.view_files(f"frozen_{kind}", [store.path(file)])
     for piece, kind in product(Expired.of(store.manifest).pieces(day), files):

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from gpuledger.config import Config
-from gpuledger.ledger.engine.evidence import EVIDENCE_COLUMNS
+from gpuledger.ledger.engine.evidence import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.measures import MEASURES
 from gpuledger.ledger.engine.run import ROLL_UP, ROLLUP_COLUMNS, run_engine
 from gpuledger.records.times import DAY_MS, Window
@@ -20,7 +20,7 @@ from gpuledger.store.manifest import Manifest
 from gpuledger.store.snapshot import Snapshot
 from gpuledger.store.transaction import Transaction
 
-_ROLLUPS = ("hours", *EVIDENCE_COLUMNS)
+_ROLLUPS = ("hours", *ACTIVITY_COLUMNS)
 _NAMES = "frozen_names"
 _RUNS = "start_ms IS NOT NULL AND NOT inferred AND NOT runaway AND gpus IS DISTINCT FROM 0"
 # What each day's records say, by state key. Not a rollup's digest, which also changes with the
@@ -131,12 +131,12 @@ def restate(
     window = Window(day * DAY_MS, (day + 1) * DAY_MS)
     run_engine(db, Snapshot(transaction.folder, listed), config, window, cuts_ms)
     db.run(f"CREATE OR REPLACE TEMP TABLE rolled AS {ROLL_UP}")
-    for kind, columns in {"hours": ROLLUP_COLUMNS, **EVIDENCE_COLUMNS}.items():
+    for kind, columns in {"hours": ROLLUP_COLUMNS, **ACTIVITY_COLUMNS}.items():
         _load(db, transaction, f"frozen_{kind}", day, f"former_{kind}", columns)
     _load(db, transaction, _NAMES, day, "former_names", "id BIGINT, job_id VARCHAR, node VARCHAR")
     db.script(__package__, "restating.sql", day=day, unsampled=unsampled)
     transaction.put("hours", str(day), db.arrow(_HOURS), digest)
-    for kind in EVIDENCE_COLUMNS:
+    for kind in ACTIVITY_COLUMNS:
         transaction.drop(kind, str(day))
         if len(rows := db.arrow(_evidence_sql(kind))):
             transaction.put(kind, str(day), rows, digest)
@@ -145,7 +145,7 @@ def restate(
 def _evidence_sql(kind: str) -> str:
     """A holder that lost any of its measures has none, and so goes unjudged."""
     maps = {"holder": "judged_holders", "node_id": "sampled_nodes"}
-    keys = [key for key in maps if f"{key} BIGINT" in EVIDENCE_COLUMNS[kind]]
+    keys = [key for key in maps if f"{key} BIGINT" in ACTIVITY_COLUMNS[kind]]
     joins = " ".join(f"JOIN {maps[key]} ON {maps[key]}.former = e.{key}" for key in keys)
     replaced = ", ".join(f"{maps[key]}.{key} AS {key}" for key in keys)
     return f"SELECT e.* REPLACE ({replaced}) FROM former_{kind} e {joins} ORDER BY ALL"

@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 
 from gpuledger.config import Config
 from gpuledger.ledger import frozen, restating
-from gpuledger.ledger.engine.evidence import EVIDENCE_COLUMNS
+from gpuledger.ledger.engine.evidence import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.parts import sample_window
 from gpuledger.ledger.engine.run import ROLL_UP, check_size, run_engine
 from gpuledger.ledger.resolve import RESOLVED_TABLES, resolve
@@ -32,7 +32,7 @@ MAX_SAMPLES_AT_ONCE = 100_000_000
 # Each daily rollup: the table that a run leaves it in, and the order of its rows.
 _DAILY = {
     "hours": ("rolled", "node_id, holder, time_ms"),
-    **{kind: (f"new_{kind}", "ALL") for kind in EVIDENCE_COLUMNS},
+    **{kind: (f"new_{kind}", "ALL") for kind in ACTIVITY_COLUMNS},
 }
 
 # The engine's inputs, each with the time in which a row bears on the ledger.

@@ -13,7 +13,7 @@ from gpuledger.ledger.book import Book
 from gpuledger.ledger.engine.part_samples import PartSamples
 from gpuledger.ledger.engine.parts import plan_parts
 from gpuledger.ledger.engine.run import check_size
-from gpuledger.ledger.engine.signs import EVIDENCE_METRICS
+from gpuledger.ledger.engine.signs import STATE_METRICS
 from gpuledger.ledger.engine.sums import split_rows
 from gpuledger.ledger.engine.timeline import Timeline
 from gpuledger.ledger.serving import load_hours
@@ -127,7 +127,7 @@ def gather(book: Book, window: Window, lookback_ms: int, *, live: bool = False) 
     db.view("extra_cuts", pa.table({"time_ms": [whole.start_ms, window.start_ms]}))
     node_ids = set(db.arrow("SELECT node_id FROM node_names")["node_id"].to_pylist())
     for part in plan_parts(db, book.store, whole, node_ids):
-        samples = PartSamples(book.store, part, book.config, EVIDENCE_METRICS)
+        samples = PartSamples(book.store, part, book.config, STATE_METRICS)
         samples.settle_claims(db)
         db.script(__package__, "own.sql")
         for held in db.rows(_HELD, [window.start_ms]):
@@ -139,11 +139,11 @@ def gather(book: Book, window: Window, lookback_ms: int, *, live: bool = False) 
         pools = defaultdict(list)
         for pool in db.rows("FROM pool_stretches ORDER BY start_ms"):
             pools[pool["node_id"]].append(pool)
-        for node_id, lanes in samples.lanes_of.items():
-            if not pools[node_id] and not any(lane.lane in stretches for lane in lanes):
+        for node_id, lanes in samples.devices_of.items():
+            if not pools[node_id] and not any(lane.id in stretches for lane in lanes):
                 continue
             said = {
-                timeline.lane.lane: _read(timeline, book.config, resting_w, live)
+                timeline.device.id: _read(timeline, book.config, resting_w, live)
                 for timeline in samples.of_node(node_id)
             }
             for lane in said.keys() & stretches.keys():

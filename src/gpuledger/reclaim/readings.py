@@ -12,11 +12,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from gpuledger.config import Config
 from gpuledger.ledger.engine import signs
-from gpuledger.ledger.engine.false_zeros import counted_above
 from gpuledger.ledger.engine.timeline import (
     FROZEN_AFTER_MS,
     FROZEN_POWER_SAMPLES,
     Timeline,
+    counted_above,
     is_unrounded,
     working_above_w,
 )
@@ -40,7 +40,7 @@ _ACTIVITIES = ("engine_active", "sm_active", "dram_active")
 
 
 def states(timeline: Timeline, config: Config, learnt_resting_w: Mapping[str, float]) -> Array:
-    rules, lane, value = config.reclaim, timeline.lane, timeline.value
+    rules, lane, value = config.reclaim, timeline.device, timeline.value
     busy = value("utilization") / 100
     busy = np.where(np.isnan(busy), value("engine_active"), busy)
     low, power_w = busy < rules.utilization, value("power_w")
@@ -82,7 +82,7 @@ def _power_limits_w(
     timeline: Timeline, config: Config, learnt_resting_w: Mapping[str, float]
 ) -> tuple[Array, Array]:
     """Below the first the GPU may be idle, and above the second it cannot be."""
-    lane, unrated_w = timeline.lane, config.reclaim.unrated_idle_w
+    lane, unrated_w = timeline.device, config.reclaim.unrated_idle_w
     eras = [
         era | {"resting_w": era["resting_w"] or learnt_resting_w.get(era["gpu_model"])}
         for era in lane.eras
@@ -127,4 +127,4 @@ def _stands_still(values: Array, time_ms: Array, longest_ms: int, samples: int =
 
 def _spinning(timeline: Timeline, busy: Array, config: Config) -> Array:
     rates = {"measured_s": ~np.isnan(busy), "active_s": np.nan_to_num(busy)}
-    return np.asarray(signs.read_signs(replace(timeline, rates=rates), config).state == signs.HUNG)
+    return np.asarray(signs.classify(replace(timeline, rates=rates), config).state == signs.HUNG)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gpuledger.config import Config
 from gpuledger.ledger.engine.health import HEALTH, health_days
-from gpuledger.ledger.engine.signs import COLD, DARK, HUNG, IDLE, SIGNS, WORKING, read_signs
+from gpuledger.ledger.engine.signs import COLD, DARK, HUNG, IDLE, STATE_SUMS, WORKING, classify
 from gpuledger.ledger.engine.timeline import Timeline
 from gpuledger.records.times import Window
 from gpuledger.store.database import Database
@@ -18,11 +18,12 @@ _EXTREMES = ("first_work_ms", "last_work_ms", "peak_memory_mib")
 _SPREADS = ("least_active", "most_active", "least_sm", "most_sm", "first_stop_ms")
 
 # A run leaves each as the table new_<name>. `time_ms` is within the UTC day that a row belongs to.
-EVIDENCE_COLUMNS = {
+ACTIVITY_COLUMNS = {
     "gpu_days": "time_ms BIGINT, end_ms BIGINT, holder BIGINT, node_id BIGINT, gpu VARCHAR, "
-    "gpus DOUBLE, held_s DOUBLE, " + ", ".join(f"{name} DOUBLE" for name in (*SIGNS, *_EXTREMES)),
+    "gpus DOUBLE, held_s DOUBLE, "
+    + ", ".join(f"{name} DOUBLE" for name in (*STATE_SUMS, *_EXTREMES)),
     "holder_days": "time_ms BIGINT, holder BIGINT, held_s DOUBLE, "
-    + ", ".join(f"{name} DOUBLE" for name in (*SIGNS, *_EXTREMES, *_SPREADS)),
+    + ", ".join(f"{name} DOUBLE" for name in (*STATE_SUMS, *_EXTREMES, *_SPREADS)),
     "spans": "time_ms BIGINT, end_ms BIGINT, holder BIGINT, state VARCHAR, gpu_s DOUBLE, "
     "hung_s DOUBLE",
     "health": ", ".join(
@@ -42,7 +43,7 @@ _GPU_DAYS = f"""
     INSERT INTO new_gpu_days BY NAME
     SELECT min(start_ms) AS time_ms, max(end_ms) AS end_ms, holder, node_id, gpu, max(gpus) AS gpus,
         sum(gpus * (end_ms - start_ms) / 1000) AS held_s,
-        {", ".join(f"coalesce(sum(gpus * {name}), 0) AS {name}" for name in SIGNS)},
+        {", ".join(f"coalesce(sum(gpus * {name}), 0) AS {name}" for name in STATE_SUMS)},
         min(first_work_ms) AS first_work_ms, max(last_work_ms) AS last_work_ms,
         max(peak_memory_mib) AS peak_memory_mib
     FROM tenures JOIN tenure_sums USING (tenure)
@@ -57,23 +58,23 @@ _STATE_STEPS = """
         FROM tenure_runs JOIN tenures USING (tenure))
     GROUP BY holder, time_ms"""
 # The tables that a part leaves, and their columns.
-PART_EVIDENCE = {
-    "new_gpu_days": EVIDENCE_COLUMNS["gpu_days"],
-    "new_health": EVIDENCE_COLUMNS["health"],
+PART_ACTIVITY = {
+    "new_gpu_days": ACTIVITY_COLUMNS["gpu_days"],
+    "new_health": ACTIVITY_COLUMNS["health"],
     "state_steps": _STEPS,
 }
-# Lanes are laid end to end on one clock, so that all are worked on at once.
+# Devices are laid end to end on one clock, so that all are worked on at once.
 _LANE_MS = 2**44
 
 
-class PartEvidence:
-    """Takes a part's timelines one by one; `publish` adds them to the tables of PART_EVIDENCE."""
+class PartActivity:
+    """Takes a part's timelines one by one; `publish` adds them to the tables of PART_ACTIVITY."""
 
     def __init__(self, window: Window, config: Config) -> None:
         self._window, self._config = window, config
         self._health: list[dict[str, Any]] = []
-        self._lanes: list[int] = []
-        # Of each lane: its segments' starts, sums and peaks, and its runs of one state.
+        self._devices: list[int] = []
+        # Of each device: its segments' starts, sums and peaks, and its runs of one state.
         self._pieces: list[tuple[Array, ...]] = []
 
     def add_health(self, timelines: list[Timeline]) -> None:
@@ -81,18 +82,18 @@ class PartEvidence:
             self._health += health_days(timeline, self._window, self._config.findings.samples.hot_c)
 
     def add_signs(self, timeline: Timeline, edges_ms: Array, peak_memory_mib: Array) -> None:
-        signs = read_signs(timeline, self._config)
-        sums = np.zeros((len(SIGNS), *peak_memory_mib.shape))
-        rows = [SIGNS.index(name) for name in signs.rates]
+        signs = classify(timeline, self._config)
+        sums = np.zeros((len(STATE_SUMS), *peak_memory_mib.shape))
+        rows = [STATE_SUMS.index(name) for name in signs.rates]
         sums[rows] = timeline.seconds(list(signs.rates.values()), edges_ms)
-        shifts_ms = (len(self._lanes) + np.arange(len(timeline.lanes))) * _LANE_MS
-        self._lanes += [lane.lane for lane in timeline.lanes]
+        shifts_ms = (len(self._devices) + np.arange(len(timeline.devices))) * _LANE_MS
+        self._devices += [device.id for device in timeline.devices]
         firsts, lasts = _unbroken(timeline.start_ms, timeline.end_ms, signs.state)
         row, first = np.divmod(firsts, len(timeline.end_ms))
         self._pieces.append(
             (
                 np.add.outer(shifts_ms, edges_ms[:-1]).ravel(),
-                sums.reshape(len(SIGNS), -1),
+                sums.reshape(len(STATE_SUMS), -1),
                 peak_memory_mib.ravel(),
                 timeline.start_ms[first] + shifts_ms[row],
                 timeline.end_ms[first + lasts - firsts] + shifts_ms[row],
@@ -105,10 +106,10 @@ class PartEvidence:
         db.script(__package__, "tenures.sql", idle=self._config.findings.samples.idle)
         db.view_rows("part_health", self._health, HEALTH)
         db.run("INSERT INTO new_health BY NAME FROM part_health")
-        if not self._lanes:
+        if not self._devices:
             return
-        shifts_ms = np.arange(len(self._lanes)) * _LANE_MS
-        db.view("lane_shifts", pa.table({"lane": self._lanes, "shift_ms": shifts_ms}))
+        shifts_ms = np.arange(len(self._devices)) * _LANE_MS
+        db.view("lane_shifts", pa.table({"lane": self._devices, "shift_ms": shifts_ms}))
         tenures = db.arrow("""
             SELECT tenure, shift_ms, start_ms + shift_ms AS from_ms, end_ms + shift_ms AS until_ms
             FROM tenures JOIN lane_shifts USING (lane) ORDER BY from_ms""")
@@ -123,12 +124,12 @@ class PartEvidence:
     ) -> tuple[pa.Table, pa.Table]:
         # A last, empty segment gives the last tenure somewhere to end.
         no_runs = np.zeros(0, np.int64)
-        end = np.array([2**62]), np.zeros((len(SIGNS), 1)), np.array([np.nan]), *[no_runs] * 3
+        end = np.array([2**62]), np.zeros((len(STATE_SUMS), 1)), np.array([np.nan]), *[no_runs] * 3
         joined = (np.concatenate(p, axis=-1) for p in zip(*self._pieces, end, strict=True))
         segment_ms, sums, peaks, run_from_ms, run_to_ms, state = joined
         bounds = segment_ms.searchsorted(np.column_stack([start_ms, end_ms]).ravel())
         columns = {"tenure": tenure}
-        for name, row in zip(SIGNS, sums, strict=True):
+        for name, row in zip(STATE_SUMS, sums, strict=True):
             columns[name] = np.add.reduceat(row, bounds)[::2]
         columns["peak_memory_mib"] = np.fmax.reduceat(peaks, bounds)[::2]
 

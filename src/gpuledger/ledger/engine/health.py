@@ -31,12 +31,12 @@ HEALTH = pa.schema(
 
 
 def health_days(timeline: Timeline, window: Window, hot_c: float) -> Iterator[dict[str, Any]]:
-    names = filter(timeline.moments.has, ("temperature_c", "xid", *COUNTERS))
+    names = filter(timeline.aligned.has, ("temperature_c", "xid", *COUNTERS))
     readings = {name: np.atleast_2d(timeline.value(name)) for name in names}
-    for number, lane in enumerate(timeline.lanes if readings else ()):
+    for number, device in enumerate(timeline.devices if readings else ()):
         own = {name: rows[number] for name, rows in readings.items()}
         for row in _days(timeline, own, window, hot_c):
-            yield row | {"node_id": lane.node_id, "gpu": lane.slot}
+            yield row | {"node_id": device.node_id, "gpu": device.slot}
 
 
 def _days(

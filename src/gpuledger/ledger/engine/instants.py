@@ -1,4 +1,4 @@
-"""A lane's several readings at one instant: copies, the pods' own parts, or a dispute."""
+"""A device's several readings at one instant: copies, the pods' own parts, or a dispute."""
 
 from dataclasses import dataclass
 
@@ -65,7 +65,7 @@ def _with_near_readings(time_ms: Array, metrics: dict[str, Array]) -> dict[str, 
     found = dict(metrics)
     for name in LEAST.keys() & metrics.keys():
         steps = metrics[name]
-        rows = np.flatnonzero(np.atleast_2d(steps)[0] != ABSENT)  # stacked lanes lack none
+        rows = np.flatnonzero(np.atleast_2d(steps)[0] != ABSENT)  # stacked devices lack none
         if not len(rows):
             continue
         own_ms = time_ms[rows]

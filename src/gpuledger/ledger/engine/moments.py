@@ -1,4 +1,4 @@
-"""A lane's readings at the moments that its utilization was read."""
+"""A device's readings at the moments that its utilization was read."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,10 +12,10 @@ from gpuledger.store.intervals import FEWEST_GAPS, MAX_INTERVALS, usual_ms
 from gpuledger.store.readings import ABSENT, Array, Readings
 
 
-class Moments:
+class Aligned:
     """An export may have read a metric at other moments; it takes the nearest that covers them.
 
-    The arrays that it gives are shared, so none may be changed. Stacked lanes' metrics have a row
+    The arrays that it gives are shared, so none may be changed. Stacked devices' metrics have a row
     for each, and lack no reading.
     """
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from gpuledger.config import Config
 from gpuledger.ledger.engine.parts import Part
-from gpuledger.ledger.engine.tags import tag_lane
+from gpuledger.ledger.engine.tags import tag_device
 from gpuledger.ledger.engine.timeline import (
     METRICS_READ,
-    Lane,
+    Device,
     Timeline,
     build_timeline,
     share_board,
@@ -38,8 +38,8 @@ class PartSamples:
         self.part, self._config = part, config
         metrics = [*METRICS_READ, *more_metrics]
         self._pieces = read_series(store, part.sample_window, part.shards, metrics)
-        by_node = groupby(part.lanes, lambda lane: lane.node_id)
-        self.lanes_of = {node_id: list(lanes) for node_id, lanes in by_node}
+        by_node = groupby(part.devices, lambda device: device.node_id)
+        self.devices_of = {node_id: list(devices) for node_id, devices in by_node}
 
     def settle_claims(self, db: Database) -> None:
         """Make the part's `segments`, and the `shares` of its GPUs in each."""
@@ -51,16 +51,16 @@ class PartSamples:
             db.script(__package__, step)
 
     def timelines(self) -> Iterator[Timeline]:
-        for node_id in self.lanes_of:
+        for node_id in self.devices_of:
             yield from self.of_node(node_id)
 
     def of_node(self, node_id: int) -> list[Timeline]:
         timelines = []
-        for _, lanes in groupby(self.lanes_of[node_id], lambda lane: lane.slot):
+        for _, devices in groupby(self.devices_of[node_id], lambda device: device.slot):
             board = [
-                build_timeline([lane], readings, self._config)
-                for lane in lanes
-                if (readings := self._readings(lane))
+                build_timeline([device], readings, self._config)
+                for device in devices
+                if (readings := self._readings(device))
             ]
             share_board(board)
             timelines += board
@@ -68,47 +68,49 @@ class PartSamples:
 
     def stacked(self, node_id: int) -> list[Timeline]:
         """As `of_node`, but one timeline where the GPUs are alike and read together: quicker."""
-        lanes = self.lanes_of[node_id]
-        plain = all(len(lane.series) == 1 and not lane.instance for lane in lanes)
-        if plain and len(lanes) > 1 and all(_alike(lane, lanes[0]) for lane in lanes):
-            readings = _stack([self._pieces_of(lane) for lane in lanes])
+        devices = self.devices_of[node_id]
+        plain = all(len(device.series) == 1 and not device.instance for device in devices)
+        if plain and len(devices) > 1 and all(_alike(device, devices[0]) for device in devices):
+            readings = _stack([self._pieces_of(device) for device in devices])
             if readings:
-                return [build_timeline(lanes, readings, self._config)]
+                return [build_timeline(devices, readings, self._config)]
         return self.of_node(node_id)
 
-    def _readings(self, lane: Lane) -> Readings | None:
-        if not (pieces := self._pieces_of(lane)):
+    def _readings(self, device: Device) -> Readings | None:
+        if not (pieces := self._pieces_of(device)):
             return None
         readings = concatenate(pieces)
-        if len(lane.series) > 1:
+        if len(device.series) > 1:
             return replace(readings, series=0 * readings.series).merged()
         return readings
 
-    def _pieces_of(self, lane: Lane) -> list[Readings]:
-        return [piece for series in lane.series for piece in self._pieces.get(series, ())]
+    def _pieces_of(self, device: Device) -> list[Readings]:
+        return [piece for series in device.series for piece in self._pieces.get(series, ())]
 
     def _tags(self) -> pa.Table:
         rows = []
-        for node_id, lanes in self.lanes_of.items():
-            labelled = (len(piece.labels) > 1 for lane in lanes for piece in self._pieces_of(lane))
-            if any(lane.infers for lane in lanes) or any(labelled):
+        for node_id, devices in self.devices_of.items():
+            labelled = (
+                len(piece.labels) > 1 for device in devices for piece in self._pieces_of(device)
+            )
+            if any(device.infers for device in devices) or any(labelled):
                 for timeline in self.of_node(node_id):
-                    rows += [(node_id, timeline.lane.lane, *tag) for tag in tag_lane(timeline)]
+                    rows += [(node_id, timeline.device.id, *tag) for tag in tag_device(timeline)]
         columns = [list(column) for column in zip(*rows, strict=True)]
         return pa.table(columns, schema=_TAGS) if rows else _TAGS.empty_table()
 
 
-def _alike(lane: Lane, other: Lane) -> bool:
-    names = {"lane": other.lane, "slot": other.slot, "series": other.series}
-    return vars(lane) | names == vars(other)
+def _alike(device: Device, other: Device) -> bool:
+    names = {"id": other.id, "slot": other.slot, "series": other.series}
+    return vars(device) | names == vars(other)
 
 
-def _stack(pieces_of_lanes: Sequence[Sequence[Readings]]) -> Readings | None:
-    """Metrics with a row for each lane, if all have the same ones once at the same moments."""
-    count, *others = {sum(map(len, pieces)) for pieces in pieces_of_lanes}
+def _stack(pieces_of_devices: Sequence[Sequence[Readings]]) -> Readings | None:
+    """Metrics with a row for each device, if all have the same ones once at the same moments."""
+    count, *others = {sum(map(len, pieces)) for pieces in pieces_of_devices}
     if others or not count:
         return None
-    readings = concatenate([piece for pieces in pieces_of_lanes for piece in pieces])
+    readings = concatenate([piece for pieces in pieces_of_devices for piece in pieces])
     first = readings.take(slice(count))
     if (readings.time_ms.reshape(-1, count) != first.time_ms).any():
         return None

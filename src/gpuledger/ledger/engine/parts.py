@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from gpuledger.ledger.engine.tags import LONGEST_BRIDGE_MS
-from gpuledger.ledger.engine.timeline import FROZEN_AFTER_MS, FROZEN_POWER_SAMPLES, Lane
+from gpuledger.ledger.engine.timeline import FROZEN_AFTER_MS, FROZEN_POWER_SAMPLES, Device
 from gpuledger.records.times import DAY_MS, Window
 from gpuledger.store.database import Database
 from gpuledger.store.intervals import MAX_INTERVALS
@@ -15,7 +15,8 @@ from gpuledger.store.snapshot import Snapshot
 MAX_PART_SAMPLES = 3_200_000
 
 _LANES = """
-    SELECT lanes.* EXCLUDE (cluster, node, gpu_model, logged_inside), series, shards, eras,
+    SELECT lane AS id, lanes.* EXCLUDE (lane, cluster, node, gpu_model, logged_inside),
+        series, shards, eras,
         coalesce(days_ms, []) AS days_ms, coalesce(usuals_ms, []) AS usuals_ms
     FROM lanes
     JOIN (SELECT lane, list(series) AS series, list(shard) AS shards FROM lane_series GROUP BY lane)
@@ -45,11 +46,11 @@ class Part:
     window: Window
     sample_window: Window
     node_ids: list[int]
-    lanes: list[Lane]
+    devices: list[Device]
 
     @property
     def shards(self) -> list[int]:
-        return sorted({shard for lane in self.lanes for shard in lane.shards})
+        return sorted({shard for device in self.devices for shard in device.shards})
 
 
 def sample_window(db: Database, window: Window) -> Window:
@@ -71,14 +72,14 @@ def sample_window(db: Database, window: Window) -> Window:
 def plan_parts(
     db: Database, store: Snapshot, window: Window, node_ids: Collection[int]
 ) -> Iterator[Part]:
-    lanes_of = defaultdict(list)
+    devices_of = defaultdict(list)
     reach = sample_window(db, window)
     for row in db.rows(_LANES, {"start": reach.start_ms, "end": reach.end_ms}):
         if row["node_id"] in node_ids:
-            lanes_of[row["node_id"]].append(Lane(**row))
+            devices_of[row["node_id"]].append(Device(**row))
     nodes_of = defaultdict(list)
     for node_id in node_ids:
-        first_shard = min((min(lane.shards) for lane in lanes_of[node_id]), default=-1)
+        first_shard = min((min(device.shards) for device in devices_of[node_id]), default=-1)
         nodes_of[first_shard].append(node_id)
 
     def samples(span: Window, shards: Collection[int]) -> int:
@@ -88,7 +89,9 @@ def plan_parts(
     def part(span: Window, nodes: list[int]) -> Part:
         near = reach if span == window else sample_window(db, span)
         near = Window(max(near.start_ms, reach.start_ms), min(near.end_ms, reach.end_ms))
-        return Part(span, near, nodes, [lane for node_id in nodes for lane in lanes_of[node_id]])
+        return Part(
+            span, near, nodes, [device for node_id in nodes for device in devices_of[node_id]]
+        )
 
     # Whole shards together while they fit; one that does not is cut by days.
     batches: list[list[int]] = []

@@ -25,8 +25,8 @@ def integrate_pool(
 ) -> Array:
     """Each measure's sum over each span, capped at every instant at the GPUs held.
 
-    `slots` has every lane of the node, with samples or not, and `unclaimed` the share of each that
-    no job claims directly in each span. `unseen_gpus` have no lane, and may be the pool's too.
+    `slots` has every device of the node, with samples or not, and `unclaimed` the share of each that
+    no job claims directly in each span. `unseen_gpus` have no device, and may be the pool's too.
     """
     edges = [start_ms, end_ms]
     for timeline in timelines:
@@ -49,15 +49,15 @@ def integrate_pool(
         rates = np.zeros_like(pool)
         for name, rate in timeline.rates.items():
             rates[ROW[name]] = rate[index] * covered
-        lit[timeline.lane.slot] |= rates[ROW["measured_s"]] > 0
-        rates *= timeline.lane.weight * unclaimed[timeline.lane.lane][span]
+        lit[timeline.device.slot] |= rates[ROW["measured_s"]] > 0
+        rates *= timeline.device.weight * unclaimed[timeline.device.id][span]
         used = timeline.in_use[index]
         pool += rates
         of_used += rates[_WITH_POWER] * used
         used_gpus += rates[ROW["measured_s"]] * used
     free_of_slot: dict[str, Array] = {}
-    for lane, slot in slots.items():
-        free_of_slot[slot] = np.minimum(free_of_slot.get(slot, 1.0), unclaimed[lane][span])
+    for device, slot in slots.items():
+        free_of_slot[slot] = np.minimum(free_of_slot.get(slot, 1.0), unclaimed[device][span])
     dark_gpus = unseen_gpus[span] + sum(free * ~lit[slot] for slot, free in free_of_slot.items())
 
     # A GPU in use must be held. An idle one is known to be only if the dark ones are too few.

@@ -7,11 +7,11 @@ import pyarrow as pa
 from gpuledger.config import Config
 from gpuledger.errors import InputError
 from gpuledger.ledger.engine.demand import spread_demands
-from gpuledger.ledger.engine.evidence import PART_EVIDENCE, PartEvidence
+from gpuledger.ledger.engine.evidence import PART_ACTIVITY, PartActivity
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
 from gpuledger.ledger.engine.part_samples import PartSamples
 from gpuledger.ledger.engine.parts import Part, plan_parts
-from gpuledger.ledger.engine.signs import EVIDENCE_METRICS
+from gpuledger.ledger.engine.signs import STATE_METRICS
 from gpuledger.ledger.engine.sums import publish_sums
 from gpuledger.records.times import Window, from_ms
 from gpuledger.store.database import Database
@@ -51,20 +51,20 @@ def run_engine(
     """Make `gpu_rows`: the rollup's columns, cut at each hour and at `cuts_ms`.
 
     With `node_ids`, only those nodes' held time is worked out, and GPU by GPU. With `evidence`, the
-    same pass does the work of `run_evidence`.
+    same pass does the work of `run_activity`.
     """
-    tables = _ROWS | (PART_EVIDENCE if evidence else {})
+    tables = _ROWS | (PART_ACTIVITY if evidence else {})
     _run_parts(db, store, config, window, cuts_ms, node_ids, tables)
     if node_ids is None:
         spread_demands(db, window)
         db.script(__package__, "free.sql")
 
 
-def run_evidence(
+def run_activity(
     db: Database, store: Snapshot, config: Config, window: Window, node_ids: Collection[int] | None
 ) -> None:
-    """Make the tables of `EVIDENCE_COLUMNS`, and leave `gpu_rows` as it is."""
-    _run_parts(db, store, config, window, (), node_ids, PART_EVIDENCE)
+    """Make the tables of `ACTIVITY_COLUMNS`, and leave `gpu_rows` as it is."""
+    _run_parts(db, store, config, window, (), node_ids, PART_ACTIVITY)
 
 
 def _run_parts(
@@ -81,8 +81,8 @@ def _run_parts(
     create = ";".join(f"CREATE OR REPLACE TEMP TABLE {t} ({of})" for t, of in tables.items())
 
     def settle(part: Part) -> dict[str, pa.Table]:
-        samples = PartSamples(store, part, config, EVIDENCE_METRICS if with_evidence else ())
-        evidence = PartEvidence(part.window, config) if with_evidence else None
+        samples = PartSamples(store, part, config, STATE_METRICS if with_evidence else ())
+        evidence = PartActivity(part.window, config) if with_evidence else None
         with db.branch() as own:
             own.run(create)
             own.view("extra_cuts", cuts)

@@ -10,12 +10,12 @@ from gpuledger.ledger.engine.timeline import Timeline
 from gpuledger.store.database import Database
 from gpuledger.store.readings import Array, run_starts
 
-_WITH_ACTIVITY = ("active_s", "rated_active_s", "effective_s", "stalled_s")
-# What to add to a share's fraction of its lane's sums, and for how long its own part is known.
+_BY_ACTIVITY = ("active_s", "rated_active_s", "effective_s", "stalled_s")
+# What to add to a share's fraction of its device's sums, and for how long its own part is known.
 _CHANGES = pa.schema(
     [
         ("share", pa.int64()),
-        *((name, pa.float64()) for name in (*_WITH_ACTIVITY, "borrowed_s", "told_apart_s")),
+        *((name, pa.float64()) for name in (*_BY_ACTIVITY, "borrowed_s", "told_apart_s")),
     ]
 )
 _POD_SHARES = """
@@ -32,16 +32,16 @@ _POD_SHARES = """
 
 
 def publish_pod_changes(db: Database, timelines: list[Timeline]) -> None:
-    """Make `pod_changes`, for the shares of these lanes, each of which has its `pod_parts`."""
-    by_lane = {timeline.lane.lane: timeline for timeline in timelines}
+    """Make `pod_changes`, for the shares of these devices, each of which has its `pod_parts`."""
+    by_device = {timeline.device.id: timeline for timeline in timelines}
     tables = [_CHANGES.empty_table()]
-    for lane, label, shares in _pod_shares(db, list(by_lane)) if by_lane else ():
-        tables.append(_changes(by_lane[lane], label, shares))
+    for device, label, shares in _pod_shares(db, list(by_device)) if by_device else ():
+        tables.append(_changes(by_device[device], label, shares))
     db.view("pod_changes", pa.concat_tables(tables))
 
 
-def _pod_shares(db: Database, lanes: list[int]) -> Iterator[tuple[int, str, dict[str, Array]]]:
-    rows = db.arrow(_POD_SHARES, [lanes])
+def _pod_shares(db: Database, devices: list[int]) -> Iterator[tuple[int, str, dict[str, Array]]]:
+    rows = db.arrow(_POD_SHARES, [devices])
     columns = {name: rows[name].to_numpy() for name in rows.column_names}
     edges = [*run_starts(columns["lane"], columns["label"]), len(rows)] if len(rows) else []
     for first, last in pairwise(edges):
@@ -51,9 +51,9 @@ def _pod_shares(db: Database, lanes: list[int]) -> Iterator[tuple[int, str, dict
 
 def _changes(timeline: Timeline, label: str, shares: dict[str, Array]) -> pa.Table:
     """A pod has its part of the GPU's activity, capped at every instant at the share it holds."""
-    parts, start_ms, end_ms = timeline.moments.pod_parts, shares["start_ms"], shares["end_ms"]
+    parts, start_ms, end_ms = timeline.aligned.pod_parts, shares["start_ms"], shares["end_ms"]
     assert parts is not None
-    own = parts.label == timeline.moments.readings.labels.index(label)
+    own = parts.label == timeline.aligned.readings.labels.index(label)
     sample = timeline.end_ms.searchsorted(parts.time_ms[own])
     part = np.full(len(timeline.end_ms), np.nan)
     part[sample] = parts.part[own]
@@ -70,10 +70,10 @@ def _changes(timeline: Timeline, label: str, shares: dict[str, Array]) -> pa.Tab
     counted = np.minimum(part[index], fraction / np.maximum(active, 1e-12))
     rates = {
         name: (counted - fraction) * timeline.rates[name][index] if name in timeline.rates else 0
-        for name in _WITH_ACTIVITY
+        for name in _BY_ACTIVITY
     }
     rates["borrowed_s"] = (part[index] - counted) * active
     rates["told_apart_s"] = fraction * timeline.rates["measured_s"][index]
-    gpu_s = length_s * timeline.lane.weight
+    gpu_s = length_s * timeline.device.weight
     sums = {name: np.bincount(span, rate * gpu_s, len(start_ms)) for name, rate in rates.items()}
     return pa.table({"share": shares["share"], **sums}, schema=_CHANGES)

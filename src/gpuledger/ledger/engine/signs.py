@@ -1,14 +1,15 @@
-"""What each of a lane's samples is a sign of: work, idleness, a hang, throttling."""
+"""What each of a device's samples is a sign of: work, idleness, a hang, throttling."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpuledger.config import Config
-from gpuledger.ledger.engine.false_zeros import counted_above, restless
 from gpuledger.ledger.engine.timeline import (
+    RECENT_MS,
     WORKING_OVER_RESTING,
     Timeline,
+    counted_above,
     near_idle,
     only,
     or_zero,
@@ -16,7 +17,7 @@ from gpuledger.ledger.engine.timeline import (
 )
 from gpuledger.store.readings import Array
 
-EVIDENCE_METRICS = (
+STATE_METRICS = (
     "sm_active",
     "dram_active",
     "temperature_c",
@@ -28,7 +29,7 @@ EVIDENCE_METRICS = (
 )
 
 # Sums, in GPU-seconds.
-SIGNS = (
+STATE_SUMS = (
     "judged_s",  # measured, and not contradicted by power, memory or the counters
     "active_s",
     "busy_s",
@@ -60,45 +61,48 @@ _POWER_CAP, _SLOWDOWNS = 0x4, 0x8 | 0x20 | 0x40 | 0x80
 # A collective that spins takes a few SMs, and moves no memory.
 _SPINNING_SM, _SPINNING_DRAM = 0.3, 0.05
 _NEARLY_FULL_CLOCK = 0.9
+_FEWEST_GAPS, _MOST_GAPS = 4, 20
+_SWINGS = 2  # each way: one job ending and the next one loading is a single swing
+_MEMORY_STEP_MIB, _POWER_STEP = 256, 0.1
 
 
 @dataclass(frozen=True)
-class Signs:
-    rates: dict[str, Array]  # of SIGNS; one that is left out is zero
+class Classified:
+    rates: dict[str, Array]  # of STATE_SUMS; one that is left out is zero
     state: Array
 
 
 def is_restless(timeline: Timeline, low: Array, config: Config) -> Array:
     """Where memory or power keeps swinging among the `low` samples."""
-    share = np.nan if timeline.lane.instance else config.power.near_idle
+    share = np.nan if timeline.device.instance else config.power.near_idle
     near_idle_w, value = share * timeline.rated("rated_power_w"), timeline.value
-    return restless(low, value("memory_used_mib"), value("power_w"), near_idle_w, timeline.end_ms)
+    return _swings(low, value("memory_used_mib"), value("power_w"), near_idle_w, timeline.end_ms)
 
 
 def _belied(timeline: Timeline, zeros: Array, config: Config) -> Array:
     """The samples of 0% at which power, energy or memory shows work."""
     found = is_restless(timeline, zeros, config)
-    if timeline.lane.instance:
+    if timeline.device.instance:
         return found
     power_w, time_ms = timeline.value("power_w"), timeline.end_ms
-    working_w = working_above_w(timeline.lane, time_ms, config)
+    working_w = working_above_w(timeline.device, time_ms, config)
     near_idle_w = config.power.near_idle * timeline.rated("rated_power_w")
     # A known resting draw gives a closer limit. Power lags, so that is not for a run's first zero.
     warm_w = np.maximum(near_idle_w, WORKING_OVER_RESTING * timeline.rated("resting_w"))
     warm_w = np.fmin(warm_w, working_w)
     found |= power_w > working_w
     found[..., 1:] |= zeros[..., :-1] & (power_w > warm_w)[..., 1:]
-    if timeline.moments.has("energy_j"):
+    if timeline.aligned.has("energy_j"):
         energy_j = timeline.value("energy_j")
         found |= counted_above(warm_w, zeros, energy_j, timeline.start_ms, time_ms)
     return found
 
 
-def read_signs(timeline: Timeline, config: Config) -> Signs:
-    limits, lane, value = config.findings.samples, timeline.lane, timeline.value
+def classify(timeline: Timeline, config: Config) -> Classified:
+    limits, device, value = config.findings.samples, timeline.device, timeline.value
     tensor, sm, dram = value("tensor_active"), value("sm_active"), value("dram_active")
     # A MIG instance reports its board's power, which says nothing of the instance.
-    load = value("power_w") / (np.nan if lane.instance else timeline.rated("rated_power_w"))
+    load = value("power_w") / (np.nan if device.instance else timeline.rated("rated_power_w"))
     active = timeline.rates["active_s"]
     math, low = tensor >= limits.math, active < limits.idle
     judged = timeline.rates["measured_s"]
@@ -154,4 +158,33 @@ def read_signs(timeline: Timeline, config: Config) -> Signs:
             rates |= {f"{name}_known_s": known, f"{name}_s": only(known, share)}
     state = judged * np.int8(WORKING)
     state[hung], state[idle], state[idle & cold] = HUNG, IDLE, COLD
-    return Signs(rates, state)
+    return Classified(rates, state)
+
+
+def _swings(
+    low: Array, memory_mib: Array, power_w: Array, near_idle_w: Array, time_ms: Array
+) -> Array:
+    """Where memory, or power above near idle, keeps rising and falling. At rest both lie still.
+
+    Below near idle, power also jumps whenever the driver wakes the GPU.
+    """
+    found, both = np.zeros(low.shape, bool), low[..., 1:] & low[..., :-1]
+    moves: list[tuple[Array, Array | int]] = [(memory_mib, _MEMORY_STEP_MIB)]
+    if (warm := low & (power_w > near_idle_w)).any():
+        moves.append((np.where(warm, power_w, np.nan), _POWER_STEP * power_w[..., 1:]))
+    for values, step in moves if both.any() else ():
+        change = np.diff(values)
+        rises, falls = both & (change > step), both & (change < -step)
+        if min(np.count_nonzero(rises), np.count_nonzero(falls)) >= _SWINGS:
+            found |= _recur(rises, time_ms) & _recur(falls, time_ms)
+    return np.asarray(found & low)
+
+
+def _recur(marked_gaps: Array, time_ms: Array) -> Array:
+    """The samples that have enough marked gaps shortly before them."""
+    position = np.arange(len(time_ms))
+    since = time_ms.searchsorted(time_ms - RECENT_MS)
+    since = np.maximum(since.clip(position - _MOST_GAPS, position - _FEWEST_GAPS), 0)
+    so_far = np.zeros((*marked_gaps.shape[:-1], len(time_ms)), np.int32)
+    np.cumsum(marked_gaps, axis=-1, out=so_far[..., 1:])
+    return np.asarray(so_far - so_far[..., since] >= _SWINGS)

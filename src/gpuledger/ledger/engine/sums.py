@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from gpuledger.ledger.engine.evidence import PartEvidence
+from gpuledger.ledger.engine.evidence import PartActivity
 from gpuledger.ledger.engine.measures import MEASURES, ROW
 from gpuledger.ledger.engine.part_samples import PartSamples
 from gpuledger.ledger.engine.pool import integrate_pool
@@ -30,14 +30,14 @@ _CLAIMED = """
     GROUP BY ALL ORDER BY ALL"""
 
 
-def publish_sums(db: Database, samples: PartSamples, evidence: PartEvidence | None) -> None:
-    """Make `lane_sums` for every lane and segment, `pool_sums` and `pod_changes`."""
+def publish_sums(db: Database, samples: PartSamples, evidence: PartActivity | None) -> None:
+    """Make `lane_sums` for every device and segment, `pool_sums` and `pod_changes`."""
     claimed = dict(split_rows(db.arrow(_CLAIMED), "lane"))
     by_node = dict(split_rows(db.arrow(_SEGMENTS), "node_id"))
-    of_lanes, of_pools = _Sums(lane=np.int64, peak_memory_mib=np.float64), _Sums()
+    of_devices, of_pools = _Sums(lane=np.int64, peak_memory_mib=np.float64), _Sums()
     shared = []
     with PYTHON_TURN:
-        for node_id, lanes in samples.lanes_of.items():
+        for node_id, devices in samples.devices_of.items():
             timelines, segments = samples.stacked(node_id), by_node.get(node_id)
             if evidence:
                 evidence.add_health(timelines)
@@ -45,14 +45,14 @@ def publish_sums(db: Database, samples: PartSamples, evidence: PartEvidence | No
                 continue
             number, span = segments["segment"], (segments["start_ms"], segments["end_ms"])
             edges_ms = np.append(span[0], span[1][-1])  # a node's segments leave no gap
-            shared += [timeline for timeline in timelines if timeline.moments.pod_parts]
+            shared += [timeline for timeline in timelines if timeline.aligned.pod_parts]
             for timeline in timelines:
-                ids, rates = [lane.lane for lane in timeline.lanes], timeline.rates
+                ids, rates = [device.id for device in timeline.devices], timeline.rates
                 sums = np.zeros((len(MEASURES), len(ids), len(number)))
                 seconds = timeline.seconds(list(rates.values()), edges_ms)
-                sums[[ROW[name] for name in rates]] = seconds * timeline.lane.weight
+                sums[[ROW[name] for name in rates]] = seconds * timeline.device.weight
                 peaks = timeline.peak_memory_mib(edges_ms)
-                of_lanes.add(
+                of_devices.add(
                     np.tile(number, len(ids)),
                     sums.reshape(len(MEASURES), -1),
                     np.repeat(ids, len(number)),
@@ -61,18 +61,18 @@ def publish_sums(db: Database, samples: PartSamples, evidence: PartEvidence | No
                 if evidence:
                     evidence.add_signs(timeline, edges_ms, peaks)
             if (pooled := segments["pooled_gpus"] > 0).any():
-                number, slots = number[pooled], {lane.lane: lane.slot for lane in lanes}
-                unclaimed = {lane_id: np.ones(len(number)) for lane_id in slots}
-                for lane_id in filter(claimed.__contains__, slots):
-                    where = np.searchsorted(number, claimed[lane_id]["segment"])
-                    unclaimed[lane_id][where] -= claimed[lane_id]["fraction"]
+                number, slots = number[pooled], {device.id: device.slot for device in devices}
+                unclaimed = {device_id: np.ones(len(number)) for device_id in slots}
+                for device_id in filter(claimed.__contains__, slots):
+                    where = np.searchsorted(number, claimed[device_id]["segment"])
+                    unclaimed[device_id][where] -= claimed[device_id]["fraction"]
                 start_ms, end_ms, gpus = (row[pooled] for row in (*span, segments["pooled_gpus"]))
-                if len(timelines[0].lanes) > 1:
+                if len(timelines[0].devices) > 1:
                     timelines = samples.of_node(node_id)
                 unseen = segments["unseen_gpus"][pooled]
                 sums = integrate_pool(timelines, slots, start_ms, end_ms, gpus, unclaimed, unseen)
                 of_pools.add(number, sums)
-    db.view("lane_sums", of_lanes.table())
+    db.view("lane_sums", of_devices.table())
     db.view("pool_sums", of_pools.table())
     publish_pod_changes(db, shared)
 

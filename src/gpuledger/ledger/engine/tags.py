@@ -1,4 +1,4 @@
-"""What a lane's samples say about who held it."""
+"""What a device's samples say about who held it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,11 +21,11 @@ class Tag(NamedTuple):
     label: str  # '' for a holder that has no name
 
 
-def tag_lane(timeline: Timeline) -> Iterator[Tag]:
-    readings = timeline.moments.readings
-    start_ms, end_ms, lane = timeline.start_ms, timeline.end_ms, timeline.lane
+def tag_device(timeline: Timeline) -> Iterator[Tag]:
+    readings = timeline.aligned.readings
+    start_ms, end_ms, device = timeline.start_ms, timeline.end_ms, timeline.device
     gap_ms = np.append(DUSK_MS, start_ms[1:] - end_ms[:-1])
-    follows = gap_ms <= (LONGEST_BRIDGE_MS if lane.infers else 0)
+    follows = gap_ms <= (LONGEST_BRIDGE_MS if device.infers else 0)
     named = np.zeros(len(end_ms), bool)
     if (labelled := readings.label > 0).any():
         time_ms = readings.time_ms[labelled]
@@ -35,14 +35,14 @@ def tag_lane(timeline: Timeline) -> Iterator[Tag]:
         label, sample = pairs >> 32, pairs & 0xFFFFFFFF
         for first, last in _runs((np.diff(pairs) == 1) & follows[sample[1:]], len(pairs)):
             yield Tag(start_ms[sample[first]], end_ms[sample[last]], readings.labels[label[first]])
-    if lane.infers:
+    if device.infers:
         sample = np.flatnonzero(_seems_held(timeline) & ~named)
         for first, last in _runs((np.diff(sample) == 1) & follows[sample[1:]], len(sample)):
             yield Tag(start_ms[sample[first]], end_ms[sample[last]], "")
 
 
 def _seems_held(timeline: Timeline) -> Array:
-    if timeline.lane.labelled:
+    if timeline.device.labelled:
         return timeline.in_use
     # With neither labels nor memory to go by, or no live reading, nothing shows a GPU to be free.
     held = timeline.in_use | np.isnan(timeline.value("memory_used_mib"))

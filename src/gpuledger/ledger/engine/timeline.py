@@ -1,4 +1,4 @@
-"""One lane's samples -> what it did at every instant."""
+"""One device's samples -> what it did at every instant."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuledger.config import Config
-from gpuledger.ledger.engine.false_zeros import counted_above
-from gpuledger.ledger.engine.moments import Moments
+from gpuledger.ledger.engine.moments import Aligned
 from gpuledger.records.metrics import METRICS
 from gpuledger.store.readings import Array, Readings, run_starts
 
@@ -17,6 +16,8 @@ FROZEN_POWER_SAMPLES = 8  # fewer readings of power can be equal by chance
 MEMORY_IN_USE_MIB = 300  # above what idle drivers show, below a CUDA context
 WORKING_OVER_RESTING = 1.6
 BUSY, IDLE, SOME_MATH = 0.9, 0.01, 0.02
+RECENT_MS = 600_000  # samples are read at least this far before any window
+_CACHED_MS = 30_000  # dcgm-exporter's default period, by which a reading may be older than its time
 
 METRICS_READ = (
     "utilization",
@@ -30,8 +31,8 @@ METRICS_READ = (
 
 
 @dataclass(frozen=True)
-class Lane:
-    lane: int
+class Device:
+    id: int
     node_id: int
     slot: str
     instance: str
@@ -59,27 +60,27 @@ class Lane:
 class Timeline:
     """Sample i stands for `start_ms[i]` to `end_ms[i]`. Unknown readings are NaN.
 
-    Lanes that are alike and read together may be stacked: rates and readings then have a row each.
+    Devices that are alike and read together may be stacked: rates and readings then have a row each.
     """
 
-    lanes: Sequence[Lane]
+    devices: Sequence[Device]
     start_ms: Array
     end_ms: Array
     # How fast each of MEASURES grows for each whole GPU of weight. One that is left out does not.
     rates: dict[str, Array]
-    moments: Moments
+    aligned: Aligned
 
     @property
-    def lane(self) -> Lane:
-        return self.lanes[0]
+    def device(self) -> Device:
+        return self.devices[0]
 
     def value(self, name: str) -> Array:
         """A metric's reading at each sample."""
-        return self.moments.value(name)
+        return self.aligned.value(name)
 
     def rated(self, name: str) -> Array:
         """A rating of the GPU's model, to set each sample against."""
-        return self.lane.rated(name, self.end_ms)
+        return self.device.rated(name, self.end_ms)
 
     @property
     def in_use(self) -> Array:
@@ -92,7 +93,7 @@ class Timeline:
         return index, (self.start_ms[index] <= time_ms) & (time_ms < self.end_ms[index])
 
     def seconds(self, rates: Sequence[Array], edges_ms: Array) -> Array:
-        """The integral from each of the rising edges to the next, by rate, lane and edge."""
+        """The integral from each of the rising edges to the next, by rate, device and edge."""
         length_ms = (self.end_ms - self.start_ms).astype(float)
         index, _ = self.at(edges_ms)
         inside_ms = np.clip(edges_ms - self.start_ms[index], 0, length_ms[index])
@@ -106,7 +107,7 @@ class Timeline:
         # Many hold throughout, or are the same array.
         throughout_ms = integral_ms(np.ones(len(length_ms)), in_rows[:1])
         found: dict[int, Array] = {}
-        sums_ms = np.empty((len(rates), len(self.lanes), len(apart)))
+        sums_ms = np.empty((len(rates), len(self.devices), len(apart)))
         for row, rate in zip(sums_ms, rates, strict=True):
             if id(rate) not in found:
                 always = rate.dtype == bool and rate.all()
@@ -115,31 +116,31 @@ class Timeline:
         return sums_ms / 1000
 
     def peak_memory_mib(self, edges_ms: Array) -> Array:
-        """The most that each lane read from each of the rising edges to the next."""
+        """The most that each device read from each of the rising edges to the next."""
         index = self.end_ms.searchsorted(edges_ms, "right")
         in_rows, used_mib = self._in_rows(index), np.append(self.value("memory_used_mib"), np.nan)
         peaks = np.fmax.reduceat(used_mib, in_rows.ravel()).reshape(in_rows.shape)
         return np.where(index[:-1] < index[1:], peaks[:, :-1], np.nan)
 
     def _in_rows(self, index: Array) -> Array:
-        """Where each lane has these samples, with the rows laid end to end."""
-        return index + len(self.end_ms) * np.arange(len(self.lanes))[:, np.newaxis]
+        """Where each device has these samples, with the rows laid end to end."""
+        return index + len(self.end_ms) * np.arange(len(self.devices))[:, np.newaxis]
 
 
-def build_timeline(lanes: Sequence[Lane], readings: Readings, config: Config) -> Timeline:
+def build_timeline(devices: Sequence[Device], readings: Readings, config: Config) -> Timeline:
     """`readings` are in order of time, and reach past both ends of the time that will be asked."""
-    lane = lanes[0]
-    moments = Moments(readings, lane.days_ms, lane.usuals_ms)
-    time_ms, start_ms = moments.time_ms, moments.start_ms()
-    start_ms[:1] = np.clip(lane.start_ms, start_ms[:1], time_ms[:1])
+    device = devices[0]
+    aligned = Aligned(readings, device.days_ms, device.usuals_ms)
+    time_ms, start_ms = aligned.time_ms, aligned.start_ms()
+    start_ms[:1] = np.clip(device.start_ms, start_ms[:1], time_ms[:1])
 
-    busy, power_w, rates = moments.busy_share(), moments.value("power_w"), {}
+    busy, power_w, rates = aligned.busy_share(), aligned.value("power_w"), {}
     # No live GPU draws nothing.
     watts = power_w = np.where(power_w == 0, np.nan, power_w) if (power_w == 0).any() else power_w
-    if (disputed := moments.disputed()) is not None:
+    if (disputed := aligned.disputed()) is not None:
         rates["disputed_s"] = disputed
-    energy_j = moments.value("energy_j")
-    if counted := moments.has("energy_j") and (energy_j > 0).any():
+    energy_j = aligned.value("energy_j")
+    if counted := aligned.has("energy_j") and (energy_j > 0).any():
         watts = _counted_watts(time_ms, start_ms, energy_j, power_w)
     if (frozen := _frozen(time_ms, energy_j, power_w, busy)).any():
         rates["frozen_s"] = frozen
@@ -147,19 +148,19 @@ def build_timeline(lanes: Sequence[Lane], readings: Readings, config: Config) ->
     measured, active = ~np.isnan(busy), or_zero(busy)
     rates |= {"measured_s": measured, "active_s": active}
 
-    tensor = moments.value("tensor_active")
+    tensor = aligned.value("tensor_active")
     if (rated := measured & ~np.isnan(tensor)).any():
-        speed = moments.value("sm_clock_mhz") / lane.rated("tensor_clock_mhz", time_ms)
+        speed = aligned.value("sm_clock_mhz") / device.rated("tensor_clock_mhz", time_ms)
         if (unclocked := ~(speed > 0)).any():
             speed[unclocked], rates["unclocked_s"] = 1, rated & unclocked
         rates |= {"rated_s": rated, "rated_active_s": only(rated, active)}
         rates["effective_s"] = only(rated, np.minimum(tensor * speed, active))
-    if not lane.instance:
-        load = power_w / lane.rated("rated_power_w", time_ms)
+    if not device.instance:
+        load = power_w / device.rated("rated_power_w", time_ms)
         cold = (busy >= BUSY) & near_idle(load, config) & ~(tensor >= SOME_MATH)
         if cold.any():
             rates["stalled_s"] = active * cold
-        low, working_w = busy < IDLE, working_above_w(lane, time_ms, config)
+        low, working_w = busy < IDLE, working_above_w(device, time_ms, config)
         hot = low & (power_w > working_w)
         if counted:
             hot |= counted_above(working_w, low, energy_j, start_ms, time_ms)
@@ -168,29 +169,31 @@ def build_timeline(lanes: Sequence[Lane], readings: Readings, config: Config) ->
     if (metered := ~np.isnan(watts)).any():
         rates |= {"metered_s": metered, "energy_j": only(metered, watts)}
         rates["idle_energy_j"] = rates["energy_j"] * (busy < IDLE)
-    return Timeline(lanes, start_ms, time_ms, rates, moments)
+    return Timeline(devices, start_ms, time_ms, rates, aligned)
 
 
 def share_board(timelines: list[Timeline]) -> None:
-    """Make the lanes of one GPU add up to at most that GPU.
+    """Make the devices of one GPU add up to at most that GPU.
 
     MIG instances each repeat the board's power, and a whole GPU's reading gives way to theirs.
     """
-    instances = [timeline for timeline in timelines if timeline.lane.instance]
+    instances = [timeline for timeline in timelines if timeline.device.instance]
     for timeline in timelines if instances else ():
-        rates, lane = timeline.rates, timeline.lane
-        reporting = sum(t.lane.weight * t.at(timeline.end_ms - 1)[1] for t in instances)
-        if lane.instance:
+        rates, device = timeline.rates, timeline.device
+        reporting = sum(t.device.weight * t.at(timeline.end_ms - 1)[1] for t in instances)
+        if device.instance:
             for name in rates.keys() & {"metered_s", "energy_j", "idle_energy_j"}:
-                rates[name] = rates[name] / np.maximum(reporting, lane.weight)
+                rates[name] = rates[name] / np.maximum(reporting, device.weight)
         else:
             rates |= {name: rate * (reporting == 0) for name, rate in rates.items()}
 
 
-def working_above_w(lane: Lane, time_ms: Array, config: Config) -> Array:
+def working_above_w(device: Device, time_ms: Array, config: Config) -> Array:
     """The power from which a GPU must be at work. Some rest at close to half their rating."""
-    by_rating_w = config.power.working * lane.rated("rated_power_w", time_ms)
-    return np.asarray(np.fmax(by_rating_w, WORKING_OVER_RESTING * lane.rated("resting_w", time_ms)))
+    by_rating_w = config.power.working * device.rated("rated_power_w", time_ms)
+    return np.asarray(
+        np.fmax(by_rating_w, WORKING_OVER_RESTING * device.rated("resting_w", time_ms))
+    )
 
 
 def near_idle(load: Array, config: Config) -> Array:
@@ -212,6 +215,32 @@ def is_unrounded(power_w: Array) -> Array:
     return np.asarray(power_w > np.floor(power_w))
 
 
+def counted_above(
+    limit_w: Array, low: Array, energy_j: Array, start_ms: Array, time_ms: Array
+) -> Array:
+    """Where the energy counter shows a greater mean draw since an earlier of these samples.
+
+    Utilization and power are spot readings, so only the counter sees work that falls between them.
+    """
+    found, rise_j = np.zeros(low.shape, bool), np.diff(energy_j)
+    steep = rise_j > np.fmin.reduce(limit_w) / 1000 * np.diff(time_ms)
+    if not (steep & low[..., 1:] & low[..., :-1]).any():
+        return found
+    position = np.arange(len(time_ms))
+    # The sample before counts however old it is, unless an outage lies between.
+    earliest = time_ms.searchsorted(np.minimum(time_ms - RECENT_MS, start_ms))
+    earliest = np.maximum(earliest, np.maximum.accumulate(np.where(low, 0, position + 1), axis=-1))
+    moved = np.zeros(low.shape, np.int64)
+    moved[..., 2:] = np.maximum.accumulate(np.where(rise_j != 0, position[1:], 0), -1)[..., :-1]
+    # A burst shows against the counter's last move, and steady work against the longest stretch.
+    for since in (np.maximum(moved, earliest), earliest):
+        since = np.minimum(since, position)
+        before_j = np.take_along_axis(energy_j, since, -1)
+        mean_w = (energy_j - before_j) * 1000 / (time_ms - time_ms[since] + _CACHED_MS)
+        found |= (before_j > 0) & (mean_w > limit_w) & (mean_w <= METRICS["power_w"].maximum)
+    return found
+
+
 def _frozen(time_ms: Array, energy_j: Array, power_w: Array, busy: Array) -> Array:
     """A live GPU's energy and exact power move. Equal neighbours are normal; minutes are not."""
     moving = energy_j
@@ -221,8 +250,8 @@ def _frozen(time_ms: Array, energy_j: Array, power_w: Array, busy: Array) -> Arr
     if not (still[..., 1:] & still[..., :-1]).any():
         return np.zeros(energy_j.shape, bool)
     if energy_j.ndim > 1:
-        lanes = zip(energy_j, power_w, busy, strict=True)
-        return np.array([_frozen(time_ms, *lane) for lane in lanes])
+        devices = zip(energy_j, power_w, busy, strict=True)
+        return np.array([_frozen(time_ms, *device) for device in devices])
     starts = run_starts(moving, or_zero(power_w), or_zero(busy))
     lengths = np.diff(starts, append=len(time_ms))
     long = time_ms[starts + lengths - 1] - time_ms[starts] >= FROZEN_AFTER_MS
