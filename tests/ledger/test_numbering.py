@@ -9,7 +9,7 @@ import pytest
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of
 from gpuledger.ingest.compaction import merge
-from gpuledger.ledger.engine.evidence import ACTIVITY_COLUMNS
+from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.resolve import uses
 from gpuledger.records.batch import Batch
 from gpuledger.store.snapshot import Snapshot

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from gpuledger.config import Config, Rule
 from gpuledger.ledger import frozen, periods, rollups
-from gpuledger.ledger.engine.evidence import ACTIVITY_COLUMNS
+from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.run import (
     ROLL_UP,
     ROLLUP_COLUMNS,

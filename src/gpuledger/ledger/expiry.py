@@ -10,7 +10,7 @@ import pyarrow as pa
 from gpuledger.config import Config
 from gpuledger.ledger import restating
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.engine.evidence import ACTIVITY_COLUMNS
+from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.parts import sample_window
 from gpuledger.records.times import DAY_MS, Window
 from gpuledger.store.expired import Expired

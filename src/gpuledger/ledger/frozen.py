@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import product
 
-from gpuledger.ledger.engine.evidence import ACTIVITY_COLUMNS
+from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.records.times import Window
 from gpuledger.store.database import Database
 from gpuledger.store.expired import Expired

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from gpuledger.config import Config
-from gpuledger.ledger.engine.evidence import ACTIVITY_COLUMNS
+from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.measures import MEASURES
 from gpuledger.ledger.engine.run import ROLL_UP, ROLLUP_COLUMNS, run_engine
 from gpuledger.records.times import DAY_MS, Window

@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 
 from gpuledger.config import Config
 from gpuledger.ledger import frozen, restating
-from gpuledger.ledger.engine.evidence import ACTIVITY_COLUMNS
+from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.parts import sample_window
 from gpuledger.ledger.engine.run import ROLL_UP, check_size, run_engine
 from gpuledger.ledger.resolve import RESOLVED_TABLES, resolve

@@ -10,10 +10,9 @@ import pyarrow as pa
 
 from gpuledger.config import Config
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.engine.part_samples import PartSamples
-from gpuledger.ledger.engine.parts import plan_parts
+from gpuledger.ledger.engine.parts import PartSamples, plan_parts
 from gpuledger.ledger.engine.run import check_size
-from gpuledger.ledger.engine.signs import STATE_METRICS
+from gpuledger.ledger.engine.states import STATE_METRICS
 from gpuledger.ledger.engine.sums import split_rows
 from gpuledger.ledger.engine.timeline import Timeline
 from gpuledger.ledger.serving import load_hours

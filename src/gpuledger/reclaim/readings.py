@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gpuledger.config import Config
-from gpuledger.ledger.engine import signs
+from gpuledger.ledger.engine import states as signs
 from gpuledger.ledger.engine.timeline import (
     FROZEN_AFTER_MS,
     FROZEN_POWER_SAMPLES,

@@ -6,12 +6,11 @@ import pyarrow as pa
 
 from gpuledger.config import Config
 from gpuledger.errors import InputError
+from gpuledger.ledger.engine.activity import PART_ACTIVITY, PartActivity
 from gpuledger.ledger.engine.demand import spread_demands
-from gpuledger.ledger.engine.evidence import PART_ACTIVITY, PartActivity
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
-from gpuledger.ledger.engine.part_samples import PartSamples
-from gpuledger.ledger.engine.parts import Part, plan_parts
-from gpuledger.ledger.engine.signs import STATE_METRICS
+from gpuledger.ledger.engine.parts import Part, PartSamples, plan_parts
+from gpuledger.ledger.engine.states import STATE_METRICS
 from gpuledger.ledger.engine.sums import publish_sums
 from gpuledger.records.times import Window, from_ms
 from gpuledger.store.database import Database

@@ -1,19 +1,165 @@
 """Summing a part's samples over its segments."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from gpuledger.ledger.engine.evidence import PartActivity
+from gpuledger.ledger.engine.activity import PartActivity
 from gpuledger.ledger.engine.measures import MEASURES, ROW
-from gpuledger.ledger.engine.part_samples import PartSamples
-from gpuledger.ledger.engine.pool import integrate_pool
-from gpuledger.ledger.engine.shared_gpus import publish_pod_changes
+from gpuledger.ledger.engine.parts import PartSamples
+from gpuledger.ledger.engine.timeline import Timeline
 from gpuledger.store.database import Database
 from gpuledger.store.readings import Array, run_starts
 from gpuledger.store.threads import PYTHON_TURN
+
+_WITH_ACTIVITY = [ROW[name] for name in ("active_s", "rated_active_s", "effective_s", "stalled_s")]
+_WITH_TIME = [ROW[name] for name in ("rated_s", "unclocked_s", "idle_at_power_s")]
+_WITH_POWER = [ROW[name] for name in ("metered_s", "energy_j", "idle_energy_j")]
+
+
+def integrate_pool(
+    timelines: Sequence[Timeline],
+    slots: Mapping[int, str],
+    start_ms: Array,
+    end_ms: Array,
+    held_gpus: Array,
+    unclaimed: Mapping[int, Array],
+    unseen_gpus: Array,
+) -> Array:
+    """Each measure's sum over each span, capped at every instant at the GPUs held.
+
+    `slots` has every device of the node, with samples or not, and `unclaimed` the share of each that
+    no job claims directly in each span. `unseen_gpus` have no device, and may be the pool's too.
+    """
+    edges = [start_ms, end_ms]
+    for timeline in timelines:
+        # The GPUs of a node are mostly read together.
+        if len(edges) == 2 or not np.array_equal(timeline.end_ms, edges[-1]):
+            edges += [timeline.start_ms, timeline.end_ms]
+        elif not np.array_equal(timeline.start_ms, edges[-2]):
+            edges.insert(2, timeline.start_ms)
+    grid_ms = np.unique(np.concatenate(edges))
+    span = np.searchsorted(start_ms, grid_ms[:-1], "right") - 1
+    inside = (span >= 0) & (grid_ms[:-1] < end_ms[span])
+    time_ms, length_s, span = grid_ms[:-1][inside], np.diff(grid_ms)[inside] / 1000, span[inside]
+
+    pool = np.zeros((len(MEASURES), len(time_ms)))
+    of_used = np.zeros((len(_WITH_POWER), len(time_ms)))
+    used_gpus = np.zeros(len(time_ms))
+    lit: dict[str, Array] = defaultdict(lambda: np.zeros(len(time_ms), bool))
+    for timeline in timelines:
+        index, covered = timeline.at(time_ms)
+        rates = np.zeros_like(pool)
+        for name, rate in timeline.rates.items():
+            rates[ROW[name]] = rate[index] * covered
+        lit[timeline.device.slot] |= rates[ROW["measured_s"]] > 0
+        rates *= timeline.device.weight * unclaimed[timeline.device.id][span]
+        used = timeline.in_use[index]
+        pool += rates
+        of_used += rates[_WITH_POWER] * used
+        used_gpus += rates[ROW["measured_s"]] * used
+    free_of_slot: dict[str, Array] = {}
+    for device, slot in slots.items():
+        free_of_slot[slot] = np.minimum(free_of_slot.get(slot, 1.0), unclaimed[device][span])
+    dark_gpus = unseen_gpus[span] + sum(free * ~lit[slot] for slot, free in free_of_slot.items())
+
+    # A GPU in use must be held. An idle one is known to be only if the dark ones are too few.
+    held, seen = held_gpus[span], pool[ROW["measured_s"]]
+    measured = np.minimum(np.minimum(held, seen), np.maximum(used_gpus, held - dark_gpus))
+    capped = np.zeros_like(pool)
+    capped[ROW["measured_s"]] = measured
+    capped[ROW["frozen_s"]] = np.minimum(pool[ROW["frozen_s"]], held - measured)
+    capped[ROW["disputed_s"]] = np.minimum(pool[ROW["disputed_s"]], held)
+    capped[_WITH_ACTIVITY] = pool[_WITH_ACTIVITY] * _part(measured, pool[ROW["active_s"]])
+    capped[_WITH_TIME] = pool[_WITH_TIME] * _part(measured, seen)
+    capped[ROW["rated_s"]] = np.clip(
+        capped[ROW["rated_s"]],
+        capped[ROW["rated_active_s"]],
+        measured - capped[ROW["active_s"]] + capped[ROW["rated_active_s"]],
+    )
+    # The job draws the power of the GPUs in use first, and of idle ones for the rest.
+    taken = of_used * _part(held, of_used[0])
+    of_idle = pool[_WITH_POWER] - of_used
+    capped[_WITH_POWER] = taken + of_idle * _part(held - taken[0], of_idle[0])
+    return np.array([np.bincount(span, row * length_s, len(start_ms)) for row in capped])
+
+
+def _part(limit: Array, amount: Array) -> Array:
+    """The share of `amount` that fits within `limit`."""
+    return np.clip(limit / np.maximum(amount, 1e-12), 0, 1)
+
+
+_BY_ACTIVITY = ("active_s", "rated_active_s", "effective_s", "stalled_s")
+# What to add to a share's fraction of its device's sums, and for how long its own part is known.
+_CHANGES = pa.schema(
+    [
+        ("share", pa.int64()),
+        *((name, pa.float64()) for name in (*_BY_ACTIVITY, "borrowed_s", "told_apart_s")),
+    ]
+)
+_POD_SHARES = """
+    SELECT l.lane, label, share, min(fraction) AS fraction, min(start_ms) AS start_ms,
+        min(end_ms) AS end_ms
+    FROM lane_shares l JOIN shares ON shares.rowid = l.share AND shares.lane = l.lane
+    JOIN segments ON segments.segment = l.segment
+    JOIN tagged ON tagged.segment = l.segment AND tagged.lane = l.lane
+    LEFT JOIN held ON held.segment = l.segment AND held.holder = shares.holder
+    WHERE fraction < 1 - 1e-9 AND l.lane IN (SELECT unnest(?))
+        AND (list_contains(held.names, label) OR shares.holder = stable_id([tagged.cluster, label]))
+    GROUP BY l.lane, label, share
+    QUALIFY count(*) OVER (PARTITION BY share) = 1 ORDER BY l.lane, label, min(start_ms)"""
+
+
+def publish_pod_changes(db: Database, timelines: list[Timeline]) -> None:
+    """Make `pod_changes`, for the shares of these devices, each of which has its `pod_parts`."""
+    by_device = {timeline.device.id: timeline for timeline in timelines}
+    tables = [_CHANGES.empty_table()]
+    for device, label, shares in _pod_shares(db, list(by_device)) if by_device else ():
+        tables.append(_changes(by_device[device], label, shares))
+    db.view("pod_changes", pa.concat_tables(tables))
+
+
+def _pod_shares(db: Database, devices: list[int]) -> Iterator[tuple[int, str, dict[str, Array]]]:
+    rows = db.arrow(_POD_SHARES, [devices])
+    columns = {name: rows[name].to_numpy() for name in rows.column_names}
+    edges = [*run_starts(columns["lane"], columns["label"]), len(rows)] if len(rows) else []
+    for first, last in pairwise(edges):
+        shares = {name: values[first:last] for name, values in columns.items()}
+        yield int(shares["lane"][0]), shares["label"][0], shares
+
+
+def _changes(timeline: Timeline, label: str, shares: dict[str, Array]) -> pa.Table:
+    """A pod has its part of the GPU's activity, capped at every instant at the share it holds."""
+    parts, start_ms, end_ms = timeline.aligned.pod_parts, shares["start_ms"], shares["end_ms"]
+    assert parts is not None
+    own = parts.label == timeline.aligned.readings.labels.index(label)
+    sample = timeline.end_ms.searchsorted(parts.time_ms[own])
+    part = np.full(len(timeline.end_ms), np.nan)
+    part[sample] = parts.part[own]
+
+    grid_ms = np.unique(
+        np.concatenate([start_ms, end_ms, timeline.start_ms[sample], timeline.end_ms[sample]])
+    )
+    time_ms, span = grid_ms[:-1], np.searchsorted(start_ms, grid_ms[:-1], "right") - 1
+    index, covered = timeline.at(time_ms)
+    known = covered & (span >= 0) & (time_ms < end_ms[span]) & ~np.isnan(part[index])
+    index, span, length_s = index[known], span[known], np.diff(grid_ms)[known] / 1000
+
+    fraction, active = shares["fraction"][span], timeline.rates["active_s"][index]
+    counted = np.minimum(part[index], fraction / np.maximum(active, 1e-12))
+    rates = {
+        name: (counted - fraction) * timeline.rates[name][index] if name in timeline.rates else 0
+        for name in _BY_ACTIVITY
+    }
+    rates["borrowed_s"] = (part[index] - counted) * active
+    rates["told_apart_s"] = fraction * timeline.rates["measured_s"][index]
+    gpu_s = length_s * timeline.device.weight
+    sums = {name: np.bincount(span, rate * gpu_s, len(start_ms)) for name, rate in rates.items()}
+    return pa.table({"share": shares["share"], **sums}, schema=_CHANGES)
+
 
 _SEGMENTS = """
     SELECT node_id, segment, start_ms, end_ms, coalesce(pooled_gpus, 0) AS pooled_gpus,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuledger.config import Config
-from gpuledger.ledger.engine.moments import Aligned
+from gpuledger.ledger.engine.alignment import Aligned
 from gpuledger.records.metrics import METRICS
 from gpuledger.store.readings import Array, Readings, run_starts
 
