@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuledger.cli import main
+from gpuledger import cli
 
 
 @dataclass
@@ -26,7 +26,7 @@ def run(*arguments):
     out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
-            main([str(argument) for argument in arguments])
+            cli.run([str(argument) for argument in arguments])
         except SystemExit as stop:
             code = stop.code
     return Outcome(code, out.buffer.getvalue().decode(), err.getvalue())

@@ -1,10 +1,8 @@
 import os
-from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
-import typer.main
 from hypothesis import settings
 
 pytest_plugins = [f"tests.rigs.{rig}" for rig in ("kubernetes", "prometheus", "ray", "slurm")]
@@ -12,7 +10,6 @@ pytest_plugins = [f"tests.rigs.{rig}" for rig in ("kubernetes", "prometheus", "r
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # on small matrices, more threads only spin
 # The workers fill the cores. The fixture `threads`, and programs that tests start, use more.
 pa.set_cpu_count(1)
-typer.main.get_command = cache(typer.main.get_command)  # or each command would build them all
 # For fixtures that outlive a test, and the programs that they start.
 os.environ["XDG_CONFIG_HOME"] = os.environ["GPULEDGER_SYSTEM_DIR"] = str(
     Path(__file__).parent / "no-configuration"

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-import typer.main
 
 import gpuledger
-from gpuledger.cli import app
+from gpuledger.cli import command_line
 from tests.commands import answer, by_key, run, write
 
 MANUAL = Path(__file__).parents[2] / "docs" / "commands.md"
@@ -28,8 +27,8 @@ def jobs():
 
 def test_help_loads_no_heavy_library():
     code = (
-        "import sys; from gpuledger.cli import main\n"
-        "try: main(['report', '--help'])\n"
+        "import sys; from gpuledger.cli import run\n"
+        "try: run(['--help'])\n"
         "finally: print(sorted({'duckdb', 'pyarrow', 'numpy', 'yaml', 'altair', 'jinja2'}"
         " & set(sys.modules)))"
     )
@@ -45,7 +44,7 @@ def test_every_command_and_option_is_in_the_manual_and_has_an_example():
             yield name, command
 
     manual = "".join(page.read_text() for page in MANUAL.parent.glob("*.md"))
-    for name, command in leaves(typer.main.get_command(app), "gpuledger"):
+    for name, command in leaves(command_line(), "gpuledger"):
         assert name in MANUAL.read_text()
         assert name in command.help
         for option in command.params:

@@ -1,4 +1,4 @@
-"""gpuledger collect"""
+"""gpuledger collect and doctor"""
 
 import time
 from contextlib import closing
@@ -24,11 +24,8 @@ _NOUNS = {
 }
 
 
-def register(app: typer.Typer) -> None:
-    app.command("collect")(run)
-
-
-def run(
+def collect(
+    *,
     slurm: Annotated[bool, Option("--slurm", help="Collect from Slurm.")] = False,
     kubernetes: Annotated[bool, Option("--kubernetes", help="Collect from Kubernetes.")] = False,
     prometheus: Annotated[
@@ -49,9 +46,7 @@ def run(
     every: Annotated[
         str | None, Option(metavar="INTERVAL", help="Repeat until stopped, such as every 1m.")
     ] = None,
-    timezone: options.Timezone = None,
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    site: options.Site,
 ) -> None:
     """Add what is new in live systems to the store. Given none, all that are configured.
 
@@ -59,21 +54,16 @@ def run(
     Example:
       gpuledger collect --slurm --prometheus http://prometheus:9090 && gpuledger report
     """
-    from gpuledger.config.settings import settle
-    from gpuledger.ingest import collect
+    from gpuledger.ingest.collect import collectors, parse_every_s, parse_past_ms, rounds
     from gpuledger.notify.alerting import fire_alerts
 
-    settings = settle(config, store, timezone)
-    start_ms = None if start is None else collect.parse_past_ms(start, "--start", settings)
-    end_ms = None if end is None else collect.parse_past_ms(end, "--end", settings)
-    every_s = None if every is None else collect.parse_every_s(every)
-    sources = collect.collectors(
-        settings, slurm=slurm, kubernetes=kubernetes, prometheus=prometheus or ()
-    )
+    settings = site.settings()
+    start_ms = None if start is None else parse_past_ms(start, "--start", settings)
+    end_ms = None if end is None else parse_past_ms(end, "--end", settings)
+    every_s = None if every is None else parse_every_s(every)
+    sources = collectors(settings, slurm=slurm, kubernetes=kubernetes, prometheus=prometheus or ())
     with closing(_Log()) as log:
-        for results in collect.rounds(
-            sources, settings, start_ms, every_s, log.progress, log.done, end_ms
-        ):
+        for results in rounds(sources, settings, start_ms, every_s, log.progress, log.done, end_ms):
             log.alerted(fire_alerts(settings, sources, time.time_ns() // 1_000_000))
             if every_s is None and any(result.error for result in results):
                 raise typer.Exit(1)
@@ -137,3 +127,42 @@ def _summary(result: "Collected") -> str:
     ]
     read = f"read {', '.join(counts)}" if counts else "nothing new"
     return read + "; older data follows in the next round" * result.more_to_come
+
+
+def doctor(
+    *,
+    source: options.Source,
+    asked: options.Span,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Check Slurm.")] = False,
+    kubernetes: Annotated[bool, typer.Option("--kubernetes", help="Check Kubernetes.")] = False,
+    prometheus: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="Check this server. May be repeated.")
+    ] = None,
+    format: options.AnyDataFormat = options.DataFormat.table,
+    output: options.Output = None,
+    site: options.PricedSite,
+) -> None:
+    """Say what is connected, what is missing, and the cure.
+
+    \b
+    Example:
+      gpuledger doctor --slurm --prometheus http://prometheus:9090
+    """
+    from gpuledger.cli.output import Views, show
+    from gpuledger.doctor import document as view
+    from gpuledger.doctor.examine import examine
+    from gpuledger.ingest.collect import collectors
+
+    settings, chosen = site.settings(), []
+    if slurm or kubernetes or prometheus or not source.files:
+        chosen = collectors(
+            settings, slurm=slurm, kubernetes=kubernetes, prometheus=prometheus or ()
+        )
+    diagnosis = examine(source.inputs(), settings, chosen, asked.start, asked.end)
+    show(diagnosis, Views(view.draw, view.as_json, view.as_rows), format, output, [])
+    raise typer.Exit(1 if diagnosis.count("problem") else 0)
+
+
+def register(app: typer.Typer) -> None:
+    app.command("collect")(options.spread(collect))
+    app.command("doctor")(options.spread(doctor))

@@ -17,12 +17,10 @@ Port = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes 
 
 
 def run(
+    *,
     host: Host = HOST,
     port: Port = PORT,
-    rate: options.Rate = None,
-    timezone: options.Timezone = None,
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    site: options.PricedSite,
 ) -> None:
     """Serve the store as web pages, a JSON API and metrics.
 
@@ -30,9 +28,8 @@ def run(
     Example:
       gpuledger dashboard --port 8650
     """
-    from gpuledger.config.settings import settle
 
-    serve(settle(config, store, timezone, rate), host, port)
+    serve(site.settings(), host, port)
 
 
 def serve(config: "Config", host: str = HOST, port: int = PORT, generated: bool = False) -> None:
@@ -54,4 +51,4 @@ def serve(config: "Config", host: str = HOST, port: int = PORT, generated: bool 
 
 
 def register(app: typer.Typer) -> None:
-    app.command("dashboard")(run)
+    app.command("dashboard")(options.spread(run))

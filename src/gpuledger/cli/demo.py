@@ -5,15 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+import typer
 from typer import Option
 
 from gpuledger.cli import options
 from gpuledger.cli.dashboard import PORT, Port, serve
-from gpuledger.cli.report import ask, show_report
+from gpuledger.cli.ledger import report_of, show_report
 from gpuledger.errors import InputError
 
 
 def run(
+    *,
+    asked: options.Grouping,
     folder: Annotated[
         Path, Option("--dir", metavar="DIR", help="Where to write the made-up files.")
     ] = Path("gpuledger-demo"),
@@ -21,10 +24,6 @@ def run(
         bool, Option("--dashboard", help="Serve it as web pages, on this machine only.")
     ] = False,
     port: Port = PORT,
-    by: options.By = None,
-    where: options.Where = None,
-    start: options.Start = None,
-    end: options.End = None,
     compare: options.Compare = None,
     rate: options.Rate = None,
     format: options.AnyFormat = options.Format.table,
@@ -42,7 +41,7 @@ def run(
     from gpuledger.ingest.files import Inputs
     from gpuledger.ingest.importing import import_files
 
-    if dashboard and (by or where or start or end or compare or output or format != "table"):
+    if dashboard and (asked != options.Grouping() or compare or output or format != "table"):
         cure = "Leave out the report's options, and choose on the pages."
         raise InputError("--dashboard prints no report", cure)
     try:
@@ -55,9 +54,13 @@ def run(
         import_files(Inputs(paths), config)
         serve(config, port=port, generated=True)
         return
-    asked = by or ["team"], where, start, end, compare
-    report, sections = ask(Inputs(paths), config, *asked, format, demo_bill)
+    by_team = replace(asked, by=asked.by or ["team"])
+    report, sections = report_of(Inputs(paths), config, by_team, compare, format, demo_bill)
     show_report(replace(report, generated=True), sections, format, output)
     names = shlex.join(str(path.relative_to(folder)) for path in paths)
     tell(f"The data is made up. To explore it: cd {shlex.quote(str(folder))}")
     tell(f"  gpuledger findings {names}")
+
+
+def register(app: typer.Typer) -> None:
+    app.command("demo")(options.spread(run))

@@ -13,11 +13,8 @@ if TYPE_CHECKING:
     from gpuledger.notify.digest.post import Outcome
 
 
-def register(app: typer.Typer) -> None:
-    app.command("digest")(run)
-
-
 def run(
+    *,
     files: options.Files = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the messages, and send nothing.")
@@ -30,11 +27,8 @@ def run(
         list[str] | None, Option(metavar="NAME", help="Only this team's. May be repeated.")
     ] = None,
     format: options.AnyDataFormat = options.DataFormat.table,
-    rate: options.Rate = None,
-    timezone: options.Timezone = None,
     covers: options.Covers = None,
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    site: options.PricedSite,
 ) -> None:
     """Send each team its week, and the operator the whole.
 
@@ -43,14 +37,14 @@ def run(
       gpuledger digest --dry-run --team nlp
     """
     from gpuledger.cli.output import tell
-    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.config.settings import zone_of
     from gpuledger.ingest.files import Inputs, open_inputs
     from gpuledger.ledger.question import parse_moment
     from gpuledger.notify.digest.compose import choose_week
     from gpuledger.notify.digest.post import post, preview
     from gpuledger.render.text import printable
 
-    settings, now_ms = settle(config, store, timezone, rate), time.time_ns() // 1_000_000
+    settings, now_ms = site.settings(), time.time_ns() // 1_000_000
     end_ms = None if end is None else parse_moment(end, zone_of(settings))
     with open_inputs(Inputs(files or None, covers=covers), settings) as book:
         period = choose_week(book, end_ms, now_ms)
@@ -103,3 +97,7 @@ def _tell(outcome: "Outcome", say: Callable[[str], None]) -> dict[str, Any]:
         "sent_earlier": outcome.earlier,
         "failed": list(delivery.failed) if delivery else [],
     }
+
+
+def register(app: typer.Typer) -> None:
+    app.command("digest")(options.spread(run))

@@ -1,14 +1,25 @@
-"""The arguments and options that commands share."""
+"""The arguments and options that commands share.
 
+A command names a whole group, such as `Site`, as one parameter, and `spread` lists its options.
+"""
+
+import inspect
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from gpuledger.errors import InputError
+
+if TYPE_CHECKING:
+    from gpuledger.config import Config
+    from gpuledger.ingest.files import Inputs
+    from gpuledger.ledger.question import Question
 
 
 class Format(StrEnum):
@@ -101,10 +112,99 @@ LogModel = Annotated[
 ]
 
 
-def repeated(config: Path | None, store: Path | None) -> str:
-    """The options by which another command reaches the same store, each after a space."""
-    given = {"--config": config, "--store": store}
-    return "".join(f" {name} {shlex.quote(str(path))}" for name, path in given.items() if path)
+@dataclass(frozen=True, kw_only=True)
+class Stored:
+    """Which configuration and store."""
+
+    config: ConfigFile = None
+    store: Store = None
+
+    def settings(self) -> "Config":
+        from gpuledger.config.settings import settle
+
+        return settle(**vars(self))
+
+    def repeated(self) -> str:
+        """The options by which another command reaches the same store, each after a space."""
+        given = {"--config": self.config, "--store": self.store}
+        return "".join(f" {name} {shlex.quote(str(path))}" for name, path in given.items() if path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site(Stored):
+    timezone: Timezone = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PricedSite(Site):
+    rate: Rate = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """The files to read, and what they do not say themselves."""
+
+    files: Files = None
+    cluster: Cluster = None
+    node: Node = None
+    covers: Covers = None
+
+    def inputs(self) -> "Inputs":
+        from gpuledger.ingest.files import Inputs
+
+        facts = {name: value for name, value in vars(self).items() if name != "files"}
+        return Inputs(self.files or None, **facts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceWithLogs(Source):
+    job: LogJob = None
+    model: LogModel = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Span:
+    start: Start = None
+    end: End = None
+
+    def question(self, settings: "Config") -> "Question":
+        from gpuledger.config.settings import zone_of
+        from gpuledger.ledger.question import Question
+
+        given = vars(self) | {"where": parse_where(vars(self).get("where"))}
+        return Question.parse(zone_of(settings), **given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter(Span):
+    where: Where = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grouping(Filter):
+    by: By = None
+
+
+def spread(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer must see it, with a parameter for each option of each group."""
+    parameters: list[inspect.Parameter] = []
+    groups: dict[str, Any] = {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        if is_dataclass(group := parameter.annotation):
+            groups[name] = group
+            parameters += inspect.signature(group).parameters.values()  # type: ignore[arg-type]
+        else:
+            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        command(**given)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
 def parse_where(conditions: Sequence[str] | None) -> dict[str, list[str]]:

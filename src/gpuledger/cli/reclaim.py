@@ -12,7 +12,9 @@ _NEED_ATTENTION = {"failed", "unconfirmed", "unreachable"}
 
 
 def run(
-    files: options.Files = None,
+    *,
+    source: options.Source,
+    asked: options.Filter,
     backtest: Annotated[
         bool, Option("--backtest", help="Run the rules over history, for several thresholds.")
     ] = False,
@@ -23,18 +25,9 @@ def run(
         bool, Option("--enforce", help="Warn, then free, in the listed queues and namespaces.")
     ] = False,
     log: Annotated[bool, Option("--log", help="Print the audit log.")] = False,
-    where: options.Where = None,
-    start: options.Start = None,
-    end: options.End = None,
-    rate: options.Rate = None,
     format: options.AnyDataFormat = options.DataFormat.table,
     output: options.Output = None,
-    timezone: options.Timezone = None,
-    cluster: options.Cluster = None,
-    node: options.Node = None,
-    covers: options.Covers = None,
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    site: options.PricedSite,
 ) -> None:
     """List idle jobs; if asked, warn their owners and free the GPUs.
 
@@ -43,20 +36,17 @@ def run(
       gpuledger reclaim sacct.txt nodes.txt dcgm/ --backtest --rate 2.50
     """
     from gpuledger.cli.output import Views, show
-    from gpuledger.config.settings import settle, zone_of
-    from gpuledger.ingest.files import Inputs
-    from gpuledger.ledger.question import Question
     from gpuledger.reclaim import document, results
     from gpuledger.reclaim import run as reclaim
     from gpuledger.reclaim.results import Backtest, Entry, Round
     from gpuledger.render import caveats
 
     modes = {"--backtest": backtest, "--warn-only": warn_only, "--enforce": enforce, "--log": log}
-    given = {"FILE": files, "--cluster": cluster, "--node": node, "--where": where}
-    _check(modes, given | {"--start": start, "--end": end})
-    settings = settle(config, store, timezone, rate)
-    question = Question.parse(zone_of(settings), start, end, where=options.parse_where(where))
-    inputs = Inputs(files or None, cluster, node, covers=covers)
+    given = {"FILE": source.files, "--cluster": source.cluster, "--node": source.node}
+    _check(modes, given | {"--where": asked.where, "--start": asked.start, "--end": asked.end})
+    settings = site.settings()
+    question = asked.question(settings)
+    inputs = source.inputs()
     if log:
         views = Views[list[Entry]](
             document.draw_log, lambda entries: {"log": results.log_rows(entries)}, results.log_rows
@@ -98,4 +88,4 @@ def _check(modes: dict[str, bool], given: dict[str, object]) -> None:
 
 
 def register(app: typer.Typer) -> None:
-    app.command("reclaim")(run)
+    app.command("reclaim")(options.spread(run))

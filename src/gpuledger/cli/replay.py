@@ -71,28 +71,21 @@ class _Command(TyperCommand):
 
 
 def register(app: typer.Typer) -> None:
-    app.command("replay", cls=_Command)(run)
+    app.command("replay", cls=_Command)(options.spread(run))
 
 
 def run(
-    files: options.Files = None,
+    *,
+    source: options.Source,
+    asked: options.Filter,
     policies: Policies = None,
     jobs_out: JobsOut = None,
     search: Search = False,
     p95_wait: P95Wait = None,
     policy_out: PolicyOut = None,
-    where: options.Where = None,
-    start: options.Start = None,
-    end: options.End = None,
-    rate: options.Rate = None,
     format: options.AnyFormat = options.Format.table,
     output: options.Output = None,
-    timezone: options.Timezone = None,
-    cluster: options.Cluster = None,
-    node: options.Node = None,
-    covers: options.Covers = None,
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    site: options.PricedSite,
 ) -> None:
     """Compare scheduling policies on the recorded jobs.
 
@@ -101,9 +94,6 @@ def run(
       gpuledger replay sacct.txt nodes.txt --policy today.yaml shared.yaml
     """
     from gpuledger.cli.output import Views, show
-    from gpuledger.config.settings import settle, zone_of
-    from gpuledger.ingest.files import Inputs
-    from gpuledger.ledger.question import Question
     from gpuledger.replay import document, export
     from gpuledger.replay.search import load_policies, replay
 
@@ -111,11 +101,11 @@ def run(
         raise InputError("--p95-wait is the target of a search", "Add --search.")
     target_s = None if p95_wait is None else quantities.duration_s(p95_wait, "--p95-wait")
     targets = {"--output": output, "--jobs-out": jobs_out, "--policy-out": policy_out}
-    _check_targets(targets, [*(files or ()), *(policies or ())])
-    settings = settle(config, store, timezone, rate)
-    question = Question.parse(zone_of(settings), start, end, where=options.parse_where(where))
+    _check_targets(targets, [*(source.files or ()), *(policies or ())])
+    settings = site.settings()
+    question = asked.question(settings)
     inputs, given = (
-        Inputs(files or None, cluster, node, covers=covers),
+        source.inputs(),
         load_policies(policies or ()),
     )
     result = replay(inputs, settings, question, given, search=search, p95_target_s=target_s)

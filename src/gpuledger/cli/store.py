@@ -1,4 +1,4 @@
-"""gpuledger store"""
+"""gpuledger import, compact and store"""
 
 from functools import partial
 from pathlib import Path
@@ -10,23 +10,11 @@ from typer import Argument, Option
 from gpuledger.cli import options
 
 
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(
-        help="List, undo or back up what the store holds.",
-        no_args_is_help=True,
-        rich_markup_mode=None,
-    )
-    for command in (log, undo, backup, forget):
-        group.command()(command)
-    app.add_typer(group, name="store")
-
-
 def log(
+    *,
     format: options.AnyDataFormat = options.DataFormat.table,
     output: options.Output = None,
-    timezone: options.Timezone = None,
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    site: options.Site,
 ) -> None:
     """List the imports, the collected days, and what was done to the store.
 
@@ -35,19 +23,19 @@ def log(
       gpuledger store log
     """
     from gpuledger.cli.output import Views, show
-    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.config.settings import zone_of
     from gpuledger.ingest import store_log as view
     from gpuledger.ingest.origins import store_log
 
-    settings = settle(config, store, timezone)
+    settings = site.settings()
     views = Views(partial(view.draw, zone=zone_of(settings)), view.as_json, view.as_rows)
     show(store_log(settings), views, format, output, [])
 
 
 def undo(
     origin: Annotated[str, Argument(metavar="ID", help="From `store log`, such as 3 or c12.")],
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    *,
+    site: options.Stored,
 ) -> None:
     """Take an import or a collected day out of the store.
 
@@ -55,11 +43,10 @@ def undo(
     Example:
       gpuledger store undo 3
     """
-    from gpuledger.config.settings import settle
     from gpuledger.ingest import origins
     from gpuledger.ingest.store_log import arguments, counts
 
-    undone = origins.undo(settle(config, store), origin)
+    undone = origins.undo(site.settings(), origin)
     entry = undone.entry
     waiting = {"waiting row": entry.waiting_rows} if entry.waiting_rows else {}
     _say(f"Took out {entry.origin.title}: {counts(entry.rows | waiting) or 'no records'}.")
@@ -76,8 +63,8 @@ def undo(
 
 def backup(
     folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    *,
+    site: options.Stored,
 ) -> None:
     """Copy the store, also while others write to it, and check the copy.
 
@@ -85,18 +72,18 @@ def backup(
     Example:
       gpuledger store backup /backups/gpuledger-2026-03-31
     """
-    from gpuledger.config.settings import settle, store_of
+    from gpuledger.config.settings import store_of
     from gpuledger.store.backup import back_up
 
-    copy = back_up(store_of(settle(config, store)), folder)
+    copy = back_up(store_of(site.settings()), folder)
     _say(f"Copied and checked {copy.files:,} files ({copy.size_bytes / 1e6:,.1f} MB) in {folder}.")
     _say("The copy is a store: read it with --store, or put it in the original's place.")
 
 
 def forget(
+    *,
     user: Annotated[str, Option(metavar="NAME", help="As `report --by user` shows it.")],
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    site: options.Stored,
 ) -> None:
     """Remove a person's name and job names for good, and keep the totals.
 
@@ -104,10 +91,9 @@ def forget(
     Example:
       gpuledger store forget --user vision-03
     """
-    from gpuledger.config.settings import settle
     from gpuledger.forget import forget
 
-    done = forget(settle(config, store), user)
+    done = forget(site.settings(), user)
     jobs = f", with {done.jobs:,} job{'s' * (done.jobs != 1)}" * bool(done.jobs)
     _say(f"That user is now {done.alias}{jobs}. Their name and job names are gone from the store.")
     for key in done.renamed:
@@ -121,3 +107,85 @@ def _say(text: str) -> None:
     from gpuledger.render.text import printable
 
     print(printable(text))
+
+
+def import_files(
+    *,
+    files: Annotated[
+        list[Path] | None, Argument(metavar="FILE...", help="Files or folders.")
+    ] = None,
+    format: options.AnyDataFormat = options.DataFormat.table,
+    cluster: options.Cluster = None,
+    new_cluster: Annotated[
+        bool, Option("--new-cluster", help="The cluster is new, though it resembles a stored one.")
+    ] = False,
+    node: options.Node = None,
+    covers: options.Covers = None,
+    job: options.LogJob = None,
+    model: options.LogModel = None,
+    ray: options.Ray = None,
+    site: options.Site,
+) -> None:
+    """Keep files in the store. Repeats count once, and a later record corrects a job.
+
+    Given --covers and no file, it states that the store lacks no job of that time.
+
+    \b
+    Example:
+      gpuledger import sacct.txt nodes.txt dcgm/ && gpuledger report --by week
+    """
+    from gpuledger.cli.output import Views, show
+    from gpuledger.config.settings import zone_of
+    from gpuledger.ingest import imported, importing
+    from gpuledger.ingest.files import Inputs
+    from gpuledger.store.ray_workers import on_ray
+
+    inputs, settings = (
+        Inputs(files or [], cluster, node, job, model, covers=covers),
+        site.settings(),
+    )
+    with on_ray(ray) as workers:
+        result = importing.import_files(inputs, settings, workers, new_cluster=new_cluster)
+    views = Views(
+        partial(imported.draw, zone=zone_of(settings)), imported.as_json, imported.as_rows
+    )
+    show(result, views, format, None, result.warnings)
+
+
+def compact(
+    *,
+    ray: options.Ray = None,
+    site: options.Site,
+) -> None:
+    """Check the store, merge what waits, and expire old samples.
+
+    \b
+    Example:
+      gpuledger compact && gpuledger report
+    """
+    from gpuledger.ingest import compaction
+    from gpuledger.records.times import from_ms
+    from gpuledger.render.text import printable
+    from gpuledger.store.ray_workers import on_ray
+
+    settings = site.settings()
+    with on_ray(ray) as workers:
+        done = compaction.compact(settings, workers)
+    print(printable(f"Waiting rows merged into the store in {done.store}: {done.merged_rows:,}"))
+    if done.rebuilt_files:
+        print(f"Damaged rollups rebuilt: {done.rebuilt_files:,}")
+    if done.expired.days:
+        print(f"Samples before {from_ms(done.expired.end_ms):%Y-%m-%d} (UTC) have expired")
+
+
+def register(app: typer.Typer) -> None:
+    app.command("import")(options.spread(import_files))
+    app.command("compact")(options.spread(compact))
+    group = typer.Typer(
+        help="List, undo or back up what the store holds.",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+    )
+    for command in (log, undo, backup, forget):
+        group.command()(options.spread(command))
+    app.add_typer(group, name="store")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuledger.cli import options
-from gpuledger.cli.report import show_report
+from gpuledger.cli.ledger import show_report
 from gpuledger.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,24 +20,22 @@ if TYPE_CHECKING:
 
 def register(app: typer.Typer) -> None:
     # Options after the command's first word are the command's.
-    app.command("watch", context_settings={"allow_interspersed_args": False})(run)
+    app.command("watch", context_settings={"allow_interspersed_args": False})(options.spread(run))
 
 
 def run(
+    *,
     command: Annotated[
         list[str] | None,
         typer.Argument(metavar="[-- COMMAND]", help="Given none, it records until stopped."),
     ] = None,
-    rate: options.Rate = None,
     format: options.AnyFormat = options.Format.table,
     output: options.Output = None,
     save: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the readings to this new CSV file.")
     ] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Add the readings to the store.")] = False,
-    timezone: options.Timezone = None,
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    site: options.PricedSite,
 ) -> None:
     """Measure this machine's GPUs while a command runs.
 
@@ -46,11 +44,11 @@ def run(
       gpuledger watch --rate 2.50 -- python train.py
     """
     from gpuledger.cli.output import complain
-    from gpuledger.config.settings import settle, zone_of
+    from gpuledger.config.settings import zone_of
     from gpuledger.ingest.watch.command import StartError
 
     # Whatever can be refused is refused before the command, not after hours of it.
-    settings = settle(config, store, timezone, rate)
+    settings = site.settings()
     zone_of(settings)
     _check_output(output, save)
     with tempfile.TemporaryDirectory(prefix="gpuledger-") as folder:
@@ -60,7 +58,7 @@ def run(
             complain(error)
             raise typer.Exit(error.exit_code) from error
         try:
-            _conclude(recording, settings, format, output, keep or store is not None)
+            _conclude(recording, settings, format, output, keep or site.store is not None)
         except InputError as error:
             complain(error)
             raise typer.Exit(recording.exit_code or 2) from error

@@ -27,14 +27,14 @@ NAME = "a|b\nrig|999|999|root|nlp|gpu|normal|COMPLETED\nJobId=999 JobName=c"
 # Dies by SIGKILL at the nth such event, with every piece in a commit of its own.
 DOOMED = """
 import itertools, os, sys
-from gpuledger.cli import main
+from gpuledger.cli import run
 from gpuledger.ingest.collect import backlog
 backlog.MAX_WAIT_S, numbers = 0, itertools.count(1)
 def count(event, _):
     if event == sys.argv[1] and next(numbers) == int(sys.argv[2]):
         os.kill(os.getpid(), 9)
 sys.addaudithook(count)
-main(sys.argv[3:])
+run(sys.argv[3:])
 """
 
 

@@ -1,4 +1,4 @@
-"""gpuledger bill, budgets and energy"""
+"""gpuledger bill, budgets, energy and forecast"""
 
 import time
 from dataclasses import replace
@@ -7,10 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+import typer
+from typer import Option
 
-from gpuledger.cli import options
+from gpuledger.cli import buying, options
 from gpuledger.errors import InputError
+from gpuledger.parsing import quantities
 
 STATEMENT_JOBS = 10  # so that a statement prints on one page
 
@@ -49,20 +51,11 @@ Items = Annotated[
 Format = Annotated[BillFormat, Option("--format", help="focus is FinOps FOCUS 1.2, as CSV.")]
 
 
-def register(app: Typer) -> None:
-    app.command("bill")(bill)
-    app.command("budgets")(budgets)
-    app.command("energy")(energy)
-
-
 def bill(
-    files: options.Files = None,
+    *,
+    source: options.Source,
+    asked: options.Grouping,
     month: Month = None,
-    by: options.By = None,
-    where: options.Where = None,
-    start: options.Start = None,
-    end: options.End = None,
-    rate: options.Rate = None,
     share: Share = None,
     invoice: Invoice = None,
     close: Close = False,
@@ -71,12 +64,7 @@ def bill(
     items: Items = False,
     format: Format = BillFormat.table,
     output: options.Output = None,
-    timezone: options.Timezone = None,
-    cluster: options.Cluster = None,
-    node: options.Node = None,
-    covers: options.Covers = None,
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    site: options.PricedSite,
 ) -> None:
     """Charge a period's cost back to teams, projects or users.
 
@@ -90,27 +78,23 @@ def bill(
     from gpuledger.billing.bill import Order
     from gpuledger.billing.period import parse_month
     from gpuledger.cli.output import Views, show, tell
-    from gpuledger.config.settings import settle, zone_of
-    from gpuledger.ingest.files import Inputs
-    from gpuledger.ledger.question import Question
+    from gpuledger.config.settings import zone_of
 
-    settings, now_ms = settle(config, store, timezone, rate), round(time.time() * 1000)
+    settings, now_ms = site.settings(), round(time.time() * 1000)
     if share:
         billing = settings.billing.model_copy(update={"share": share.value})
         settings = settings.model_copy(update={"billing": billing})
     zone = zone_of(settings)
-    question = Question.parse(zone, start, end, by, options.parse_where(where))
+    question = asked.question(settings)
     if month is not None:
-        if start or end:
+        if asked.start or asked.end:
             raise InputError("--month and --start or --end both set the period", "Give only one.")
         window = parse_month(month, zone, now_ms)
         question = replace(question, start_ms=window.start_ms, end_ms=window.end_ms)
     if reopen:
         if close or statements or invoice or share or format in ("html", "focus"):
             raise InputError("--reopen only opens the period", "Reopen it first, then bill it.")
-        was = workflow.reopen(
-            Inputs(files or None, cluster, node, covers=covers), settings, question
-        )
+        was = workflow.reopen(source.inputs(), settings, question)
         show(
             was,
             Views(document.draw_reopened, document.reopened_json, document.reopened_rows),
@@ -120,12 +104,8 @@ def bill(
         )
         return
     jobs = STATEMENT_JOBS if statements or format == "html" else 0
-    order = Order(
-        question, workflow.parse_invoice(invoice), jobs, now_ms, options.repeated(config, store)
-    )
-    result = workflow.bill(
-        Inputs(files or None, cluster, node, covers=covers), settings, order, close=close
-    )
+    order = Order(question, workflow.parse_invoice(invoice), jobs, now_ms, site.repeated())
+    result = workflow.bill(source.inputs(), settings, order, close=close)
     if result.heading.closed_at:
         name = result.heading.period.name
         tell(f"{name} is closed: it keeps the rates and sharing that it was closed with.")
@@ -145,18 +125,13 @@ def bill(
 
 
 def budgets(
-    files: options.Files = None,
+    *,
+    source: options.Source,
     month: Month = None,
     end: options.End = None,
-    rate: options.Rate = None,
     format: options.AnyDataFormat = options.DataFormat.table,
     output: options.Output = None,
-    timezone: options.Timezone = None,
-    cluster: options.Cluster = None,
-    node: options.Node = None,
-    covers: options.Covers = None,
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    site: options.PricedSite,
 ) -> None:
     """Show what each budget has spent, and when it runs out.
 
@@ -169,11 +144,11 @@ def budgets(
     from gpuledger.billing.checks import require_records
     from gpuledger.billing.period import parse_month
     from gpuledger.cli.output import Views, show
-    from gpuledger.config.settings import settle, zone_of
-    from gpuledger.ingest.files import Inputs, open_inputs
+    from gpuledger.config.settings import zone_of
+    from gpuledger.ingest.files import open_inputs
     from gpuledger.ledger.question import Question
 
-    settings = settle(config, store, timezone, rate)
+    settings = site.settings()
     if not settings.budgets:
         cure = "Add to gpuledger.yaml: `budgets: [{team: nlp, amount: 50000, per: month}]`."
         raise InputError("no budget is set", cure)
@@ -182,28 +157,21 @@ def budgets(
         raise InputError("--month and --end both set the time", "Give only one.")
     now_ms = round(time.time() * 1000)
     window = None if month is None else parse_month(month, zone_of(settings), now_ms)
-    with open_inputs(Inputs(files or None, cluster, node, covers=covers), settings) as book:
+    with open_inputs(source.inputs(), settings) as book:
         if window:
-            require_records(book, window, options.repeated(config, store))
+            require_records(book, window, site.repeated())
         result = check_budgets(book, window.end_ms if window else as_of_ms)
     views = Views(view.draw, view.as_json, view.as_rows, footnotes=True)
     show(result, views, format, output, result.warnings)
 
 
 def energy(
-    files: options.Files = None,
-    by: options.By = None,
-    where: options.Where = None,
-    start: options.Start = None,
-    end: options.End = None,
+    *,
+    source: options.Source,
+    asked: options.Grouping,
     format: options.AnyDataFormat = options.DataFormat.table,
     output: options.Output = None,
-    timezone: options.Timezone = None,
-    cluster: options.Cluster = None,
-    node: options.Node = None,
-    covers: options.Covers = None,
-    config: options.ConfigFile = None,
-    store: options.Store = None,
+    site: options.Site,
 ) -> None:
     """Show the GPUs' energy, its cost and CO2, and the idle part.
 
@@ -214,13 +182,90 @@ def energy(
     from gpuledger.billing import energy as view
     from gpuledger.billing.energy import measure_energy
     from gpuledger.cli.output import Views, show
-    from gpuledger.config.settings import settle, zone_of
-    from gpuledger.ingest.files import Inputs, open_inputs
-    from gpuledger.ledger.question import Question
+    from gpuledger.ingest.files import open_inputs
 
-    settings = settle(config, store, timezone)
-    question = Question.parse(zone_of(settings), start, end, by, options.parse_where(where))
-    with open_inputs(Inputs(files or None, cluster, node, covers=covers), settings) as book:
+    settings = site.settings()
+    question = asked.question(settings)
+    with open_inputs(source.inputs(), settings) as book:
         result = measure_energy(book, question)
     views = Views(view.draw, view.as_json, view.as_rows, footnotes=True)
     show(result, views, format, output, result.warnings)
+
+
+Horizon = Annotated[str, Option(metavar="TIME", help="The time to plan for, from delivery.")]
+Recoverable = Annotated[
+    str, Option(metavar="PERCENT", help="The share of measured idle time that could be won back.")
+]
+Buffer = Annotated[str, Option(metavar="PERCENT", help="Kept above the peak before leasing out.")]
+Leased = Annotated[
+    str, Option(metavar="PERCENT", help="The share of a spare GPU's hours that tenants pay for.")
+]
+
+
+def forecast(
+    *,
+    source: options.Source,
+    asked: options.Filter,
+    horizon: Horizon = "1y",
+    growth: buying.Growth = "0%",
+    delivery: buying.Delivery = "3mo",
+    recoverable: Recoverable = "50%",
+    rate: buying.OwnedRate = None,
+    reserved: buying.Reserved = None,
+    on_demand: buying.OnDemand = None,
+    buffer: Buffer = "10%",
+    leased: Leased = "100%",
+    format: options.AnyFormat = options.Format.table,
+    output: options.Output = None,
+    site: options.Site,
+) -> None:
+    """Project demand, and how many GPUs to own, rent or lease out.
+
+    \b
+    Example:
+      gpuledger forecast sacct.txt nodes.txt --rate 2.50 --on-demand 4 --growth 30%
+    """
+    from gpuledger.billing.forecast.document import answer
+    from gpuledger.billing.forecast.export import Forecast, Plan
+    from gpuledger.cli.plan_output import show_answer
+    from gpuledger.plan.buy import size, spare
+
+    settings, filters = site.settings(), options.parse_where(asked.where)
+    typed = buying.typed_prices(settings, reserved=reserved, on_demand=on_demand)
+    years = buying.years_of(horizon, "--horizon", least_days=1)
+    share = quantities.share(recoverable, "--recoverable")
+    scenario = buying.scenario_of(growth, delivery, years, share)
+    margin, paid = quantities.share(buffer, "--buffer"), quantities.share(leased, "--leased")
+    if not paid:
+        raise InputError("with --leased 0, no price breaks even", "Give more than 0%.")
+    inputs = source.inputs()
+    outlook = buying.read_outlook(inputs, settings, scenario, asked.start, asked.end, filters)
+
+    plans, warnings = [], list(outlook.warnings)
+    if len(outlook.models) > 1 and (typed or settings.rate is not None):
+        warnings.append("One price is used for every model; --where gpu_model=NAME picks one.")
+    # Jobs that fit no listed model may run on any of them.
+    astray = any(model.demand.capacity_gpus is None for model in outlook.models)
+    for model in outlook.models:
+        demand = model.demand
+        prices, notes = buying.prices_of(settings, demand.gpu_model, filters, source.cluster, typed)
+        warnings += notes
+        cost = prices.middle("owned" if "owned" in prices.hourly else "reserved")
+        sizings, leases = {}, {}
+        for case, projection in model.cases.items():
+            sizings[case] = size(projection.planned(scenario), projection.peak(scenario), prices)
+            if demand.capacity_gpus is not None and not astray:
+                # Leasing starts today, when shrinking demand is at its highest.
+                peak = max(projection.peak(scenario), float(projection.recent.max()))
+                down = demand.unavailable_gpus
+                leases[case] = spare(demand.capacity_gpus, down, peak, margin, cost, paid)
+        plans.append(Plan(model, prices, sizings, leases))
+    result = Forecast(outlook, plans, margin, paid, settings.currency)
+    show_answer(answer(result, list(dict.fromkeys(warnings))), format, output)
+
+
+def register(app: typer.Typer) -> None:
+    app.command("bill")(options.spread(bill))
+    app.command("budgets")(options.spread(budgets))
+    app.command("energy")(options.spread(energy))
+    app.command("forecast")(options.spread(forecast))

@@ -1,0 +1,218 @@
+"""gpuledger report, job, findings and sql"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument
+
+from gpuledger.cli import options
+from gpuledger.errors import InputError
+
+if TYPE_CHECKING:
+    from gpuledger.config import Config
+    from gpuledger.ingest.files import Inputs
+    from gpuledger.ledger.book import Book
+    from gpuledger.ledger.question import Question
+    from gpuledger.ledger.results import Report
+    from gpuledger.render.sections import Section
+
+
+def report(
+    *,
+    source: options.SourceWithLogs,
+    asked: options.Grouping,
+    compare: options.Compare = None,
+    format: options.AnyFormat = options.Format.table,
+    output: options.Output = None,
+    site: options.PricedSite,
+) -> None:
+    """Show where every GPU-hour went.
+
+    \b
+    Example:
+      gpuledger report sacct.txt nodes.txt dcgm/ --rate 2.50 --by team
+    """
+
+    inputs, settings = (
+        source.inputs(),
+        site.settings(),
+    )
+    show_report(*report_of(inputs, settings, asked, compare, format), format, output)
+
+
+def report_of(
+    inputs: "Inputs",
+    config: "Config",
+    asked: options.Grouping,
+    compare: str | None,
+    format: options.Format,
+    extra: "Callable[[Book, Question], Section] | None" = None,
+) -> "tuple[Report, list[Section]]":
+    from gpuledger.findings.reports import full_report
+    from gpuledger.ingest.files import open_inputs
+    from gpuledger.ledger.report import make_report
+
+    question, other = asked.question(config), None
+    if compare is not None:
+        first, dots, last = compare.partition("..")
+        if not dots:
+            cure = "Write it as --compare 2026-03-01..2026-03-08."
+            raise InputError(f"--compare {compare!r} is not a period", cure)
+        other = replace(asked, start=first or None, end=last or None).question(config)
+    sections: list[Section] = []
+    with open_inputs(inputs, config) as book:
+        if format == "csv":  # rows have no room for sections
+            report = make_report(book, question)
+        else:
+            report, sections = full_report(book, question, for_page=format == "html")
+            sections += [extra(book, question)] if extra else []
+        return replace(report, comparison=make_report(book, other) if other else None), sections
+
+
+def show_report(
+    report: "Report", sections: "Sequence[Section]", format: options.Format, output: Path | None
+) -> None:
+    from gpuledger.cli.output import Views, show
+    from gpuledger.ledger.show.report import data, terminal
+
+    def render(report: "Report") -> str:
+        from gpuledger.ledger.show.report import page  # the chart library is slow to load
+
+        return page.render(report, sections)
+
+    draw = partial(terminal.draw, sections=sections)
+    as_json = partial(data.as_json, sections=sections)
+    show(
+        report,
+        Views(draw, as_json, data.as_rows, render, footnotes=True),
+        format,
+        output,
+        data.all_warnings(report),
+    )
+
+
+def job(
+    job_id: Annotated[str, Argument(metavar="ID", help="Such as 4711, 4711_3 or namespace/pod.")],
+    *,
+    source: options.SourceWithLogs,
+    asked: options.Filter,
+    format: options.AnyFormat = options.Format.table,
+    output: options.Output = None,
+    site: options.PricedSite,
+) -> None:
+    """Show one job, GPU by GPU.
+
+    \b
+    Example:
+      gpuledger job 4711 sacct.txt dcgm/ --rate 2.50
+    """
+    from gpuledger.cli.output import Views, show
+    from gpuledger.findings.reports import full_job
+    from gpuledger.ingest.files import open_inputs
+    from gpuledger.ledger.results import JobReport
+    from gpuledger.ledger.show.job import data, terminal
+
+    def render(report: JobReport) -> str:
+        from gpuledger.ledger.show.job import page  # the chart library is slow to load
+
+        return page.render(report, sections)
+
+    settings = site.settings()
+    question = asked.question(settings)
+    with open_inputs(source.inputs(), settings) as book:
+        report, sections = full_job(book, job_id, question)
+    draw = partial(terminal.draw, sections=sections)
+    as_json = partial(data.as_json, sections=sections)
+    views = Views(draw, as_json, data.as_rows, render, footnotes=True)
+    show(report, views, format, output, report.warnings)
+
+
+Top = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        min=1,
+        help="List the N costliest. Default: 10, 100 in html, all in json and csv.",
+    ),
+]
+
+
+def findings(
+    *,
+    source: options.Source,
+    asked: options.Filter,
+    top: Top = None,
+    format: options.AnyFormat = options.Format.table,
+    output: options.Output = None,
+    site: options.PricedSite,
+) -> None:
+    """Rank waste by money, each finding with its fix.
+
+    \b
+    Example:
+      gpuledger findings sacct.txt nodes.txt dcgm/ --rate 2.50 --where team=nlp
+    """
+    from gpuledger.cli.output import Views, show
+    from gpuledger.findings import Findings
+    from gpuledger.findings.finder import ask
+    from gpuledger.findings.show import data, page, terminal
+    from gpuledger.ingest.files import open_inputs
+    from gpuledger.render import caveats
+
+    def as_json(found: Findings) -> dict[str, object]:
+        return data.as_json(found) | caveats.as_json(warnings)
+
+    settings = site.settings()
+    question = asked.question(settings)
+    limit = top or {"table": terminal.MOST_SHOWN, "html": page.MOST_SHOWN}.get(format)
+    with open_inputs(source.inputs(), settings) as book:
+        found, warnings = ask(book, question, limit)
+    draw = partial(terminal.draw, warnings=warnings)
+    render = partial(page.render, where=question.where, warnings=warnings)
+    show(
+        found, Views(draw, as_json, data.as_rows, render, footnotes=True), format, output, warnings
+    )
+
+
+def sql(
+    query: Annotated[str, typer.Argument(help="One SELECT, in DuckDB's SQL.")],
+    *,
+    source: options.SourceWithLogs,
+    asked: options.Span,
+    format: options.AnyDataFormat = options.DataFormat.table,
+    output: options.Output = None,
+    site: options.PricedSite,
+) -> None:
+    """Query the views ledger, jobs, samples and findings. It only reads.
+
+    \b
+    Examples:
+      gpuledger sql "SELECT team, sum(idle_gpu_hours) FROM ledger GROUP BY team"
+      gpuledger sql "DESCRIBE jobs"
+    """
+    from gpuledger.cli.output import Views, show
+    from gpuledger.render import caveats
+    from gpuledger.sql import document as view
+    from gpuledger.sql.query import ask
+
+    settings = site.settings()
+    inputs = source.inputs()
+    found = ask(query, inputs, settings, asked.question(settings))
+    views = Views(
+        view.draw,
+        lambda rows: view.as_json(rows) | caveats.as_json(found.warnings),
+        view.as_rows,
+        header=found.rows.column_names,
+    )
+    show(found.rows, views, format, output, found.warnings)
+
+
+def register(app: typer.Typer) -> None:
+    app.command("report")(options.spread(report))
+    app.command("job")(options.spread(job))
+    app.command("findings")(options.spread(findings))
+    app.command("sql")(options.spread(sql))
