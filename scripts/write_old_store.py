@@ -28,7 +28,7 @@ from gpuledger.ledger.question import Question
 from gpuledger.notify.receipts import Receipt, Receipts
 from gpuledger.reclaim import rules
 from gpuledger.reclaim.journal import Case, open_journal
-from gpuledger.reclaim.workloads import attempts_in, subjects_of
+from gpuledger.reclaim.workloads import attempts_in, workloads_of
 from gpuledger.records.batch import Batch, Notice, Samples
 from gpuledger.records.covers import cover
 from gpuledger.records.times import Window, from_ms
@@ -134,8 +134,8 @@ def write_store():
     forget(config, "user-1")
 
     with open_inputs(Inputs(), config) as book, open_journal(STORE, create=True) as journal:
-        subjects = subjects_of(attempts_in(book, Window(ms(0), ms(1))))
-        (idle,) = (subject for subject in subjects if subject.lead.job_id == "2")
+        workloads = workloads_of(attempts_in(book, Window(ms(0), ms(1))))
+        (idle,) = (workload for workload in workloads if workload.lead.job_id == "2")
         case = Case(rules.Notice("idle", ms(0), ms(29), ms(30)))
         journal.save(idle, case, "warned", "Its GPUs are idle.")
         journal.claim(idle, "scancel 2")

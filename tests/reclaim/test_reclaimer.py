@@ -13,7 +13,7 @@ from gpuledger.notify import Delivery
 from gpuledger.reclaim import journal, reclaimer
 from gpuledger.reclaim.notifications import asked_s
 from gpuledger.reclaim.rules import survey
-from gpuledger.reclaim.workloads import Declined, Hindered, Sight
+from gpuledger.reclaim.workloads import Blocked, Declined, JobStatus
 from tests.reclaim.site_files import IDLE, T0_S, WORK, Site, always, between
 
 pytestmark = pytest.mark.xdist_group("reclaimer")
@@ -50,22 +50,22 @@ class World:
         self.requests, self.post_works, self.fault = [], True, None
         self.letters, self.freed = [], []
 
-    def runs(self, subject):
+    def runs(self, workload):
         return True
 
-    def look(self, subject, place):
-        if subject.lead.job_id in self.jobs:
-            return Sight(self.requests, "ask", "cancelled" if place else None)
+    def look(self, workload, place):
+        if workload.lead.job_id in self.jobs:
+            return JobStatus(self.requests, "ask", "cancelled" if place else None)
         return None
 
-    def free(self, subject, place, sight, reason):
+    def free(self, workload, place, sight, reason):
         assert self.steps()[-1] == "intent"
         if self.fault:
             raise self.fault
-        self.freed.append(subject.lead.job_id)
+        self.freed.append(workload.lead.job_id)
 
-    def has_let_go(self, subject):
-        return subject.lead.job_id in self.freed
+    def has_let_go(self, workload):
+        return workload.lead.job_id in self.freed
 
     def send(self, config, addresses, message):
         self.letters += [message] * self.post_works
@@ -180,7 +180,7 @@ def test_a_run_that_died_after_its_intent_is_never_repeated(world):
     assert (world.run(180), world.freed) == (["unconfirmed"], [])
 
 
-@pytest.mark.parametrize(("fault", "outcome"), [(Declined, "declined"), (Hindered, "failed")])
+@pytest.mark.parametrize(("fault", "outcome"), [(Declined, "declined"), (Blocked, "failed")])
 def test_a_refusal_is_tried_again(world, fault, outcome):
     world.run(120)
     world.fault = fault("it is not allowed")
@@ -190,12 +190,12 @@ def test_a_refusal_is_tried_again(world, fault, outcome):
 
 
 def test_only_one_claim_succeeds_even_without_the_lock(survey_at):
-    subject = survey_at(120).judged[0][0]
+    workload = survey_at(120).judged[0][0]
     with (
         journal.open_journal(Path(), create=True) as one,
         journal.open_journal(Path(), create=True) as other,
     ):
-        assert (one.claim(subject, ""), other.claim(subject, "")) == (True, False)
+        assert (one.claim(workload, ""), other.claim(workload, "")) == (True, False)
 
 
 @pytest.mark.parametrize(

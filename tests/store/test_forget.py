@@ -8,7 +8,7 @@ import pytest
 from gpuledger.config.settings import settle
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.reclaim.journal import Case, open_journal
-from gpuledger.reclaim.workloads import attempts_in, subjects_of
+from gpuledger.reclaim.workloads import attempts_in, workloads_of
 from gpuledger.records.times import Window
 from tests.commands import answer, by_key, run, write
 from tests.store.sites import STORE, T0, set_clock
@@ -67,9 +67,11 @@ def test_the_name_is_in_no_file_and_the_totals_stand(history):
         open_inputs(Inputs(), settle(store="store")) as book,
         open_journal(Path("store"), create=True) as journal,
     ):
-        (subject,) = subjects_of(attempts_in(book, Window(T0 * 1000, (T0 + 1) * 1000)))
-        journal.save(subject, Case(comment="my-remark"), "warned", "quokka's thesis-draft is idle.")
-        journal.claim(subject, "scancel 1")
+        (workload,) = workloads_of(attempts_in(book, Window(T0 * 1000, (T0 + 1) * 1000)))
+        journal.save(
+            workload, Case(comment="my-remark"), "warned", "quokka's thesis-draft is idle."
+        )
+        journal.claim(workload, "scancel 1")
     assert run("compact", *STORE).code == 0
     assert {secret for _, secret in traces()} == set(SECRETS)
     before = answer("report", "--by", "team", *STORE)

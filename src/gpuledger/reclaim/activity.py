@@ -1,4 +1,4 @@
-"""What a GPU model draws at rest, where the catalog does not say: learnt from its own cards."""
+"""What each job's GPUs did over a window, as runs of one state, read from the samples."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -20,7 +20,15 @@ from gpuledger.reclaim import readings
 from gpuledger.reclaim.readings import CAUSES, DARK, DOUBT, FROZEN, HUNG, IDLE, WORK
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window
 from gpuledger.store.readings import Array, run_starts
+from gpuledger.store.stages import sql_stage
 
+_find_own_gpus = sql_stage(
+    __package__,
+    "activity.sql",
+    reads="absent_lanes claims held lane_shares owners part_lanes segments shares unproven_shares "
+    "unseen_gpus",
+    makes="own_lanes own_stretches pool_stretches",
+)
 _LOOKBACK_MS = 7 * DAY_MS
 _UNKNOWN = """
     SELECT DISTINCT gpu_model FROM lane_models
@@ -42,23 +50,6 @@ _RESTING = """
     )
     SELECT gpu_model, median(resting_w) AS resting_w FROM draws WHERE working_w >= 1.5 * resting_w
     GROUP BY gpu_model"""
-
-
-def learn_resting_w(book: Book, window: Window) -> dict[str, float]:
-    """By model, from the window and the week before it. This replaces the view `hours`."""
-    bounds = {"start": window.start_ms, "end": window.end_ms}
-    models = {row["gpu_model"] for row in book.db.rows(_UNKNOWN, bounds)}
-    if not models or not book.extent:
-        return {}
-    # Whole hours, which a store has ready.
-    start_ms = max((window.start_ms - _LOOKBACK_MS) // HOUR_MS * HOUR_MS, book.extent.start_ms)
-    if start_ms >= (end_ms := min(window.end_ms // HOUR_MS * HOUR_MS, book.extent.end_ms)):
-        return {}
-    book.load(Window(start_ms, end_ms))
-    rows = book.db.rows(_RESTING)
-    return {row["gpu_model"]: row["resting_w"] for row in rows if row["gpu_model"] in models}
-
-
 _HELD = """
     SELECT holder, sum(claimed_gpus * seconds) AS gpu_s
     FROM shares JOIN segments USING (segment) WHERE start_ms >= ? GROUP BY holder"""
@@ -74,7 +65,7 @@ _SERVING = """
 
 @dataclass(frozen=True)
 class Track:
-    """One GPU of one holder, or its part of a pool. Runs are in order; time between is dark."""
+    """One GPU of one holder, or its part of a pool. Runs are in order, with no reading between."""
 
     gpus: float
     from_ms: Array
@@ -83,7 +74,9 @@ class Track:
 
 
 @dataclass
-class Evidence:
+class Activity:
+    """The tracks of each holder, and how much of its time they let us judge."""
+
     tracks: dict[int, list[Track]] = field(default_factory=lambda: defaultdict(list))
     held_gpu_s: dict[int, float] = field(default_factory=lambda: defaultdict(float))
     judged_gpu_s: dict[int, float] = field(default_factory=lambda: defaultdict(float))
@@ -100,7 +93,7 @@ class Evidence:
     serving_from_ms: dict[int, int] = field(default_factory=dict)  # by a model server's metrics
 
 
-class _Said(NamedTuple):
+class _States(NamedTuple):
     """What each reading says, and until when."""
 
     time_ms: Array
@@ -108,27 +101,28 @@ class _Said(NamedTuple):
     state: Array
     flat: Array
 
-    def during(self, start_ms: int, end_ms: int) -> "_Said":
+    def during(self, start_ms: int, end_ms: int) -> "_States":
         cut = slice(*np.searchsorted(self.time_ms, [start_ms, end_ms], "right"))
-        return _Said(*(column[cut] for column in self))
+        return _States(*(column[cut] for column in self))
 
 
-def gather(book: Book, window: Window, lookback_ms: int, *, live: bool = False) -> Evidence:
-    """Tracks begin `lookback_ms` before the window; the sums are of the window alone.
+def read_activity(book: Book, window: Window, lookback_ms: int, *, live: bool = False) -> Activity:
+    """Read the samples of a window, and of `lookback_ms` before it.
 
-    `live` readings must prove that they are fresh; an export's whole watts may be rounded flat.
+    The tracks cover both, and the sums only the window. `live` readings must prove that they are
+    fresh; an export's whole watts may be rounded flat.
     """
     db, tracks = book.db, _Tracks(window)
     found = tracks.found
     whole = Window(window.start_ms - lookback_ms - readings.LONGEST_HOLD_MS, window.end_ms)
     check_size(db, whole)
-    resting_w = learn_resting_w(book, window)
+    resting_w = _learn_resting_w(book, window)
     db.view("extra_cuts", pa.table({"time_ms": [whole.start_ms, window.start_ms]}))
     node_ids = set(db.arrow("SELECT node_id FROM node_names")["node_id"].to_pylist())
     for part in plan_parts(db, book.store, whole, node_ids):
         samples = PartSamples(book.store, part, book.config, STATE_METRICS)
         samples.settle_claims(db)
-        db.script(__package__, "own.sql")
+        _find_own_gpus(db)
         for held in db.rows(_HELD, [window.start_ms]):
             found.held_gpu_s[held["holder"]] += held["gpu_s"] or 0
         for held in db.rows(_UNCERTAIN, [window.start_ms]):
@@ -141,15 +135,15 @@ def gather(book: Book, window: Window, lookback_ms: int, *, live: bool = False) 
         for node_id, lanes in samples.devices_of.items():
             if not pools[node_id] and not any(lane.id in stretches for lane in lanes):
                 continue
-            said = {
+            states = {
                 timeline.device.id: _read(timeline, book.config, resting_w, live)
                 for timeline in samples.of_node(node_id)
             }
-            for lane in said.keys() & stretches.keys():
-                tracks.add_lane(lane, said[lane], stretches[lane])
+            for lane in states.keys() & stretches.keys():
+                tracks.add_lane(lane, states[lane], stretches[lane])
             for pool in pools[node_id]:
-                if said.keys() >= set(pool["lanes"]):
-                    own = [said[lane] for lane in pool["lanes"]]
+                if states.keys() >= set(pool["lanes"]):
+                    own = [states[lane] for lane in pool["lanes"]]
                     span = Window(pool["start_ms"], pool["end_ms"])
                     tracks.add_pool(pool["holder"], node_id, pool["gpus"], own, span)
     tracks.join()
@@ -159,37 +153,57 @@ def gather(book: Book, window: Window, lookback_ms: int, *, live: bool = False) 
     return found
 
 
-def _read(timeline: Timeline, config: Config, resting_w: Mapping[str, float], live: bool) -> _Said:
+def _learn_resting_w(book: Book, window: Window) -> dict[str, float]:
+    """The watts that each GPU model draws at rest, for models where the catalog does not say.
+
+    They are learnt from the model's own cards, in the window and the week before it.
+    """
+    bounds = {"start": window.start_ms, "end": window.end_ms}
+    models = {row["gpu_model"] for row in book.db.rows(_UNKNOWN, bounds)}
+    if not models or not book.extent:
+        return {}
+    # Whole hours, which a store has ready.
+    start_ms = max((window.start_ms - _LOOKBACK_MS) // HOUR_MS * HOUR_MS, book.extent.start_ms)
+    if start_ms >= (end_ms := min(window.end_ms // HOUR_MS * HOUR_MS, book.extent.end_ms)):
+        return {}
+    book.load(Window(start_ms, end_ms))
+    rows = book.db.rows(_RESTING)
+    return {row["gpu_model"]: row["resting_w"] for row in rows if row["gpu_model"] in models}
+
+
+def _read(
+    timeline: Timeline, config: Config, resting_w: Mapping[str, float], live: bool
+) -> _States:
     time_ms, state = timeline.end_ms, readings.states(timeline, config, resting_w)
     flat = readings.is_flat(timeline) & (state >= IDLE)
     if live:
         state = np.where(flat, np.where(state == IDLE, FROZEN, DOUBT), state)
-    return _Said(time_ms, readings.holds_until_ms(time_ms, config.reclaim.stale_s), state, flat)
+    return _States(time_ms, readings.holds_until_ms(time_ms, config.reclaim.stale_s), state, flat)
 
 
 class _Tracks:
     """Takes readings stretch by stretch; `join` then makes the tracks of `found`."""
 
     def __init__(self, window: Window) -> None:
-        self.found, self._window = Evidence(), window
+        self.found, self._window = Activity(), window
         self._runs: dict[tuple[int, Hashable], list[Array]] = defaultdict(list)
         self._gpus: dict[tuple[int, Hashable], float] = {}
 
-    def add_lane(self, lane: int, of_lane: _Said, stretches: Mapping[str, Array]) -> None:
+    def add_lane(self, lane: int, of_lane: _States, stretches: Mapping[str, Array]) -> None:
         columns = ("holder", "gpus", "certain", "start_ms", "end_ms")
         rows = zip(*(stretches[name].tolist() for name in columns), strict=True)
         for holder, gpus, certain, start_ms, end_ms in rows:
-            if not len((said := of_lane.during(start_ms, end_ms)).time_ms):
+            if not len((states := of_lane.during(start_ms, end_ms)).time_ms):
                 continue
             if certain:
-                self._add(holder, lane, gpus, said, CAUSES)
+                self._add(holder, lane, gpus, states, CAUSES)
             else:
                 self.found.sharing.add(holder)
-                said = said._replace(state=np.where(said.state >= HUNG, DOUBT, DARK))
-                self._add_runs(holder, lane, 0, said)
+                states = states._replace(state=np.where(states.state >= HUNG, DOUBT, DARK))
+                self._add_runs(holder, lane, 0, states)
 
     def add_pool(
-        self, holder: int, node_id: int, gpus: float, lanes: Sequence[_Said], span: Window
+        self, holder: int, node_id: int, gpus: float, lanes: Sequence[_States], span: Window
     ) -> None:
         """The job has `gpus` of the lanes. What is said of it holds whichever those are."""
         moments = (lane.during(span.start_ms, span.end_ms).time_ms for lane in lanes)
@@ -206,8 +220,8 @@ class _Tracks:
         until_ms = until_ms.min(
             axis=0, where=current, initial=time_ms[-1] + readings.LONGEST_HOLD_MS
         )
-        said = _Said(time_ms, until_ms, state, flat)
-        self._add(holder, (node_id, gpus), gpus, said, CAUSES | {DOUBT: "pooled"})
+        of_pool = _States(time_ms, until_ms, state, flat)
+        self._add(holder, (node_id, gpus), gpus, of_pool, CAUSES | {DOUBT: "pooled"})
 
     def join(self) -> None:
         for (holder, key), pieces in self._runs.items():
@@ -219,14 +233,14 @@ class _Tracks:
             )
 
     def _add(
-        self, holder: int, key: Hashable, gpus: float, said: _Said, causes: Mapping[int, str]
+        self, holder: int, key: Hashable, gpus: float, states: _States, causes: Mapping[int, str]
     ) -> None:
         found, window = self.found, self._window
-        last = int(said.time_ms[-1]), causes.get(int(said.state[-1]), "")
+        last = int(states.time_ms[-1]), causes.get(int(states.state[-1]), "")
         found.last[holder][key] = max(last, found.last[holder].get(key, last))
-        if (said.flat & (said.state <= HUNG)).any():
+        if (states.flat & (states.state <= HUNG)).any():
             found.flat.add(holder)
-        runs = self._add_runs(holder, key, gpus, said)
+        runs = self._add_runs(holder, key, gpus, states)
         gpu_s = gpus * np.diff(runs[:2].clip(window.start_ms, window.end_ms), axis=0)[0] / 1000
         for state in set(runs[2].tolist()) - {DARK}:
             amount_s = float(gpu_s[runs[2] == state].sum())
@@ -235,9 +249,9 @@ class _Tracks:
             else:
                 found.judged_gpu_s[holder] += amount_s
 
-    def _add_runs(self, holder: int, key: Hashable, gpus: float, said: _Said) -> Array:
+    def _add_runs(self, holder: int, key: Hashable, gpus: float, states: _States) -> Array:
         """Rows of start, end and state, with the dark runs that the track leaves out."""
-        from_ms, until_ms, state, _ = said
+        from_ms, until_ms, state, _ = states
         firsts = run_starts(state, np.cumsum(np.append(False, from_ms[1:] > until_ms[:-1])))
         lasts = np.append(firsts[1:], len(state)) - 1
         runs = np.array([from_ms[firsts], until_ms[lasts], state[firsts]], np.int64)

@@ -13,128 +13,13 @@ from gpuledger.ledger.book import Book
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
 from gpuledger.reclaim import rules as steps
-from gpuledger.reclaim.activity import Evidence, gather
+from gpuledger.reclaim.activity import Activity, read_activity
 from gpuledger.reclaim.readings import DOUBT, HUNG, LONGEST_HOLD_MS
 from gpuledger.reclaim.results import Action, Backtest, Threshold
 from gpuledger.reclaim.rules import Notice, Verdicts, action_of, held_until_ms, judge, next_work_ms
-from gpuledger.reclaim.workloads import Subject, attempts_in, subjects_of
+from gpuledger.reclaim.workloads import Workload, attempts_in, workloads_of
 from gpuledger.records.times import HOUR_MS, Window
 from gpuledger.store.readings import Array
-
-
-@dataclass
-class Episode:
-    subject: Subject  # the attempts that ran when it was warned
-    notice: Notice
-    cleared: bool = False
-    reclaimed_ms: int | None = None
-
-
-@dataclass
-class _Suspect:
-    subject: Subject
-    first: int  # the tick of its first verdict
-    verdicts: Verdicts
-    found: Array  # the verdicts that are idle or hung
-    episode: Episode | None = None
-
-
-def run_history(
-    subjects: Sequence[Subject], evidence: Evidence, rules: Reclaim, window: Window, step_ms: int
-) -> tuple[list[Episode], int]:
-    """Every warning with what followed, and the number of runs that stopped as implausible."""
-    ticks_ms = np.arange(-(-window.start_ms // step_ms) * step_ms, window.end_ms + 1, step_ms)
-    # For each cluster and tick: the jobs found, their GPUs, and those of all judged jobs.
-    loads: dict[str, Array] = defaultdict(lambda: np.zeros((3, len(ticks_ms))))
-    suspects, others = [], []
-    for subject in subjects:
-        edges_ms = [[each.start_ms, held_until_ms(each)] for each in subject.attempts]
-        edges = np.searchsorted(ticks_ms, edges_ms)
-        on = slice(edges.min(), edges.max())
-        if not _is_ever_still(subject, evidence, rules):
-            others.append((subject, on))
-            continue
-        verdicts = judge(subject, evidence, rules, ticks_ms[on])
-        loads[subject.lead.cluster][:, on] += _load(verdicts)
-        found = np.flatnonzero(verdicts.idle | verdicts.hung)
-        if len(found) and (not rules.enforce or subject.place(rules)):
-            suspects.append(_Suspect(subject, on.start, verdicts, found))
-    for subject, on in others:
-        # These matter only at the few ticks at which enough jobs are found to stop a run.
-        load = loads[subject.lead.cluster]
-        if len(ticks := on.start + np.flatnonzero(load[0, on] >= rules.implausible_jobs)):
-            load[:, ticks] += _load(judge(subject, evidence, rules, ticks_ms[ticks]))
-
-    episodes: list[Episode] = []
-    freed: Counter[int] = Counter()
-    stopped: set[int] = set()
-    freed_loads: list[tuple[int, _Suspect]] = []
-    queue = [(int(each.first + each.found[0]), order) for order, each in enumerate(suspects)]
-    heapq.heapify(queue)
-    while queue:
-        tick, order = heapq.heappop(queue)
-        while freed_loads and freed_loads[0][0] < tick:
-            _forget(*freed_loads.pop(0), loads)
-        suspect, now_ms = suspects[order], int(ticks_ms[tick])
-        at, verdicts = tick - suspect.first, suspect.verdicts
-        if suspect.episode and _is_over(suspect, at, step_ms):
-            suspect.episode = None
-        finding, episode = verdicts.finding(at), suspect.episode
-        may_free = steps.allows_freeing(finding, suspect.subject.place(rules))
-        may_free &= suspect.subject.is_stoppable
-        step = steps.next_step(finding, episode.notice if episode else None, may_free, now_ms)
-        jobs, gpus, judged_gpus = loads[suspect.subject.lead.cluster][:, tick]
-        if steps.is_implausible(jobs, gpus, judged_gpus, rules):
-            stopped.add(tick)
-        elif step == "warn" and finding:
-            deadline_ms = now_ms + round(rules.grace_s * 1000) if may_free else None
-            notice = Notice(finding, now_ms - round(rules.idle_s * 1000), now_ms, deadline_ms)
-            suspect.episode = Episode(_running(suspect.subject, now_ms), notice)
-            suspect.episode.cleared = steps.is_cleared(notice, verdicts, -1)
-            episodes.append(suspect.episode)
-        elif step == "free" and episode and freed[tick] < rules.max_actions:
-            episode.reclaimed_ms, episode.cleared = now_ms, False
-            freed[tick] += 1
-            freed_loads.append((tick, suspect))
-            continue
-        later = np.searchsorted(suspect.found, at, "right")
-        if later < len(suspect.found):
-            heapq.heappush(queue, (int(suspect.first + suspect.found[later]), order))
-    return episodes, len(stopped)
-
-
-def _is_over(suspect: _Suspect, at: int, step_ms: int) -> bool:
-    borne_out = suspect.found[np.searchsorted(suspect.found, at) - 1]
-    return suspect.episode is not None and bool(
-        (at - borne_out) * step_ms > steps.LAPSE_MS
-        or steps.is_cleared(suspect.episode.notice, suspect.verdicts, at)
-    )
-
-
-def _forget(tick: int, suspect: _Suspect, loads: dict[str, Array]) -> None:
-    """A job that was freed would have been no part of later runs."""
-    own = _load(suspect.verdicts)[:, tick + 1 - suspect.first :]
-    loads[suspect.subject.lead.cluster][:, tick + 1 : tick + 1 + own.shape[1]] -= own
-
-
-def _load(verdicts: Verdicts) -> Array:
-    found = verdicts.idle | verdicts.hung
-    return np.array([found, found * verdicts.gpus, verdicts.judged * verdicts.gpus])
-
-
-def _is_ever_still(subject: Subject, evidence: Evidence, rules: Reclaim) -> bool:
-    return any(
-        (track.until_ms - track.from_ms)[track.state <= HUNG].sum()
-        >= rules.coverage * rules.idle_s * 1000 - 1
-        for attempt in subject.attempts
-        for track in evidence.tracks.get(attempt.holder, ())
-    )
-
-
-def _running(subject: Subject, now_ms: int) -> Subject:
-    running = [each for each in subject.attempts if each.start_ms <= now_ms < held_until_ms(each)]
-    return replace(subject, attempts=running)
-
 
 _MULTIPLES = (0.25, 0.5, 1, 2, 4)
 _RATES = """
@@ -143,53 +28,73 @@ _RATES = """
     FROM entries WHERE holder IS NOT NULL GROUP BY holder"""
 
 
-def backtest(book: Book, question: Question, window: Window) -> Backtest:
+@dataclass
+class _Episode:
+    """One warning, and what became of it."""
+
+    workload: Workload  # the attempts that ran when it was warned
+    notice: Notice
+    cleared: bool = False
+    reclaimed_ms: int | None = None
+
+
+@dataclass
+class _Suspect:
+    workload: Workload
+    first: int  # the tick of its first verdict
+    verdicts: Verdicts
+    found: Array  # the verdicts that are idle or hung
+    episode: _Episode | None = None
+
+
+def replay_window(book: Book, question: Question, window: Window) -> Backtest:
+    """Replay the rules over a past window, with the configured idle time and multiples of it."""
     rules, rates = book.config.reclaim, {}
     if question.where or pricing.has_rates(book.config):
         Selection.load(book, question, window)
         rates = {row["holder"]: row["rate"] for row in book.db.rows(_RATES)}
     recorded = _recorded(book, window)
-    evidence = gather(book, recorded, round(max(_MULTIPLES) * rules.idle_s * 1000))
-    everything = subjects_of(attempts_in(book, window))
-    subjects = [subject for subject in everything if not subject.is_exempt(rules)]
+    activity = read_activity(book, recorded, round(max(_MULTIPLES) * rules.idle_s * 1000))
+    everything = workloads_of(attempts_in(book, window))
+    workloads = [workload for workload in everything if not workload.is_exempt(rules)]
     step_ms = 1000 * int(min(max(rules.idle_s / 60, 1), 60))
     actions, thresholds, flat = [], [], set()
     for multiple in _MULTIPLES:
         varied = rules.model_copy(update={"idle_s": rules.idle_s * multiple})
-        episodes, stopped_runs = run_history(subjects, evidence, varied, recorded, step_ms)
+        episodes, stopped_runs = _replay(workloads, activity, varied, recorded, step_ms)
         if question.where:
-            episodes = [each for each in episodes if each.subject.holders & rates.keys()]
-        found = [_action(episode, evidence, rates, window) for episode in episodes]
+            episodes = [each for each in episodes if each.workload.holders & rates.keys()]
+        found = [_action(episode, activity, rates, window) for episode in episodes]
         thresholds.append(_threshold(varied.idle_s, multiple == 1, found, stopped_runs * step_ms))
         if multiple == 1:
             actions = found
-            flat = {each.subject.key for each in episodes if each.subject.holders & evidence.flat}
+            flat = {each.workload.key for each in episodes if each.workload.holders & activity.flat}
     if not pricing.has_rates(book.config):
         thresholds = [replace(each, cost=None) for each in thresholds]
     left_out = {
         attempt.holder
-        for subject in everything
-        if subject.is_exempt(rules) or (rules.enforce and not subject.place(rules))
-        for attempt in subject.attempts
+        for workload in everything
+        if workload.is_exempt(rules) or (rules.enforce and not workload.place(rules))
+        for attempt in workload.attempts
     }
     held = {
         holder: gpu_s
-        for holder, gpu_s in evidence.held_gpu_s.items()
+        for holder, gpu_s in activity.held_gpu_s.items()
         if holder not in left_out and (not question.where or holder in rates)
     }
-    causes = _unjudged_shares(evidence, held)
+    causes = _unjudged_shares(activity, held)
     share = min(sum(causes.values()), 1.0) if any(held.values()) else None
     currency = book.config.currency
     return Backtest(window, book.zone.key, currency, actions, thresholds, share, causes, len(flat))
 
 
-def _unjudged_shares(evidence: Evidence, held_gpu_s: Mapping[int, float]) -> dict[str, float]:
+def _unjudged_shares(activity: Activity, held_gpu_s: Mapping[int, float]) -> dict[str, float]:
     """The share of held time that each cause left unjudged, largest first."""
     by_cause: dict[str, float] = defaultdict(float)
     for holder, held_s in held_gpu_s.items():
         # A reading may hold a little past the job's end.
-        left_s = max(held_s - evidence.judged_gpu_s[holder], 0)
-        for cause, gpu_s in [*evidence.unjudged_gpu_s[holder].items(), ("missing", left_s)]:
+        left_s = max(held_s - activity.judged_gpu_s[holder], 0)
+        for cause, gpu_s in [*activity.unjudged_gpu_s[holder].items(), ("missing", left_s)]:
             by_cause[cause] += min(gpu_s, left_s)
             left_s -= min(gpu_s, left_s)
     ranked = sorted(by_cause.items(), key=lambda pair: (-pair[1], pair[0]))
@@ -206,22 +111,22 @@ def _recorded(book: Book, window: Window) -> Window:
 
 
 def _action(
-    episode: Episode, evidence: Evidence, rates: Mapping[int, float | None], window: Window
+    episode: _Episode, activity: Activity, rates: Mapping[int, float | None], window: Window
 ) -> Action:
-    subject, at_ms = episode.subject, episode.reclaimed_ms
+    workload, at_ms = episode.workload, episode.reclaimed_ms
     outcome = "cleared" if episode.cleared else "warned" if at_ms is None else "reclaimed"
-    action = action_of(subject, episode.notice.finding, outcome)
+    action = action_of(workload, episode.notice.finding, outcome)
     action = replace(action, warned_ms=episode.notice.warned_ms, reclaimed_ms=at_ms)
     if at_ms is None:
         return action
-    tracks = [track for a in subject.attempts for track in evidence.tracks[a.holder]]
+    tracks = [track for a in workload.attempts for track in activity.tracks[a.holder]]
     resumed_ms = next_work_ms(tracks, at_ms)
     gpu_hours, seen, ended = {}, 0.0, True
-    for attempt in subject.attempts:
+    for attempt in workload.attempts:
         ended &= attempt.finished and held_until_ms(attempt) <= window.end_ms
         until_ms = min(attempt.end_ms or window.end_ms, resumed_ms or window.end_ms, window.end_ms)
         gpu_hours[attempt.holder] = (attempt.gpus or 0) * (until_ms - at_ms) / HOUR_MS
-        for track in evidence.tracks[attempt.holder]:
+        for track in activity.tracks[attempt.holder]:
             spans_ms = track.until_ms.clip(at_ms, until_ms) - track.from_ms.clip(at_ms, until_ms)
             seen += track.gpus * spans_ms[track.state != DOUBT].sum() / HOUR_MS
     total = sum(gpu_hours.values())
@@ -253,3 +158,103 @@ def _threshold(
         outcome_unknown=unknown,
         stopped_s=stopped_ms / 1000,
     )
+
+
+def _replay(
+    workloads: Sequence[Workload], activity: Activity, rules: Reclaim, window: Window, step_ms: int
+) -> tuple[list[_Episode], int]:
+    """Run the rules at every step of the window.
+
+    Returns every warning with what followed, and the number of runs that stopped as implausible.
+    """
+    ticks_ms = np.arange(-(-window.start_ms // step_ms) * step_ms, window.end_ms + 1, step_ms)
+    # For each cluster and tick: the jobs found, their GPUs, and those of all judged jobs.
+    loads: dict[str, Array] = defaultdict(lambda: np.zeros((3, len(ticks_ms))))
+    suspects, others = [], []
+    for workload in workloads:
+        edges_ms = [[each.start_ms, held_until_ms(each)] for each in workload.attempts]
+        edges = np.searchsorted(ticks_ms, edges_ms)
+        on = slice(edges.min(), edges.max())
+        if not _is_ever_still(workload, activity, rules):
+            others.append((workload, on))
+            continue
+        verdicts = judge(workload, activity, rules, ticks_ms[on])
+        loads[workload.lead.cluster][:, on] += _load(verdicts)
+        found = np.flatnonzero(verdicts.idle | verdicts.hung)
+        if len(found) and (not rules.enforce or workload.place(rules)):
+            suspects.append(_Suspect(workload, on.start, verdicts, found))
+    for workload, on in others:
+        # These matter only at the few ticks at which enough jobs are found to stop a run.
+        load = loads[workload.lead.cluster]
+        if len(ticks := on.start + np.flatnonzero(load[0, on] >= rules.implausible_jobs)):
+            load[:, ticks] += _load(judge(workload, activity, rules, ticks_ms[ticks]))
+
+    episodes: list[_Episode] = []
+    freed: Counter[int] = Counter()
+    stopped: set[int] = set()
+    freed_loads: list[tuple[int, _Suspect]] = []
+    queue = [(int(each.first + each.found[0]), order) for order, each in enumerate(suspects)]
+    heapq.heapify(queue)
+    while queue:
+        tick, order = heapq.heappop(queue)
+        while freed_loads and freed_loads[0][0] < tick:
+            _forget(*freed_loads.pop(0), loads)
+        suspect, now_ms = suspects[order], int(ticks_ms[tick])
+        at, verdicts = tick - suspect.first, suspect.verdicts
+        if suspect.episode and _is_over(suspect, at, step_ms):
+            suspect.episode = None
+        finding, episode = verdicts.finding(at), suspect.episode
+        may_free = steps.allows_freeing(finding, suspect.workload.place(rules))
+        may_free &= suspect.workload.is_stoppable
+        step = steps.next_step(finding, episode.notice if episode else None, may_free, now_ms)
+        jobs, gpus, judged_gpus = loads[suspect.workload.lead.cluster][:, tick]
+        if steps.is_implausible(jobs, gpus, judged_gpus, rules):
+            stopped.add(tick)
+        elif step == "warn" and finding:
+            deadline_ms = now_ms + round(rules.grace_s * 1000) if may_free else None
+            notice = Notice(finding, now_ms - round(rules.idle_s * 1000), now_ms, deadline_ms)
+            suspect.episode = _Episode(_running(suspect.workload, now_ms), notice)
+            suspect.episode.cleared = steps.is_cleared(notice, verdicts, -1)
+            episodes.append(suspect.episode)
+        elif step == "free" and episode and freed[tick] < rules.max_actions:
+            episode.reclaimed_ms, episode.cleared = now_ms, False
+            freed[tick] += 1
+            freed_loads.append((tick, suspect))
+            continue
+        later = np.searchsorted(suspect.found, at, "right")
+        if later < len(suspect.found):
+            heapq.heappush(queue, (int(suspect.first + suspect.found[later]), order))
+    return episodes, len(stopped)
+
+
+def _is_over(suspect: _Suspect, at: int, step_ms: int) -> bool:
+    borne_out = suspect.found[np.searchsorted(suspect.found, at) - 1]
+    return suspect.episode is not None and bool(
+        (at - borne_out) * step_ms > steps.LAPSE_MS
+        or steps.is_cleared(suspect.episode.notice, suspect.verdicts, at)
+    )
+
+
+def _forget(tick: int, suspect: _Suspect, loads: dict[str, Array]) -> None:
+    """A job that was freed would have been no part of later runs."""
+    own = _load(suspect.verdicts)[:, tick + 1 - suspect.first :]
+    loads[suspect.workload.lead.cluster][:, tick + 1 : tick + 1 + own.shape[1]] -= own
+
+
+def _load(verdicts: Verdicts) -> Array:
+    found = verdicts.idle | verdicts.hung
+    return np.array([found, found * verdicts.gpus, verdicts.judged * verdicts.gpus])
+
+
+def _is_ever_still(workload: Workload, activity: Activity, rules: Reclaim) -> bool:
+    return any(
+        (track.until_ms - track.from_ms)[track.state <= HUNG].sum()
+        >= rules.coverage * rules.idle_s * 1000 - 1
+        for attempt in workload.attempts
+        for track in activity.tracks.get(attempt.holder, ())
+    )
+
+
+def _running(workload: Workload, now_ms: int) -> Workload:
+    running = [each for each in workload.attempts if each.start_ms <= now_ms < held_until_ms(each)]
+    return replace(workload, attempts=running)

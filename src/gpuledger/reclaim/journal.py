@@ -11,7 +11,7 @@ from pathlib import Path
 from gpuledger.errors import InputError
 from gpuledger.reclaim.results import Entry
 from gpuledger.reclaim.rules import Notice
-from gpuledger.reclaim.workloads import Attempt, Subject
+from gpuledger.reclaim.workloads import Attempt, Workload
 from gpuledger.records.times import DAY_MS
 from gpuledger.store import manifest, permissions
 
@@ -28,6 +28,8 @@ _SCHEMA = """
 
 @dataclass
 class Case:
+    """Where one workload stands between runs. It is stored as JSON, under these field names."""
+
     notice: Notice | None = None
     borne_out_ms: int = 0  # when it was last found idle or hung
     fate: str | None = None  # what the notice said would be done
@@ -56,51 +58,54 @@ class Journal:
             key: read(text) for key, text in self._db.execute("SELECT attempt, state FROM cases")
         }
 
-    def save(self, subject: Subject, case: Case, step: str = "", detail: str = "") -> None:
+    def save(self, workload: Workload, case: Case, step: str = "", detail: str = "") -> None:
         with self._db:
-            row = subject.key, now_ms(), json.dumps(asdict(case))
+            row = workload.key, now_ms(), json.dumps(asdict(case))
             self._db.execute("REPLACE INTO cases VALUES (?, ?, ?)", row)
             self._db.execute("DELETE FROM cases WHERE saved_ms < ?", [now_ms() - _KEPT_MS])
             if step:
-                self._log(subject, step, detail)
+                self._log(workload, step, detail)
 
-    def note(self, subject: Subject, step: str, detail: str) -> None:
-        """Not again if it is the subject's last entry, as it would be in every run."""
+    def note(self, workload: Workload, step: str, detail: str) -> None:
+        """Log a step, unless it is the workload's last entry, as it would be in every run."""
         query = "SELECT step, detail FROM log WHERE attempt = ? ORDER BY rowid DESC LIMIT 1"
-        if self._db.execute(query, [subject.key]).fetchone() != (step, detail):
+        if self._db.execute(query, [workload.key]).fetchone() != (step, detail):
             with self._db:
-                self._log(subject, step, detail)
+                self._log(workload, step, detail)
 
-    def claim(self, subject: Subject, detail: str) -> bool:
+    def claim(self, workload: Workload, detail: str) -> bool:
         """Record the intent to act. True for one caller only, whatever becomes of that one."""
         with self._db:
-            row = subject.key, json.dumps([asdict(attempt) for attempt in subject.attempts])
+            row = workload.key, json.dumps([asdict(attempt) for attempt in workload.attempts])
             new = self._db.execute("INSERT OR IGNORE INTO intents VALUES (?, ?, 0)", row).rowcount
             if new:
-                self._log(subject, "intent", detail)
+                self._log(workload, "intent", detail)
         return bool(new)
 
-    def is_claimed(self, subject: Subject) -> bool:
+    def is_claimed(self, workload: Workload) -> bool:
         query = "SELECT 1 FROM intents WHERE attempt = ?"
-        return self._db.execute(query, [subject.key]).fetchone() is not None
+        return self._db.execute(query, [workload.key]).fetchone() is not None
 
-    def withdraw(self, subject: Subject, step: str, detail: str) -> None:
+    def withdraw(self, workload: Workload, step: str, detail: str) -> None:
+        """Take back an intent that certainly had no effect, so that a later run may try again."""
         with self._db:
-            self._db.execute("DELETE FROM intents WHERE attempt = ?", [subject.key])
-            self._log(subject, step, detail)
+            self._db.execute("DELETE FROM intents WHERE attempt = ?", [workload.key])
+            self._log(workload, step, detail)
 
-    def confirm(self, subject: Subject) -> None:
+    def confirm(self, workload: Workload) -> None:
         with self._db:
-            self._db.execute("UPDATE intents SET confirmed = 1 WHERE attempt = ?", [subject.key])
-            self._log(subject, "confirmed", "It no longer holds its GPUs.")
+            self._db.execute("UPDATE intents SET confirmed = 1 WHERE attempt = ?", [workload.key])
+            self._log(workload, "confirmed", "It no longer holds its GPUs.")
 
-    def unconfirmed(self) -> list[Subject]:
+    def unconfirmed(self) -> list[Workload]:
+        """The workloads with an intent to free them, which have not yet been seen to let go."""
         rows = self._db.execute("SELECT subject FROM intents WHERE NOT confirmed")
-        return [Subject([Attempt(**each) for each in json.loads(text)]) for (text,) in rows]
+        return [Workload([Attempt(**each) for each in json.loads(text)]) for (text,) in rows]
 
-    def acted_ms(self, subject: Subject) -> int | None:
+    def acted_ms(self, workload: Workload) -> int | None:
+        """When the scheduler accepted the order to free it; None if it has not."""
         query = "SELECT max(time_ms) FROM log WHERE attempt = ? AND step = 'acted'"
-        found: int | None = self._db.execute(query, [subject.key]).fetchone()[0]
+        found: int | None = self._db.execute(query, [workload.key]).fetchone()[0]
         return found
 
     def entries(self) -> list[Entry]:
@@ -118,13 +123,14 @@ class Journal:
             )
         self._db.execute("VACUUM")
 
-    def _log(self, subject: Subject, step: str, detail: str) -> None:
-        row = now_ms(), subject.lead.cluster, subject.lead.job_id, subject.key, step, detail
+    def _log(self, workload: Workload, step: str, detail: str) -> None:
+        row = now_ms(), workload.lead.cluster, workload.lead.job_id, workload.key, step, detail
         self._db.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
 @contextmanager
 def open_journal(store: Path, *, create: bool) -> Iterator[Journal]:
+    """Open a store's journal. Without `create`, a missing one reads as empty."""
     manifest.check_format(store)
     path = store / FILE_NAME
     if create:

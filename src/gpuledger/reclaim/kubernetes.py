@@ -1,4 +1,4 @@
-"""Suspending a Job, evicting a bare pod, or scaling a StatefulSet or notebook to zero."""
+"""Freeing GPUs on Kubernetes: suspending a Job, evicting a bare pod, or scaling to zero."""
 
 import difflib
 import json
@@ -11,12 +11,33 @@ from urllib.parse import quote, urlencode
 
 from gpuledger.config.collect import KubernetesSource
 from gpuledger.config.reclaim import Place
-from gpuledger.reclaim.workloads import Declined, Hindered, Sight, Subject
+from gpuledger.reclaim.workloads import Blocked, Declined, JobStatus, Workload
 from gpuledger.records.times import from_ms, iso_utc
 from gpuledger.sources.kubernetes.api import Api, Refused
 from gpuledger.sources.kubernetes.objects import Object, part, texts
 from gpuledger.sources.kubernetes.pods import PREFIX, controller_of
 from gpuledger.sources.live import SourceError
+
+# Labels or annotations whose value names the group.
+_MARKS = (
+    "kueue.x-k8s.io/pod-group-name",
+    "scheduling.x-k8s.io/pod-group",  # coscheduling
+    "pod-group.scheduling.sigs.k8s.io",  # its earlier name
+    "scheduling.k8s.io/group-name",  # Volcano
+    "skypilot-cluster-name",
+)
+EXTEND, OPT_IN, REASON = f"{PREFIX}extend", f"{PREFIX}scale-to-zero", f"{PREFIX}reclaimed"
+_PLACES = {
+    "Job": ("batch/v1", "jobs"),
+    "StatefulSet": ("apps/v1", "statefulsets"),
+    "Notebook": ("kubeflow.org/v1", "notebooks"),
+}
+_FATES = {
+    "Pod": "evicted",
+    "Job": "suspended",
+    "StatefulSet": "scaled to zero",
+    "Notebook": "stopped",
+}
 
 
 def path_of(api_version: str, namespace: str, *parts: str) -> str:
@@ -61,49 +82,6 @@ class Requests(Api):
             query["continue"] = token
 
 
-# Labels or annotations whose value names the group.
-_MARKS = (
-    "kueue.x-k8s.io/pod-group-name",
-    "scheduling.x-k8s.io/pod-group",  # coscheduling
-    "pod-group.scheduling.sigs.k8s.io",  # its earlier name
-    "scheduling.k8s.io/group-name",  # Volcano
-    "skypilot-cluster-name",
-)
-
-
-def partner_of(pods: Sequence[Object], live: Sequence[Object]) -> str | None:
-    """The name of another pod that is in a group with one of these, or is owned by one."""
-    uids = {pod["metadata"]["uid"] for pod in pods}
-    groups = {group for pod in pods for group in _groups(pod)}
-    for other in live:
-        metadata = other["metadata"]
-        owners = {owner.get("uid") for owner in metadata.get("ownerReferences") or ()}
-        if metadata["uid"] not in uids and (owners & uids or _groups(other) & groups):
-            return str(metadata["name"])
-    return None
-
-
-def _groups(pod: Object) -> set[tuple[str, str]]:
-    given = texts(pod["metadata"], "labels") | texts(pod["metadata"], "annotations")
-    names = {mark: given.get(mark) for mark in _MARKS}
-    names["spec"] = part(part(pod, "spec"), "schedulingGroup").get("podGroupName")
-    return {(mark, name) for mark, name in names.items() if name}
-
-
-EXTEND, OPT_IN, REASON = f"{PREFIX}extend", f"{PREFIX}scale-to-zero", f"{PREFIX}reclaimed"
-_PLACES = {
-    "Job": ("batch/v1", "jobs"),
-    "StatefulSet": ("apps/v1", "statefulsets"),
-    "Notebook": ("kubeflow.org/v1", "notebooks"),
-}
-_FATES = {
-    "Pod": "evicted",
-    "Job": "suspended",
-    "StatefulSet": "scaled to zero",
-    "Notebook": "stopped",
-}
-
-
 @dataclass(frozen=True)
 class _Target:
     kind: str
@@ -111,6 +89,8 @@ class _Target:
 
 
 class Kubernetes:
+    """The `Scheduler` of one Kubernetes cluster."""
+
     def __init__(self, source: KubernetesSource) -> None:
         self._source = source
 
@@ -118,21 +98,21 @@ class Kubernetes:
     def _api(self) -> Requests:
         return Requests(self._source)
 
-    def runs(self, subject: Subject) -> bool:
+    def runs(self, workload: Workload) -> bool:
         # An unnamed cluster may take its telemetry's name. UIDs still tell it from any other.
         named = self._source.cluster or self._source.context
-        return subject.lead.namespace is not None and named in (None, subject.lead.cluster)
+        return workload.lead.namespace is not None and named in (None, workload.lead.cluster)
 
-    def look(self, subject: Subject, place: Place | None) -> Sight | None:
-        return self._look(subject, place)[0]
+    def look(self, workload: Workload, place: Place | None) -> JobStatus | None:
+        return self._look(workload, place)[0]
 
-    def restore_comment(self, subject: Subject, comment: str) -> None:
+    def restore_comment(self, workload: Workload, comment: str) -> None:
         """A request has an annotation of its own, so it overwrites nothing."""
 
-    def free(self, subject: Subject, place: Place, sight: Sight, reason: str) -> None:
+    def free(self, workload: Workload, place: Place, status: JobStatus, reason: str) -> None:
         try:
-            again, target, pods = self._look(subject, place)
-            if again != sight or target is None:
+            again, target, pods = self._look(workload, place)
+            if again != status or target is None:
                 raise Declined("the workload has just changed")
             self._heed_budgets(pods)
             self._note(target, reason)
@@ -148,14 +128,14 @@ class Kubernetes:
                 raise _declined(refusal) from None
             raise
 
-    def has_let_go(self, subject: Subject) -> bool:
-        uids = {attempt.raw_id for attempt in subject.attempts}
-        return uids.isdisjoint(pod["metadata"]["uid"] for pod in self._live_pods(subject))
+    def has_let_go(self, workload: Workload) -> bool:
+        uids = {attempt.raw_id for attempt in workload.attempts}
+        return uids.isdisjoint(pod["metadata"]["uid"] for pod in self._live_pods(workload))
 
     def _look(
-        self, subject: Subject, place: Place | None
-    ) -> tuple[Sight | None, _Target | None, list[Object]]:
-        uids, live = {attempt.raw_id for attempt in subject.attempts}, self._live_pods(subject)
+        self, workload: Workload, place: Place | None
+    ) -> tuple[JobStatus | None, _Target | None, list[Object]]:
+        uids, live = {attempt.raw_id for attempt in workload.attempts}, self._live_pods(workload)
         pods = [pod for pod in live if pod["metadata"]["uid"] in uids]
         if len(pods) < len(uids) or any("deletionTimestamp" in pod["metadata"] for pod in pods):
             return None, None, []
@@ -163,13 +143,13 @@ class Kubernetes:
         how = f"kubectl annotate --overwrite -n {first['namespace']} pod {first['name']} {EXTEND}="
         asked = sorted({text for pod in pods for text in _requests(pod)})
         if place is None:
-            return Sight(asked, how), None, pods
+            return JobStatus(asked, how), None, pods
         found = self._target(pods, live)
         if isinstance(found, str):
-            return Sight(asked, how, barrier=found), None, pods
+            return JobStatus(asked, how, barrier=found), None, pods
         if partner := partner_of(pods, live):
-            return Sight(asked, how, barrier=f"it works with the pod {partner}"), None, pods
-        return Sight(asked, how, _FATES[found.kind]), found, pods
+            return JobStatus(asked, how, barrier=f"it works with the pod {partner}"), None, pods
+        return JobStatus(asked, how, _FATES[found.kind]), found, pods
 
     def _target(self, pods: list[Object], live: list[Object]) -> _Target | str:
         """What to change so that the pods go and stay gone, or why there is nothing."""
@@ -212,8 +192,8 @@ class Kubernetes:
                 name = budget["metadata"]["name"]
                 raise Declined(f"The disruption budget {name} does not let {covered} pods go.")
 
-    def _live_pods(self, subject: Subject) -> list[Object]:
-        pods = self._api.pods(str(subject.lead.namespace))
+    def _live_pods(self, workload: Workload) -> list[Object]:
+        pods = self._api.pods(str(workload.lead.namespace))
         return [p for p in pods if part(p, "status").get("phase") not in ("Succeeded", "Failed")]
 
     def _get(self, kind: str, name: str, uid: str | None, namespace: str) -> Object:
@@ -261,10 +241,32 @@ class Kubernetes:
         self._api.ask("POST", path_of("v1", about["namespace"], "events"), event)
 
 
+def partner_of(pods: Sequence[Object], live: Sequence[Object]) -> str | None:
+    """The name of another pod that is in a group with one of these, or is owned by one.
+
+    Such pods work as one with no controller in common, so stopping one would break the rest.
+    """
+    uids = {pod["metadata"]["uid"] for pod in pods}
+    groups = {group for pod in pods for group in _groups(pod)}
+    for other in live:
+        metadata = other["metadata"]
+        owners = {owner.get("uid") for owner in metadata.get("ownerReferences") or ()}
+        if metadata["uid"] not in uids and (owners & uids or _groups(other) & groups):
+            return str(metadata["name"])
+    return None
+
+
+def _groups(pod: Object) -> set[tuple[str, str]]:
+    given = texts(pod["metadata"], "labels") | texts(pod["metadata"], "annotations")
+    names = {mark: given.get(mark) for mark in _MARKS}
+    names["spec"] = part(part(pod, "spec"), "schedulingGroup").get("podGroupName")
+    return {(mark, name) for mark, name in names.items() if name}
+
+
 def _declined(error: SourceError) -> Declined:
     """The object is gone or has changed, or a disruption budget forbids it; else it is a fault."""
     usual = isinstance(error, Refused) and error.status in (404, 409, 429)
-    return (Declined if usual else Hindered)(error.cause)
+    return (Declined if usual else Blocked)(error.cause)
 
 
 def _selects(selector: Object | None, pod: Object) -> bool:

@@ -1,4 +1,4 @@
-"""An owner's request for more time, and the answer to it."""
+"""What the owners of idle jobs are told, and how their requests for more time are answered."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from itertools import count
 from gpuledger.config.reclaim import Reclaim
 from gpuledger.notify import Message
 from gpuledger.reclaim.journal import Case
-from gpuledger.reclaim.workloads import Sight, Subject
+from gpuledger.reclaim.workloads import JobStatus, Workload
 from gpuledger.records.times import from_ms
 from gpuledger.render import dates, numbers
 from gpuledger.render.text import printable
@@ -18,20 +18,55 @@ _PART = r"([0-9]{1,6}(?:\.[0-9]+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?
 _REQUEST = re.compile(rf"gpuledger\s*[:/]\s*extend\s*[=: ]\s*((?:{_PART}\s*)+)(?<=\s)", re.I)
 
 
+def reason(workload: Workload, finding: str, rules: Reclaim) -> str:
+    """Why a workload counts as idle or hung, in words that hold no text of the owner's."""
+    span, count = dates.duration(rules.idle_s), numbers.quantity(workload.gpus)
+    gpus = "its GPU" if workload.gpus <= 1 else f"all {count} of its GPUs"
+    if finding == "hung":
+        return f"{gpus} spun or waited at near-idle power for {span}, as in a deadlock"
+    return f"{gpus} stayed under {100 * rules.utilization:g}% utilization for {span}"
+
+
+def warning(
+    workload: Workload, finding: str, status: JobStatus, rules: Reclaim, left_s: float
+) -> Message:
+    """The warning to an owner, who may still ask for `left_s` more seconds."""
+    lines = [f"{_described(workload)} looks {finding}: {reason(workload, finding, rules)}.", ""]
+    if not status.fate:
+        lines.append("Nothing will be done to it. If you no longer need it, please end it.")
+        return Message(f"{_named(workload)} looks {finding}", "\n".join(lines))
+    grace = dates.duration(rules.grace_s)
+    lines.append(f"It will be {status.fate} in {grace}, unless it resumes work.")
+    if left_s:
+        if any(map(asked_s, status.requests)):
+            lines.append("Your earlier request is used up, and a new one must differ from it.")
+        limit = dates.duration(left_s)
+        lines += [f"To ask for more time, up to {limit}:", "", f"    {_how_to_ask(status)}"]
+    return Message(f"{_named(workload)} will be {status.fate} in {grace}", "\n".join(lines))
+
+
+def reply(workload: Workload, text: str, status: JobStatus) -> Message:
+    body = (
+        f"{_described(workload)}: {text}\n\nA request looks like this:\n\n    {_how_to_ask(status)}"
+    )
+    return Message(f"{_named(workload)}: your request for more time", body)
+
+
+def freed(workload: Workload, status: JobStatus, why: str) -> Message:
+    body = f"{_described(workload)} was {status.fate}, as {why} and the warning ran out."
+    return Message(f"{_named(workload)} was {status.fate}", body)
+
+
 def asked_s(request: str) -> float | None:
+    """The seconds that a request asks for; None if it cannot be understood."""
     if not (match := _REQUEST.match(request[:200] + " ")):
         return None
     parts = re.findall(_PART, match[1].lower())
     return sum(float(number) * _UNITS_S[unit[0]] for number, unit in parts) or None
 
 
-def how_to_ask(sight: Sight) -> str:
-    """A request counts once, so the command must not repeat one that stands."""
-    standing = set(map(asked_s, sight.requests))
-    return f"{sight.how_to_ask}{next(h for h in count(2) if 3600 * h not in standing)}h"
-
-
 def left_s(case: Case, rules: Reclaim) -> float:
+    """The seconds of extension that the job may still be given."""
     return max(round(rules.max_extension_s * 1000) - case.extended_ms, 0) / 1000
 
 
@@ -63,49 +98,21 @@ def answer(case: Case, requests: Sequence[str], rules: Reclaim, now_ms: int, zon
     return "extended"
 
 
+def _how_to_ask(status: JobStatus) -> str:
+    """A request counts once, so the command must not repeat one that stands."""
+    standing = set(map(asked_s, status.requests))
+    return f"{status.how_to_ask}{next(h for h in count(2) if 3600 * h not in standing)}h"
+
+
+def _named(workload: Workload) -> str:
+    return printable(f"Job {workload.lead.job_id}")
+
+
+def _described(workload: Workload) -> str:
+    lead = workload.lead
+    name = f" ({lead.name})" if lead.name and not lead.namespace else ""
+    return _named(workload) + printable(name + (f" on {lead.cluster}" if lead.cluster else ""))
+
+
 def _time(time_ms: int, zone: str) -> str:
     return f"{dates.moment(from_ms(time_ms), zone)} {zone}"
-
-
-def reason(subject: Subject, finding: str, rules: Reclaim) -> str:
-    """Holds no text of the owner's."""
-    span, count = dates.duration(rules.idle_s), numbers.quantity(subject.gpus)
-    gpus = "its GPU" if subject.gpus <= 1 else f"all {count} of its GPUs"
-    if finding == "hung":
-        return f"{gpus} spun or waited at near-idle power for {span}, as in a deadlock"
-    return f"{gpus} stayed under {100 * rules.utilization:g}% utilization for {span}"
-
-
-def warning(subject: Subject, finding: str, sight: Sight, rules: Reclaim, left_s: float) -> Message:
-    lines = [f"{_described(subject)} looks {finding}: {reason(subject, finding, rules)}.", ""]
-    if not sight.fate:
-        lines.append("Nothing will be done to it. If you no longer need it, please end it.")
-        return Message(f"{_named(subject)} looks {finding}", "\n".join(lines))
-    grace = dates.duration(rules.grace_s)
-    lines.append(f"It will be {sight.fate} in {grace}, unless it resumes work.")
-    if left_s:
-        if any(map(asked_s, sight.requests)):
-            lines.append("Your earlier request is used up, and a new one must differ from it.")
-        limit = dates.duration(left_s)
-        lines += [f"To ask for more time, up to {limit}:", "", f"    {how_to_ask(sight)}"]
-    return Message(f"{_named(subject)} will be {sight.fate} in {grace}", "\n".join(lines))
-
-
-def reply(subject: Subject, text: str, sight: Sight) -> Message:
-    body = f"{_described(subject)}: {text}\n\nA request looks like this:\n\n    {how_to_ask(sight)}"
-    return Message(f"{_named(subject)}: your request for more time", body)
-
-
-def freed(subject: Subject, sight: Sight, why: str) -> Message:
-    body = f"{_described(subject)} was {sight.fate}, as {why} and the warning ran out."
-    return Message(f"{_named(subject)} was {sight.fate}", body)
-
-
-def _named(subject: Subject) -> str:
-    return printable(f"Job {subject.lead.job_id}")
-
-
-def _described(subject: Subject) -> str:
-    lead = subject.lead
-    name = f" ({lead.name})" if lead.name and not lead.namespace else ""
-    return _named(subject) + printable(name + (f" on {lead.cluster}" if lead.cluster else ""))

@@ -1,4 +1,4 @@
-"""What `reclaim` hands to its views."""
+"""The results of `reclaim`, and their JSON and CSV forms."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -6,9 +6,13 @@ from typing import Any
 
 from gpuledger.records.times import Window, from_ms, iso_utc
 
+VERDICTS = ("idle", "hung", "working", "starting", "exempt", "unjudged")
+
 
 @dataclass(frozen=True)
 class Action:
+    """What became of one idle or hung workload."""
+
     job_id: str
     cluster: str | None
     user: str | None
@@ -34,6 +38,8 @@ class Unjudged:
 
 @dataclass(frozen=True)
 class Threshold:
+    """What a back-test would have done with one value of `idle_s`."""
+
     idle_s: float
     configured: bool
     warned: int
@@ -60,6 +66,8 @@ class Backtest:
 
 @dataclass(frozen=True)
 class Round:
+    """The outcome of one run."""
+
     mode: str  # report, warn-only or enforce
     at_ms: int
     timezone: str
@@ -79,9 +87,6 @@ class Entry:
     attempt: str
     step: str
     detail: str
-
-
-VERDICTS = ("idle", "hung", "working", "starting", "exempt", "unjudged")
 
 
 def as_json(result: Backtest | Round) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.warnings import price_warnings
-from gpuledger.reclaim import backtest as history
+from gpuledger.reclaim.backtest import replay_window
 from gpuledger.reclaim.journal import Case, now_ms, open_journal
 from gpuledger.reclaim.kubernetes import Kubernetes
 from gpuledger.reclaim.reclaimer import Reclaimer
@@ -39,10 +39,11 @@ _CURES = {
 
 
 def backtest(inputs: Inputs, config: Config, question: Question) -> tuple[Backtest, list[str]]:
+    """What the rules would have done in the question's window; with warnings."""
     with open_inputs(inputs, config) as book:
         window = window_of(book, question)
-        result = history.backtest(book, question, window)
-        texts = _doubts(book, window)
+        result = replay_window(book, question, window)
+        texts = _data_warnings(book, window)
         if pricing.has_rates(config):
             texts += price_warnings(book)
     if (result.unjudged_share or 0) > 0.5:
@@ -57,7 +58,7 @@ def backtest(inputs: Inputs, config: Config, question: Question) -> tuple[Backte
 
 
 def report(inputs: Inputs, config: Config, question: Question) -> tuple[Round, list[str]]:
-    """As at the question's end; else as at the newest sample."""
+    """What is idle at the question's end, or else at the newest sample; with warnings."""
     live, holders = inputs.paths is None and question.end_ms is None, None
     with open_inputs(inputs, config) as book:
         at_ms = question.end_ms or _newest_ms(book) or window_of(book, Question()).end_ms
@@ -66,22 +67,22 @@ def report(inputs: Inputs, config: Config, question: Question) -> tuple[Round, l
             Selection.load(book, question, window)
             holders = {row["holder"] for row in book.db.rows("SELECT DISTINCT holder FROM entries")}
         found = survey(book, at_ms, live=live, holders=holders)
-        texts = _doubts(book, window)
+        texts = _data_warnings(book, window)
     cases = {}
     if live:
         texts += _staleness(at_ms, config)
         with open_journal(store_of(config), create=False) as journal:
             cases = journal.cases()
     actions = []
-    for subject, verdicts in found.judged:
+    for workload, verdicts in found.judged:
         if finding := verdicts.finding(0):
-            case = cases.get(subject.key, Case())
+            case = cases.get(workload.key, Case())
             notice, outcome = case.notice, "waiting" if case.notice else "reported"
-            if config.reclaim.enforce and not subject.place(config.reclaim):
+            if config.reclaim.enforce and not workload.place(config.reclaim):
                 outcome = "unlisted"
             elif at_ms < case.extended_until_ms:
                 outcome = "extended"
-            action = action_of(subject, finding, outcome)
+            action = action_of(workload, finding, outcome)
             actions.append(replace(action, warned_ms=notice.warned_ms if notice else None))
     return _round("report", found, actions, config), texts
 
@@ -154,7 +155,7 @@ def _collect(config: Config) -> list[str]:
     return [f"{each.source}: {each.error}" for each in results if each.error]
 
 
-def _doubts(book: Book, window: Window) -> list[str]:
+def _data_warnings(book: Book, window: Window) -> list[str]:
     texts = [*data_issues.of_records(book, window), *warnings.of_sources(book, window)]
     return bearing_on(HELD | IDLE, texts)
 

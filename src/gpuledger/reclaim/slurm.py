@@ -6,7 +6,7 @@ from functools import cached_property
 
 from gpuledger.config.collect import SlurmSource
 from gpuledger.config.reclaim import Place
-from gpuledger.reclaim.workloads import Attempt, Declined, Hindered, Sight, Subject
+from gpuledger.reclaim.workloads import Attempt, Blocked, Declined, JobStatus, Workload
 from gpuledger.sources.live import SourceError
 from gpuledger.sources.slurm.live.client import SlurmClient
 from gpuledger.sources.slurm.live.settings import Settings
@@ -28,6 +28,8 @@ _LONGEST_COMMENT = 1000  # Slurm's limit is 1024 bytes
 
 
 class Slurm:
+    """The `Scheduler` of one Slurm cluster."""
+
     def __init__(self, source: SlurmSource) -> None:
         self._source, self._client = source, SlurmClient(source)
 
@@ -35,55 +37,55 @@ class Slurm:
     def _cluster(self) -> str:
         return self._source.cluster or Settings.of(self._client).cluster
 
-    def runs(self, subject: Subject) -> bool:
-        lead = subject.lead
+    def runs(self, workload: Workload) -> bool:
+        lead = workload.lead
         return lead.source in ("sacct", "scontrol") and lead.cluster == self._cluster
 
-    def look(self, subject: Subject, place: Place | None) -> Sight | None:
-        lead, job = subject.lead, self._job(subject.lead)
+    def look(self, workload: Workload, place: Place | None) -> JobStatus | None:
+        lead, job = workload.lead, self._job(workload.lead)
         if job is None or (job["State"], job["Partition"]) != ("RUNNING", lead.queue):
             return None
         written = _OUR_NOTE.sub("", job["Comment"])
         # The shell fetches the comment, so that the command holds no text of the owner's.
         kept = f'"$(squeue -h -j {lead.job_id} -o %k); "' if written else ""
-        sight = Sight(
+        status = JobStatus(
             requests=[text.strip() for text in _REQUEST.findall(written)],
             how_to_ask=f"scontrol update JobId={lead.job_id} Comment={kept}gpuledger:extend=",
             comment=_REQUEST.sub("", written).strip("; "),
         )
         if place is None:
-            return sight
+            return status
         if "+" in lead.job_id:
-            return replace(sight, barrier="it is a heterogeneous job")
+            return replace(status, barrier="it is a heterogeneous job")
         if place.slurm == "requeue" and "0" in (job["Requeue"], job["BatchFlag"]):
-            return replace(sight, barrier="it cannot be requeued")
-        return replace(sight, fate="requeued" if place.slurm == "requeue" else "cancelled")
+            return replace(status, barrier="it cannot be requeued")
+        return replace(status, fate="requeued" if place.slurm == "requeue" else "cancelled")
 
-    def restore_comment(self, subject: Subject, comment: str) -> None:
-        if job := self._job(subject.lead):
+    def restore_comment(self, workload: Workload, comment: str) -> None:
+        if job := self._job(workload.lead):
             both = f"Comment={comment}; {job['Comment']}"
-            self._client.run("scontrol", "update", f"JobId={subject.lead.job_id}", both)
+            self._client.run("scontrol", "update", f"JobId={workload.lead.job_id}", both)
 
-    def free(self, subject: Subject, place: Place, sight: Sight, reason: str) -> None:
+    def free(self, workload: Workload, place: Place, status: JobStatus, reason: str) -> None:
         # Never the raw id: that of an array's last task names the whole array.
-        job_id = subject.lead.job_id
+        job_id = workload.lead.job_id
         try:
-            job = self._job(subject.lead)
-            if job is None or self.look(subject, place) != sight:
+            job = self._job(workload.lead)
+            if job is None or self.look(workload, place) != status:
                 raise Declined("the job has just changed")
             own = _OUR_NOTE.sub("", job["Comment"])
             comment = f"{own} [reclaimed by gpuledger: {reason}]".strip()
             if len(comment.encode()) <= _LONGEST_COMMENT:  # else the owner's words stay, not ours
                 self._client.run("scontrol", "update", f"JobId={job_id}", f"Comment={comment}")
         except SourceError as error:
-            raise Hindered(error.cause) from None
+            raise Blocked(error.cause) from None
         if place.slurm == "requeue":
             self._client.run("scontrol", "requeue", job_id)
         else:
             self._client.run("scancel", "--state=RUNNING", job_id)
 
-    def has_let_go(self, subject: Subject) -> bool:
-        job = self._job(subject.lead)
+    def has_let_go(self, workload: Workload) -> bool:
+        job = self._job(workload.lead)
         return job is None or job["State"] not in ("RUNNING", "SUSPENDED", "COMPLETING")
 
     def _job(self, attempt: Attempt) -> dict[str, str] | None:

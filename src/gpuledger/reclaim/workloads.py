@@ -1,4 +1,4 @@
-"""What is judged and freed as one: a job's attempt, or all the pods of a workload."""
+"""The workloads that are judged and freed as one, and what a scheduler must do with them."""
 
 import hashlib
 import re
@@ -27,6 +27,8 @@ _HETEROGENEOUS = re.compile(r"(\d+)\+\d+")
 
 @dataclass(frozen=True)
 class Attempt:
+    """One run of a job or a pod. If it is unfinished, `end_ms` is when it was last seen."""
+
     holder: int
     cluster: str
     source: str
@@ -54,7 +56,9 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Subject:
+class Workload:
+    """A job's attempt, the parts of a heterogeneous job, or all the pods of one controller."""
+
     attempts: Sequence[Attempt]
 
     @property
@@ -77,13 +81,13 @@ class Subject:
 
     @property
     def is_stoppable(self) -> bool:
-        """As far as records tell; a live run asks the scheduler."""
+        """Whether it can be freed, as far as records tell. A live run asks the scheduler."""
         if self.lead.namespace:
             return self.lead.labels.get("gpuledger/owner-kind") in _STOPPABLE_OWNERS
         return not _HETEROGENEOUS.fullmatch(self.lead.job_id)
 
     def is_exempt(self, rules: Reclaim) -> bool:
-        return any(is_exempt(attempt, rules) for attempt in self.attempts)
+        return any(_is_exempt(attempt, rules) for attempt in self.attempts)
 
     def place(self, rules: Reclaim) -> Place | None:
         """The first entry of `enforce` that lists all of it."""
@@ -91,7 +95,50 @@ class Subject:
         return next(listing, None)
 
 
+class Declined(Exception):
+    """The job certainly was not stopped, so a later run may try again."""
+
+    step = "declined"
+
+
+class Blocked(Declined):
+    """Declined because of a fault or a missing right, which the operator must hear of."""
+
+    step = "failed"
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """A job as its scheduler has it now."""
+
+    requests: Sequence[str]  # its owner's words that ask for more time
+    how_to_ask: str  # a command that lacks only the duration
+    fate: str | None = None  # what freeing would do: "cancelled"; None where it cannot be done
+    barrier: str = ""  # why not
+    comment: str = ""  # the owner's own, where a request is written in the same place
+
+
+class Scheduler(Protocol):
+    """What `reclaim` needs of Slurm or Kubernetes. Every call may raise SourceError."""
+
+    def runs(self, workload: Workload) -> bool:
+        """Whether the workload is of this scheduler's cluster."""
+
+    def look(self, workload: Workload, place: Place | None) -> JobStatus | None:
+        """The workload's status, or None unless these very attempts still run."""
+
+    def restore_comment(self, workload: Workload, comment: str) -> None:
+        """Put back a `JobStatus.comment` that a request has overwritten."""
+
+    def free(self, workload: Workload, place: Place, status: JobStatus, reason: str) -> None:
+        """Look once more, leave the reason, and act. After SourceError the outcome is unknown."""
+
+    def has_let_go(self, workload: Workload) -> bool: ...
+
+
 def attempts_in(book: Book, window: Window) -> list[Attempt]:
+    """The recorded attempts that held GPUs in the window, oldest first."""
+
     def read(row: dict[str, Any]) -> Attempt:
         pairs = (label.partition("=") for label in row["labels"] or ())
         row["labels"] = {key: value for key, _, value in pairs}
@@ -101,7 +148,7 @@ def attempts_in(book: Book, window: Window) -> list[Attempt]:
     return [read(row) for row in book.db.rows(_ATTEMPTS, bounds)]
 
 
-def subjects_of(attempts: Sequence[Attempt]) -> list[Subject]:
+def workloads_of(attempts: Sequence[Attempt]) -> list[Workload]:
     groups: dict[object, list[Attempt]] = defaultdict(list)
     for attempt in attempts:
         together: object = attempt.holder
@@ -110,10 +157,10 @@ def subjects_of(attempts: Sequence[Attempt]) -> list[Subject]:
         elif heterogeneous := _HETEROGENEOUS.fullmatch(attempt.job_id):
             together = heterogeneous[1]
         groups[attempt.cluster, together].append(attempt)
-    return [Subject(group) for group in groups.values()]
+    return [Workload(group) for group in groups.values()]
 
 
-def is_exempt(attempt: Attempt, rules: Reclaim) -> bool:
+def _is_exempt(attempt: Attempt, rules: Reclaim) -> bool:
     serves = not _SERVING_LABELS.isdisjoint(attempt.labels)
     if attempt.kind in rules.exempt_kinds or (serves and "inference" in rules.exempt_kinds):
         return True
@@ -137,44 +184,3 @@ def _lists(place: Place, attempt: Attempt) -> bool:
 
 def _fits(value: str | None, patterns: Sequence[str]) -> bool:
     return any(fits(pattern, value) for pattern in patterns)
-
-
-class Declined(Exception):
-    """The job certainly was not stopped, so a later run may try again."""
-
-    step = "declined"
-
-
-class Hindered(Declined):
-    """By a fault or a missing right, which the operator must hear of."""
-
-    step = "failed"
-
-
-@dataclass(frozen=True)
-class Sight:
-    """A job as its scheduler has it now."""
-
-    requests: Sequence[str]  # its owner's words that ask for more time
-    how_to_ask: str  # a command that lacks only the duration
-    fate: str | None = None  # what freeing would do: "cancelled"; None where it cannot be done
-    barrier: str = ""  # why not
-    comment: str = ""  # the owner's own, where a request is written in the same place
-
-
-class Scheduler(Protocol):
-    """Every call may raise SourceError."""
-
-    def runs(self, subject: Subject) -> bool:
-        """Whether the subject is of this scheduler's cluster."""
-
-    def look(self, subject: Subject, place: Place | None) -> Sight | None:
-        """None unless these very attempts still run."""
-
-    def restore_comment(self, subject: Subject, comment: str) -> None:
-        """Put back a `Sight.comment` that a request has overwritten."""
-
-    def free(self, subject: Subject, place: Place, sight: Sight, reason: str) -> None:
-        """Look once more, leave the reason, and act. After SourceError the outcome is unknown."""
-
-    def has_let_go(self, subject: Subject) -> bool: ...
