@@ -21,7 +21,7 @@ from gpuledger.store.snapshot import Snapshot
 from gpuledger.store.transaction import Transaction
 
 _ROLLUPS = ("hours", *ACTIVITY_COLUMNS)
-_NAMES = "frozen_names"
+_FORMER_NAMES = "frozen_names"
 _RUNS = "start_ms IS NOT NULL AND NOT inferred AND NOT runaway AND gpus IS DISTINCT FROM 0"
 # What each day's records say, by state key. Not a rollup's digest, which also changes with the
 # configuration and the release.
@@ -98,21 +98,21 @@ def set_aside(db: Database, transaction: Transaction, changed: dict[int, bool]) 
     listed = transaction.manifest  # format 1 only warned of such changes
     listed.notices = {notice for notice in listed.notices if notice.code != "late_records"}
     frozen_days = Expired.of(transaction.manifest).days
-    for day in {int(file.part) for file in transaction.files(_NAMES)} - changed.keys():
+    for day in {int(file.part) for file in transaction.files(_FORMER_NAMES)} - changed.keys():
         for kind in _ROLLUPS:
             original = transaction.file(f"frozen_{kind}", str(day))
             transaction.drop(kind, str(day))
             transaction.drop(f"frozen_{kind}", str(day))
             if original and day in frozen_days:
                 transaction.keep(replace(original, kind=kind))
-        transaction.drop(_NAMES, str(day))
+        transaction.drop(_FORMER_NAMES, str(day))
     for day in changed:
-        if transaction.file(_NAMES, str(day)):
+        if transaction.file(_FORMER_NAMES, str(day)):
             continue
         for kind in _ROLLUPS:
             if file := transaction.file(kind, str(day)):
                 transaction.keep(replace(file, kind=f"frozen_{kind}"))
-        transaction.put(_NAMES, str(day), _former_names(db, transaction, day))
+        transaction.put(_FORMER_NAMES, str(day), _former_names(db, transaction, day))
 
 
 def restate(
@@ -133,7 +133,14 @@ def restate(
     db.run(f"CREATE OR REPLACE TEMP TABLE rolled AS {ROLL_UP}")
     for kind, columns in {"hours": ROLLUP_COLUMNS, **ACTIVITY_COLUMNS}.items():
         _load(db, transaction, f"frozen_{kind}", day, f"former_{kind}", columns)
-    _load(db, transaction, _NAMES, day, "former_names", "id BIGINT, job_id VARCHAR, node VARCHAR")
+    _load(
+        db,
+        transaction,
+        _FORMER_NAMES,
+        day,
+        "former_names",
+        "id BIGINT, job_id VARCHAR, node VARCHAR",
+    )
     db.script(__package__, "restating.sql", day=day, unsampled=unsampled)
     transaction.put("hours", str(day), db.arrow(_HOURS), digest)
     for kind in ACTIVITY_COLUMNS:

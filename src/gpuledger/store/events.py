@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 
 from gpuledger.store.manifest import Manifest
 
-_KEY = "event/"
+_EVENT_KEY = "event/"
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,10 @@ def current_user() -> str:
 
 def log_event(manifest: Manifest, action: str, detail: str) -> None:
     event = Event(time.time_ns() // 1_000_000, current_user(), action, detail)
-    manifest.state[f"{_KEY}{len(events(manifest)) + 1:06d}"] = json.dumps(asdict(event))
+    manifest.state[f"{_EVENT_KEY}{len(events(manifest)) + 1:06d}"] = json.dumps(asdict(event))
 
 
 def events(manifest: Manifest) -> list[Event]:
     """Oldest first."""
-    keys = sorted(key for key in manifest.state if key.startswith(_KEY))
+    keys = sorted(key for key in manifest.state if key.startswith(_EVENT_KEY))
     return [Event(**json.loads(manifest.state[key])) for key in keys]

@@ -19,7 +19,7 @@ from gpuledger.store.events import Event, current_user
 from gpuledger.store.manifest import DatedNotice, Manifest, StoredFile
 
 FORMAT_1 = "0"  # all that a store held before it kept origins
-_KEY = "origin/"
+_ORIGIN_KEY = "origin/"
 # The kind `files`, which only imports have.
 FILES = pa.schema(
     [
@@ -78,7 +78,7 @@ class Origin:
         return replace(self, notices=[list(astuple(notice)) for notice in both])
 
     def save(self, manifest: Manifest) -> None:
-        manifest.state[_KEY + self.id] = json.dumps(asdict(self))
+        manifest.state[_ORIGIN_KEY + self.id] = json.dumps(asdict(self))
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,9 @@ class StoreLog:
 
 def origins(manifest: Manifest) -> dict[str, Origin]:
     """By id, undone ones too: imports in order, then what was collected."""
-    found = (Origin(**json.loads(v)) for key, v in manifest.state.items() if key.startswith(_KEY))
+    found = (
+        Origin(**json.loads(v)) for key, v in manifest.state.items() if key.startswith(_ORIGIN_KEY)
+    )
     ordered = sorted(found, key=lambda origin: (origin.is_collected, len(origin.id), origin.id))
     return {origin.id: origin for origin in ordered}
 
@@ -115,7 +117,11 @@ def standing_notices(manifest: Manifest) -> set[DatedNotice]:
 
 def new_origin(manifest: Manifest, prefix: str = "") -> Origin:
     """With the next id, which no undone origin has had. It is not saved yet."""
-    ids = (key.removeprefix(_KEY + prefix) for key in manifest.state if key.startswith(_KEY))
+    ids = (
+        key.removeprefix(_ORIGIN_KEY + prefix)
+        for key in manifest.state
+        if key.startswith(_ORIGIN_KEY)
+    )
     number = max((int(each) for each in ids if each.isdecimal()), default=0) + 1
     return Origin(f"{prefix}{number}", time.time_ns() // 1_000_000, current_user())
 
