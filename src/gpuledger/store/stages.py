@@ -9,7 +9,7 @@ from gpuledger.store.database import Database
 Arguments = ParamSpec("Arguments")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stage(Generic[Arguments]):
     """Any other table or view that the work creates is private to it."""
 
