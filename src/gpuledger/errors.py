@@ -1,4 +1,6 @@
-"""The errors a user can cure."""
+"""The errors that a user can cure, and the notices that they should see."""
+
+from dataclasses import dataclass
 
 import errno
 from functools import partial
@@ -21,3 +23,15 @@ class InputError(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(InputError, file=self.file, line=self.line), (self.cause, self.cure)
+
+
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something the user should know about a result, with its cure where there is one."""
+
+    code: str
+    text: str
+
+

@@ -1,16 +1,23 @@
 """What a source yields: batches of records, and notices about them."""
 
+from gpuledger.errors import Notice
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from gpuledger.records import covers, open_jobs, serving, training, usage
+from gpuledger.records.covers import COVERS
+from gpuledger.records.open_jobs import OPEN_JOBS
+from gpuledger.records.training import LOGS, LOG_EVENTS
+from gpuledger.records.serving import SERVING_SAMPLES, SERVING_SERIES
+from gpuledger.records.usage import USAGE
 from gpuledger.records.schemas import ATTEMPTS, NODES, OUTAGES
 from gpuledger.records.table import Table
 
 _FACTS = ", ".join(f'"{name}"' for name in ATTEMPTS.names if name != "import_number")
+_FILLED = " + ".join(f'("{name}" IS NOT NULL)::INT' for name in LOG_EVENTS.names)
 
 TABLES = {
     # Only successive states of an unfinished record replace each other here; the ledger joins the
@@ -28,11 +35,23 @@ TABLES = {
         rank="coalesce(until_ms, dawn_ms())",
     ),
     "outages": Table(OUTAGES),
-    **covers.TABLES,
-    **open_jobs.TABLES,
-    **training.TABLES,
-    **serving.TABLES,
-    **usage.TABLES,
+"covers": Table(COVERS, part="(start_ms // (7 * day_ms()))::VARCHAR"),
+"open_jobs": Table(OPEN_JOBS),
+# A stated model is kept beside the log's own, so that a later read without it loses nothing.
+    "logs": Table(
+        LOGS,
+        key="cluster, log, if(shape_stated, (shape, seq_len), NULL)",
+        rank="(events, -read_ms)",
+    ),
+    # A line that was half written when it was first read gives way to the whole one.
+    "log_events": Table(
+        LOG_EVENTS, part="left(log, 2)", key="cluster, log, position, kind", rank=f"({_FILLED})"
+    ),
+"serving_series": Table(SERVING_SERIES, key="cluster, series"),
+    "serving_samples": Table(
+        SERVING_SAMPLES, part="(time_ms // day_ms())::VARCHAR", key="cluster, series, time_ms"
+    ),
+"usage": Table(USAGE, part="(time_ms // (32 * day_ms()))::VARCHAR"),
 }
 
 
@@ -61,12 +80,20 @@ class Samples:
     rows: pa.Table
 
 
-@dataclass(frozen=True)
-class Notice:
-    """Something the user should know about a result, with its cure where there is one."""
-
-    code: str
-    text: str
 
 
 Record = Batch | Samples | Notice
+
+
+
+
+def conformed(name: str, rows: pa.Table) -> pa.Table:
+    """With every column of the schema, in its type."""
+    schema, present = TABLES[name].schema, rows.column_names
+    columns = [
+        rows[f.name].cast(f.type) if f.name in present else pa.nulls(len(rows), f.type)
+        for f in schema
+    ]
+    return pa.table(columns, schema=schema)
+
+

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.records.schemas import ATTEMPTS
-from gpuledger.records.table import Table
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window, from_ms, to_ms
 
 Basis = Literal["collected", "stated", "inferred"]
@@ -27,7 +26,6 @@ COVERS = pa.schema(
         ("jobless", pa.bool_()),  # true where it was stated with no job; else null
     ]
 )
-TABLES = {"covers": Table(COVERS, part="(start_ms // (7 * day_ms()))::VARCHAR")}
 # All that is needed of `ATTEMPTS` to judge a span.
 JOB_TIMES = pa.schema(
     field

@@ -3,7 +3,6 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.records.table import Table
 
 OPEN_JOBS = pa.schema(
     [
@@ -14,7 +13,6 @@ OPEN_JOBS = pa.schema(
         ("has_span", pa.bool_()),  # false: they were only a list of what ran at some moment
     ]
 )
-TABLES = {"open_jobs": Table(OPEN_JOBS)}
 
 
 def open_jobs(attempts: pa.Table, covers: pa.Table) -> pa.Table:

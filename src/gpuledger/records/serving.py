@@ -1,11 +1,13 @@
 """What inference servers record. Counters are kept as read, so slices may come in any order."""
 
+from gpuledger.records.schemas import _TEXT
+
 import pyarrow as pa
 
-from gpuledger.records.table import Table
 
-_TEXT, _WHOLE = pa.string(), pa.int64()
+_WHOLE = pa.int64()
 
+# Of inference servers. Counters are kept as read, so slices may come in any order.
 COUNTERS = (
     *("prompt_tokens", "generated_tokens", "cached_tokens", "prefix_queries", "prefix_hits"),
     *("requests", "preemptions"),
@@ -32,9 +34,3 @@ SERVING_SAMPLES = pa.schema(
     [("cluster", _TEXT), ("series", _WHOLE), ("time_ms", _WHOLE), ("value", pa.float64())]
 )
 
-TABLES: dict[str, Table] = {
-    "serving_series": Table(SERVING_SERIES, key="cluster, series"),
-    "serving_samples": Table(
-        SERVING_SAMPLES, part="(time_ms // day_ms())::VARCHAR", key="cluster, series, time_ms"
-    ),
-}

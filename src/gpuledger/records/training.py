@@ -6,7 +6,6 @@ from dataclasses import asdict
 import pyarrow as pa
 
 from gpuledger.catalog.models import LatentAttention, ModelShape
-from gpuledger.records.table import Table
 
 _TEXT, _WHOLE, _NUMBER, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
@@ -67,20 +66,7 @@ LOG_EVENTS = pa.schema(
 
 TRAINED = ("adapters", "part")
 
-_FILLED = " + ".join(f'("{name}" IS NOT NULL)::INT' for name in LOG_EVENTS.names)
 
-TABLES: dict[str, Table] = {
-    # A stated model is kept beside the log's own, so that a later read without it loses nothing.
-    "logs": Table(
-        LOGS,
-        key="cluster, log, if(shape_stated, (shape, seq_len), NULL)",
-        rank="(events, -read_ms)",
-    ),
-    # A line that was half written when it was first read gives way to the whole one.
-    "log_events": Table(
-        LOG_EVENTS, part="left(log, 2)", key="cluster, log, position, kind", rank=f"({_FILLED})"
-    ),
-}
 
 
 def trainer_flops_per_token(shape: ModelShape) -> float:

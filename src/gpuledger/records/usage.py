@@ -1,11 +1,13 @@
 """Metered use other than GPUs."""
 
+from gpuledger.records.schemas import _TEXT
+
 import pyarrow as pa
 
-from gpuledger.records.table import Table
 
-_TEXT = pa.string()
 
+
+# Metered use other than GPUs.
 USAGE = pa.schema(
     [
         ("cluster", _TEXT),
@@ -23,4 +25,3 @@ USAGE = pa.schema(
     ]
 )
 
-TABLES: dict[str, Table] = {"usage": Table(USAGE, part="(time_ms // (32 * day_ms()))::VARCHAR")}

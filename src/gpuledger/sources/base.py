@@ -1,5 +1,7 @@
 """What every file reader is given, and the interface that it offers."""
 
+import json, subprocess, sys
+
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -14,10 +16,11 @@ from gpuledger.catalog.models import ModelShape
 from gpuledger.errors import InputError
 from gpuledger.parsing.text import ENCODINGS, as_utf8
 from gpuledger.records.batch import Notice, Record
-from gpuledger.sources import limits, workbook
+from gpuledger.sources import limits
 
 COMPRESSED = re.compile(r"\.(gz|zst|xz|bz2)$")  # the ending that compression adds to a name
 HEAD_BYTES = 256 * 1024
+PARQUET, ZIP, OLD_OFFICE = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how each starts
 _FIRST_BYTES = 4096
 
 
@@ -81,13 +84,18 @@ class InputFile:
         with self.open_binary() as stream:
             return stream.read(_FIRST_BYTES)
 
+    @property
+    def is_parquet(self) -> bool:
+        return self.first_bytes.startswith(PARQUET)
+
+
     @cached_property
     def sheets(self) -> dict[str, bytes]:
         """A workbook's sheets as tab-separated text, by their names. Other files have none."""
-        if not self.first_bytes.startswith((workbook.ZIP, workbook.OLD_OFFICE)):
+        if not self.first_bytes.startswith((ZIP, OLD_OFFICE)):
             return {}
         with self.open_binary() as stream:
-            return workbook.read_sheets(stream, self.path)
+            return _read_sheets(stream, self.path)
 
     @cached_property
     def head(self) -> str:
@@ -124,13 +132,6 @@ class Sheet(InputFile):
         return io.BytesIO(self.content)
 
 
-@dataclass(frozen=True)
-class Format:
-    """A reader. It also recognises near misses of its format, to refuse them with the cure."""
-
-    name: str
-    recognises: Callable[[InputFile], bool]
-    read: Callable[[InputFile], Iterator[Record]]
 
 
 @dataclass
@@ -156,3 +157,27 @@ class BadRows:
         causes = "; ".join(f"line {n}: {cause}" if n else cause for n, cause in self.examples)
         rows = "1 bad row was" if self.count == 1 else f"{self.count:,} bad rows were"
         yield Notice("bad_rows", f"{self.file.path.name}: {rows} left out ({causes}). {cure}")
+
+
+
+
+def _read_sheets(stream: IO[bytes], path: Path) -> dict[str, bytes]:
+    """Each visible sheet that has cells, by its name. A zip of other files has none."""
+    from gpuledger.sources import workbook_sheets  # most runs never need calamine
+
+    too_large = InputError(
+        f"the workbook does not open within {limits.MAX_WORKBOOK_BYTES // 2**30} GiB of memory",
+        "Delete any cell far from the table, or save each sheet as CSV.",
+        file=path,
+    )
+    if len(content := stream.read(limits.MAX_ARCHIVE_BYTES + 1)) > limits.MAX_ARCHIVE_BYTES:
+        return {}
+    command = [sys.executable, "-P", workbook_sheets.__file__, str(limits.MAX_WORKBOOK_BYTES)]
+    done = subprocess.run(command, input=content, capture_output=True)
+    if done.returncode == workbook_sheets.UNREADABLE:
+        return {}
+    if done.returncode:
+        raise too_large
+    return {name: text.encode() for name, text in json.loads(done.stdout).items()}
+
+

@@ -5,16 +5,12 @@ from pathlib import Path
 
 from gpuledger.errors import InputError
 from gpuledger.records.batch import Notice, Record
-from gpuledger.sources import kubernetes, logs, refusals, slurm, tables, telemetry, usage
+from gpuledger.sources import refusals
+from gpuledger.sources.formats import READERS, format_among
 from gpuledger.sources.base import Format, InputFile, Sheet
 from gpuledger.sources.pipes import rereadable
 from gpuledger.sources.stray_dates import without_stray_dates
 
-FORMATS = tuple(
-    format
-    for source in (kubernetes, slurm, telemetry, logs, usage, tables)
-    for format in source.FORMATS
-)
 
 _STORE_LISTING = "gpuledger.sqlite"
 
@@ -54,7 +50,7 @@ def recognise(file: InputFile) -> Format | None:
             return None
         if len(file.sheets) > 1:
             return _WORKBOOK if _WORKBOOK.recognises(file) else None
-        return next((format for format in FORMATS if format.recognises(file)), None)
+        return format_among(READERS, file)
 
 
 def unrecognised(file: InputFile) -> InputError:

@@ -1,13 +1,14 @@
 """What a file that no reader takes is, and what to give in its place."""
 
+from gpuledger.sources.slurm.commands import EXPORT_COMMAND
+
 import re
 
 from gpuledger.errors import InputError
 from gpuledger.sources.base import HEAD_BYTES, InputFile
-from gpuledger.sources.slurm import EXPORT_COMMAND
 from gpuledger.sources.tables.json_lines import open_json_lines
-from gpuledger.sources.tables.parquet import MAGIC, Parquet
-from gpuledger.sources.workbook import OLD_OFFICE, ZIP
+from gpuledger.sources.tables.parquet import Parquet
+from gpuledger.sources.base import OLD_OFFICE, ZIP
 
 _KNOWN_FORMATS = (
     "gpuledger reads sacct, scontrol, sacctmgr and kubectl output, Prometheus and VictoriaMetrics "
@@ -113,7 +114,7 @@ def binary(file: InputFile) -> InputError | None:
 
 
 def unrecognised(file: InputFile) -> InputError:
-    if file.first_bytes.startswith(MAGIC):
+    if file.is_parquet:
         return _unknown_table(file, "Parquet table", Parquet(file).headers)
     if error := binary(file):
         return error

@@ -6,7 +6,7 @@ import pytest
 
 from gpuledger.records.batch import TABLES, Batch
 from gpuledger.sources.base import InputFile, ReadOptions
-from gpuledger.sources.slurm import FORMATS
+from gpuledger.sources.formats import SLURM, format_among
 
 
 @dataclass
@@ -41,7 +41,7 @@ def read(tmp_path_factory):
         file = InputFile(
             source if isinstance(source, Path) else scratch, ReadOptions(ZoneInfo(zone))
         )
-        reader = next((reader for reader in FORMATS if reader.recognises(file)), None)
+        reader = format_among(SLURM, file)
         if reader is None:
             return None
         result = Read()

@@ -7,7 +7,7 @@ import pytest
 
 from gpuledger.records.batch import Notice, Samples
 from gpuledger.sources.base import InputFile, ReadOptions
-from gpuledger.sources.telemetry import FORMATS
+from gpuledger.sources.formats import TELEMETRY, format_among
 
 
 @dataclass
@@ -30,7 +30,7 @@ def read(tmp_path):
             path = tmp_path / name
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         file = InputFile(path, ReadOptions(ZoneInfo(zone), **options))
-        found = next((each for each in FORMATS if each.recognises(file)), None)
+        found = format_among(TELEMETRY, file)
         if not found:
             return None
         records = list(found.read(file))

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuledger.records.batch import Record
 from gpuledger.sources.base import Format, InputFile
-from gpuledger.sources.logs import text
+from gpuledger.sources.logs.text import numbered_lines, searched_text, line_time_ms
 from gpuledger.sources.logs.log import Log, positive
 
 _STEP = re.compile(r"\[Rank 0\] step=(\d{1,12}), skipped=")
@@ -26,7 +26,7 @@ _SILENT = (
 
 
 def _recognises(file: InputFile) -> bool:
-    opening = text.opening(file)
+    opening = searched_text(file)
     return "RunningAvgSamplesPerSec=" in opening or bool(
         _STEP.search(opening) or _STARTED.search(opening)
     )
@@ -38,22 +38,22 @@ def _read(file: InputFile) -> Iterator[Record]:
     saves: list[dict[str, Any]] = []
     # The timer counts from 0 again after a resume, where the engine's own count goes on.
     counted_by_engine, logs_ends = False, False
-    for number, line in text.lines(log):
+    for number, line in numbered_lines(log):
         if found := _STEP.search(line) or (not counted_by_engine and _TIMER.search(line)):
             step, samples = int(found[1]), settings.get("train_batch_size")
             if not step:
                 continue  # the engine prints step 0 when it is made
             counted_by_engine = found.re is _STEP
             steps = step if step == settings.get("steps_per_print") else None
-            if stamp_ms := text.stamp_ms(line):
+            if stamp_ms := line_time_ms(line):
                 log.add("step", number, stamp_ms=stamp_ms, step=step, steps=steps, samples=samples)
             else:
                 log.bad.add(number, "a step has no date and time")
         elif found := _SETTING.search(line):
             settings[found[1]] = positive(found[2])
             if found[1] == "train_batch_size":
-                log.add("resume", number, stamp_ms=text.stamp_ms(line))
-        elif (found := _SAVE.search(line)) and (stamp_ms := text.stamp_ms(line)):
+                log.add("resume", number, stamp_ms=line_time_ms(line))
+        elif (found := _SAVE.search(line)) and (stamp_ms := line_time_ms(line)):
             if found[2] != "ready now":
                 save = {"position": number, "stamp_ms": stamp_ms, "step": positive(found[1])}
                 saves.append(save | {"kind": "checkpoint"})
@@ -66,4 +66,4 @@ def _read(file: InputFile) -> Iterator[Record]:
     return log.records(_SILENT)
 
 
-FORMAT = Format("deepspeed", _recognises, _read)
+FORMATS = (Format("deepspeed", _recognises, _read),)

@@ -12,7 +12,7 @@ from gpuledger.config import Config
 from gpuledger.errors import InputError
 from gpuledger.records.batch import Notice, Record
 from gpuledger.records.times import Window
-from gpuledger.sources import logs
+from gpuledger.sources.formats import LOGS, format_among
 from gpuledger.sources.base import InputFile, ReadOptions
 from gpuledger.sources.live import Check, Collector, Cursor, Piece
 
@@ -87,7 +87,7 @@ class LogFollower:
     def _records(self, path: Path) -> list[Record]:
         """Most jobs' output is no training log."""
         file = InputFile(path, self.options)
-        format = next((format for format in logs.FORMATS if format.recognises(file)), None)
+        format = format_among(LOGS, file)
         records = format.read(file) if format else ()
         # A log with no step yet will have one.
         return [r for r in records if not (isinstance(r, Notice) and r.code == "no_steps")]

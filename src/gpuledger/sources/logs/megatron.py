@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuledger.records.batch import Record
 from gpuledger.sources.base import Format, InputFile
-from gpuledger.sources.logs import text
+from gpuledger.sources.logs.text import numbered_lines, searched_text, line_time_ms
 from gpuledger.sources.logs.log import Log, positive, scaled
 from gpuledger.sources.logs.settings import apply_megatron_settings
 
@@ -23,7 +23,7 @@ _SPAN = re.compile(r"(save-checkpoint|evaluate) \.+: \([\d.]+, ([\d.]+)\)")
 
 
 def _recognises(file: InputFile) -> bool:
-    opening = text.opening(file)
+    opening = searched_text(file)
     return any(words in opening for words in (*_TIMER, "[before the start of training step]"))
 
 
@@ -88,7 +88,7 @@ class _Reader:
         self.last_step = self.log.add(
             "step",
             number,
-            stamp_ms=text.stamp_ms(line[: found.start()]),
+            stamp_ms=line_time_ms(line[: found.start()]),
             step=step,
             seconds=seconds,
             samples=samples,
@@ -99,7 +99,7 @@ class _Reader:
             self.log.add("finish", number, step=step)
 
     def _checkpoint(self, number: int, line: str, verb: str, step: int) -> None:
-        stamp_ms = text.stamp_ms(line)
+        stamp_ms = line_time_ms(line)
         if verb == "successfully loaded":
             self.loaded_step = step
         elif verb == "saving":
@@ -115,7 +115,7 @@ class _Reader:
 
 def _read(file: InputFile) -> Iterator[Record]:
     reader = _Reader(file)
-    for number, line in text.lines(reader.log):
+    for number, line in numbered_lines(reader.log):
         reader.read(number, line)
     log = reader.log
     apply_megatron_settings(log, reader.settings)
@@ -125,4 +125,4 @@ def _read(file: InputFile) -> Iterator[Record]:
     return log.records()
 
 
-FORMAT = Format("megatron", _recognises, _read)
+FORMATS = (Format("megatron", _recognises, _read),)

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuledger.records.batch import Record
 from gpuledger.sources.base import Format, InputFile
-from gpuledger.sources.logs import text
+from gpuledger.sources.logs.text import numbered_lines, searched_text, line_time_ms
 from gpuledger.sources.logs.log import Log, positive, scaled
 from gpuledger.sources.logs.settings import apply_megatron_settings, parse_json
 
@@ -19,7 +19,7 @@ def _read_dllogger(file: InputFile) -> Iterator[Record]:
     log = Log(file, "nemo", clock="utc")
     settings: dict[str, Any] = {}
     before: tuple[float, float] = (0, 0)  # steps done, and samples consumed
-    for number, line in text.lines(log):
+    for number, line in numbered_lines(log):
         if "DLLL " not in line:
             continue
         try:
@@ -47,7 +47,7 @@ def _read_dllogger(file: InputFile) -> Iterator[Record]:
 
 def _read_printed(file: InputFile) -> Iterator[Record]:
     log = Log(file, "nemo")
-    for number, line in text.lines(log):
+    for number, line in numbered_lines(log):
         if not (found := _PRINTED.search(line)):
             continue
         fields = dict(_FIELDS.findall(line))
@@ -66,5 +66,5 @@ def _read_printed(file: InputFile) -> Iterator[Record]:
 
 FORMATS = (
     Format("nemo", lambda file: 'DLLL {"' in file.head, _read_dllogger),
-    Format("nemo", lambda file: bool(_PRINTED.search(text.opening(file))), _read_printed),
+    Format("nemo", lambda file: bool(_PRINTED.search(searched_text(file))), _read_printed),
 )

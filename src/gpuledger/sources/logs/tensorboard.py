@@ -7,7 +7,7 @@ from typing import Any
 from gpuledger.catalog.models import shape_from_hf_config
 from gpuledger.records.batch import Notice, Record
 from gpuledger.sources.base import Format, InputFile
-from gpuledger.sources.logs import trainer_folder
+from gpuledger.sources.logs.trainer_folder import has_shards, note_adapters, forget_flops
 from gpuledger.sources.logs.event_records import is_event_file, read_values
 from gpuledger.sources.logs.log import Log, positive, scaled
 from gpuledger.sources.logs.settings import apply_megatron_settings, parse_json
@@ -54,13 +54,13 @@ def _add_trainer(
     # By default the file lies in runs/DATE_HOST, in the folder that the Trainer saves to.
     folder = log.file.path.absolute().parent
     folder = folder.parents[1] if folder.parent.name == "runs" else folder
-    sharded = trainer_folder.has_shards(folder)
+    sharded = has_shards(folder)
     with suppress(ValueError, AttributeError):
         config = parse_json(texts.get("model_config", ""))
         if config.get("quantization_config"):
             log.trained = "adapters"  # quantized weights cannot be trained
         log.shape = shape_from_hf_config(config)
-    trainer_folder.note_adapters(log, folder)
+    note_adapters(log, folder)
     with suppress(ValueError, AttributeError):
         arguments = parse_json(texts.get("args", ""))
         log.recompute = "full" if arguments.get("gradient_checkpointing") else "none"
@@ -71,7 +71,7 @@ def _add_trainer(
     add_history(log, entries, totals)
     add_batch_size(log, entries, totals)
     if sharded:
-        yield from trainer_folder.forget_flops(log)
+        yield from forget_flops(log)
     if not any(event["kind"] == "resume" for event in log.events):
         log.add("resume", -1, stamp_ms=opened_ms)
 
@@ -106,4 +106,4 @@ def _add_steps(log: Log, entries: Entries) -> None:
             log.add("step", position, stamp_ms=stamp_ms, step=entry["step"] + 1, samples=samples)
 
 
-FORMAT = Format("tensorboard", is_event_file, _read)
+FORMATS = (Format("tensorboard", is_event_file, _read),)

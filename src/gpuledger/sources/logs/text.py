@@ -1,5 +1,7 @@
 """What the logs that trainers print have in common."""
 
+from gpuledger.sources.formats import is_job_output
+
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -21,7 +23,7 @@ _ADAPTERS = re.compile(
 _TRAINABLE = re.compile(r"trainable params: ([\d,]{1,24}) \|\| all params: ([\d,]{1,24})\s")
 
 
-def lines(log: Log) -> Iterator[tuple[int, str]]:
+def numbered_lines(log: Log) -> Iterator[tuple[int, str]]:
     """Numbered lines without colour codes. Readers search them, so ranks' prefixes do no harm.
 
     Any trainer may print that weights are frozen, so that is noted in `log` here.
@@ -36,15 +38,15 @@ def lines(log: Log) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def opening(file: InputFile) -> str:
+def searched_text(file: InputFile) -> str:
     """The text in which a format is looked for: a launcher may print much before the trainer."""
-    if not file.options.job and {".out", ".err", ".log"}.isdisjoint(file.path.suffixes):
+    if not is_job_output(file):
         return file.head
     with file.open_text() as text:
         return text.read(SEARCHED_CHARACTERS)
 
 
-def stamp_ms(line: str) -> int | None:
+def line_time_ms(line: str) -> int | None:
     """The first date and time in the line, read as if it were UTC."""
     if not (found := _STAMP.search(line)):
         return None

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuledger.records.batch import Record
 from gpuledger.sources.base import Format, InputFile
-from gpuledger.sources.logs import text
+from gpuledger.sources.logs.text import numbered_lines, searched_text, line_time_ms
 from gpuledger.sources.logs.log import Log, positive, scaled
 
 _STEP = re.compile(r"(validate )?step: +(\d{1,12}) +loss:")
@@ -26,7 +26,7 @@ _RECOMPUTE = re.compile(r"Applied (full|selective)(?:AC)? activation checkpointi
 
 
 def _recognises(file: InputFile) -> bool:
-    opening = text.opening(file)
+    opening = searched_text(file)
     return "Training starts at step" in opening or (
         ("tps:" in opening or "wps:" in opening) and "mfu:" in opening and "loss:" in opening
     )
@@ -43,22 +43,22 @@ class _Reader:
     def read(self, number: int, line: str) -> None:
         log, step = self.log, self.last_step.get("step")
         if found := _STEP.search(line):
-            if not (stamp_ms := text.stamp_ms(line)):
+            if not (stamp_ms := line_time_ms(line)):
                 log.bad.add(number, "a step has no date and time")
             elif found[1]:
                 self._validation(number, stamp_ms, int(found[2]))
             else:
                 self._step(number, stamp_ms, int(found[2]), dict(_RATES.findall(line)))
         elif found := _START.search(line):
-            log.add("resume", number, stamp_ms=text.stamp_ms(line), step=int(found[1]) - 1)
+            log.add("resume", number, stamp_ms=line_time_ms(line), step=int(found[1]) - 1)
         elif found := _SAVED.search(line):
             seconds = positive(found[1]) or 0
-            log.add("checkpoint", number, stamp_ms=text.stamp_ms(line), step=step, seconds=seconds)
+            log.add("checkpoint", number, stamp_ms=line_time_ms(line), step=step, seconds=seconds)
             self.paused_s += seconds
         elif "Training completed" in line:
-            log.add("finish", number, stamp_ms=text.stamp_ms(line), step=step)
+            log.add("finish", number, stamp_ms=line_time_ms(line), step=step)
         elif "Starting job:" in line:
-            log.add("launch", number, stamp_ms=text.stamp_ms(line))
+            log.add("launch", number, stamp_ms=line_time_ms(line))
         elif found := _STEP_TOKENS.search(line):
             self.step_tokens = positive(found[1])
         _note_settings(log, line)
@@ -96,7 +96,7 @@ class _Reader:
 
 def _read(file: InputFile) -> Iterator[Record]:
     reader = _Reader(file)
-    for number, line in text.lines(reader.log):
+    for number, line in numbered_lines(reader.log):
         reader.read(number, line)
     return reader.log.records()
 
@@ -115,4 +115,4 @@ def _note_settings(log: Log, line: str) -> None:
         log.precision = "fp4" if found[1] else "fp8"
 
 
-FORMAT = Format("torchtitan", _recognises, _read)
+FORMATS = (Format("torchtitan", _recognises, _read),)

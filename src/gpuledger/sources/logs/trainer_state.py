@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuledger.records.batch import Notice, Record
 from gpuledger.sources.base import Format, InputFile
-from gpuledger.sources.logs import trainer_folder
+from gpuledger.sources.logs.trainer_folder import has_shards, note_adapters, forget_flops
 from gpuledger.sources.logs.log import Log, positive
 from gpuledger.sources.logs.settings import parse_json, read_hf_config
 from gpuledger.sources.logs.trainer_history import Entry, add_batch_size, add_history, rated_steps
@@ -32,7 +32,7 @@ def _read(file: InputFile) -> Iterator[Record]:
                 f"The config.json beside {file.path.name} gives no shape ({error}), so its FLOPs "
                 "cannot be worked out from tokens.",
             )
-    trainer_folder.note_adapters(log, file.path.parent)
+    note_adapters(log, file.path.parent)
     entries: list[Entry] = [entry for entry in state["log_history"] if isinstance(entry, dict)]
     log.first_entry = entries[:1] and sorted(entries[0].items())
     last_step = positive(state.get("global_step"))
@@ -44,8 +44,8 @@ def _read(file: InputFile) -> Iterator[Record]:
     if not any(event["kind"] == "resume" for event in log.events):
         _mark_sessions(log, entries, positive(state.get("save_steps")))
     add_batch_size(log, entries, state)
-    if trainer_folder.has_shards(file.path.parent):
-        yield from trainer_folder.forget_flops(log)
+    if has_shards(file.path.parent):
+        yield from forget_flops(log)
     yield from log.records()
 
 
@@ -124,4 +124,4 @@ def _resumed_at(
     return max(math.floor(about + 0.5), 0) if last_step >= 1 else 0
 
 
-FORMAT = Format("hugging face", _recognises, _read)
+FORMATS = (Format("hugging face", _recognises, _read),)

@@ -11,7 +11,7 @@ from gpuledger.records.batch import Batch, Notice, Record
 from gpuledger.records.schemas import ATTEMPTS
 from gpuledger.sources.accelerators import described
 from gpuledger.sources.base import BadRows, InputFile
-from gpuledger.sources.limits import check_host_lists
+from gpuledger.sources.host_lists import check_host_lists
 from gpuledger.sources.slurm import job_gpus
 from gpuledger.sources.slurm.job_notices import job_notices
 from gpuledger.sources.slurm.job_rows import JobRows

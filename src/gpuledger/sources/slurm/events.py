@@ -1,5 +1,7 @@
 """`sacctmgr show event`: when nodes were down."""
 
+from gpuledger.sources.base import Format
+
 import re
 from collections.abc import Iterator
 
@@ -10,7 +12,7 @@ from gpuledger.sources.base import BadRows, InputFile
 from gpuledger.sources.slurm.clock import settle, stamps_of, to_ms
 from gpuledger.sources.slurm.commands import EVENTS_CURE
 from gpuledger.sources.slurm.fixed_width import FixedWidth
-from gpuledger.sources.slurm.sacct_text import top_lines
+from gpuledger.sources.slurm.fixed_width import top_lines
 
 _NEEDED = {"nodename": "NodeName", "timestart": "TimeStart", "timeend": "TimeEnd"}
 
@@ -78,3 +80,6 @@ def _rows(file: InputFile, bad: BadRows) -> Iterator[tuple[int, dict[str, str]]]
             yield number, dict(zip(names, map(str.strip, cells), strict=True))
         else:
             bad.add(number, "it does not fit the header's columns")
+
+
+FORMATS = (Format("sacctmgr show event", is_events, read_events),)

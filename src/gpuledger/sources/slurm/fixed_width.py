@@ -1,5 +1,7 @@
 """Slurm's default tables, whose columns a line of dashes marks."""
 
+from gpuledger.sources.base import InputFile
+
 import re
 from dataclasses import dataclass
 
@@ -29,3 +31,12 @@ class FixedWidth:
     def cells(self, line: str) -> list[str]:
         raw = line.encode()  # Slurm pads bytes, not characters
         return [raw[a:b].decode(errors="replace").strip() for a, b in self.spans]
+
+
+_HEADER_WITHIN_LINES = 20  # a saved terminal has prompts and warnings above it
+
+
+def top_lines(file: InputFile) -> list[str]:
+    return file.head.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
+
+

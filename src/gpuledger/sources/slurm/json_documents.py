@@ -1,5 +1,7 @@
 """The JSON of sacct, squeue, scontrol and sinfo."""
 
+from gpuledger.sources.base import Format
+
 import json
 import re
 from collections.abc import Iterator
@@ -22,12 +24,12 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 _STAMP_KEYS = ("boot_time", "last_busy", "slurmd_start_time")
 
 
-def is_slurm_json(file: InputFile) -> bool:
+def _recognises(file: InputFile) -> bool:
     head = file.head.lstrip()
     return head.startswith("{") and bool(_LIST.search(head) and _SLURM_KEY.search(head))
 
 
-def read_slurm_json(file: InputFile) -> Iterator[Record]:
+def _read(file: InputFile) -> Iterator[Record]:
     collected: dict[str, Attempts] = {}
     for document in _documents(file):
         errors = [text_at(e, "description", "error") for e in list_at(document, "errors")]
@@ -90,3 +92,6 @@ def _nodes(document: Any) -> Iterator[ListedNode]:
             reason=text_at(group, "reason.description"),
             reason_stamp=text_at(group, "reason.time"),
         )
+
+
+FORMATS = (Format("Slurm JSON", _recognises, _read),)

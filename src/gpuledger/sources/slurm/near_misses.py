@@ -1,5 +1,7 @@
 """Slurm output that cannot give a ledger, and what to run instead."""
 
+from gpuledger.sources.base import Format
+
 import re
 from collections.abc import Iterator
 
@@ -52,11 +54,9 @@ _MISSES = (
 )
 
 
-def is_near_miss(file: InputFile) -> bool:
-    return _miss(file) is not None
 
 
-def refuse(file: InputFile) -> Iterator[Record]:
+def _refuse(file: InputFile) -> Iterator[Record]:
     cause, cure = _miss(file) or ("it is not Slurm output", EXPORT_CURE)
     raise file.error(cause, cure)
 
@@ -66,3 +66,6 @@ def _miss(file: InputFile) -> tuple[str, str] | None:
     if first.lstrip().startswith(("{", "[")):
         return None
     return next(((cause, cure) for shape, cause, cure in _MISSES if re.match(shape, first)), None)
+
+
+FORMATS = (Format("other Slurm output", lambda file: _miss(file) is not None, _refuse),)

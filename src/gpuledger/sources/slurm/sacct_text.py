@@ -1,5 +1,9 @@
 """sacct's text output, parsable or in fixed columns."""
 
+from gpuledger.sources.slurm.fixed_width import top_lines
+
+from gpuledger.sources.base import Format
+
 import itertools
 import re
 from collections.abc import Iterator
@@ -21,23 +25,20 @@ from gpuledger.sources.slurm.sacct_sealed import SealedLines
 from gpuledger.sources.slurm.values import to_mask
 
 CHUNK_CHARS = 16 * 1024 * 1024
-_HEADER_WITHIN_LINES = 20  # a saved terminal has prompts and warnings above it
 _CUT_STATES = {"OUT_OF_ME+": "OUT_OF_MEMORY"}
 # Still of use when cut short: CANCELLED+, or the id of a step.
 _KEPT_CUT = ("state", "jobid", "jobidraw")
 
 
-def top_lines(file: InputFile) -> list[str]:
-    return file.head.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
 
 
-def is_parsable(file: InputFile) -> bool:
+def _is_parsable(file: InputFile) -> bool:
     layout = next(filter(None, map(parse_header, top_lines(file))), None)
     # With --columns, the user says that a file without TRES is a plain table.
     return layout is not None and not (file.options.columns and "AllocTRES" in layout.lacking())
 
 
-def is_fixed_width(file: InputFile) -> bool:
+def _is_fixed_width(file: InputFile) -> bool:
     table = FixedWidth.find(top_lines(file))
     return table is not None and bool({"jobid", "jobidraw", "alloctres"} & set(table.names))
 
@@ -80,7 +81,7 @@ def read_parsable(file: InputFile) -> Iterator[Record]:
         yield record
 
 
-def read_fixed_width(file: InputFile) -> Iterator[Record]:
+def _read_fixed_width(file: InputFile) -> Iterator[Record]:
     table = FixedWidth.find(top_lines(file))
     assert table is not None
     layout = Layout(table.names, UNIT_SEPARATOR)
@@ -133,3 +134,6 @@ def _require_columns(file: InputFile, layout: Layout, line: int) -> None:
         columns = re.sub(r", (\w+)$", r" or \1", ", ".join(lacking))
         cause = f"this sacct output has no {columns} column, so GPU-hours cannot be told"
         raise file.error(cause, EXPORT_CURE, line)
+
+
+FORMATS = (Format("sacct", _is_parsable, read_parsable),Format("sacct table", _is_fixed_width, _read_fixed_width),)

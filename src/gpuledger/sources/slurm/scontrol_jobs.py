@@ -11,7 +11,7 @@ from gpuledger.sources.slurm.job_rows import JobRows, full_job_id
 from gpuledger.sources.slurm.key_values import blocks, free_text, key_values
 from gpuledger.sources.slurm.values import HOLDING, WAITING
 
-_START = re.compile(r"^JobId=\d+ ", re.MULTILINE)
+_JOB_START = re.compile(r"^JobId=\d+ ", re.MULTILINE)
 _OTHER_KEYS = r"(?: \w+=\S*){0,8}?"
 _OWNER = re.compile(rf"\sUserId=([^\s(]*)\S*{_OTHER_KEYS} GroupId=")
 _PLACED = re.compile(rf"\sNodes=(\S+) CPU_IDs=\S*{_OTHER_KEYS} GRES(?:_IDX)?=(\S*)")
@@ -41,11 +41,11 @@ _COLUMNS = {
 }
 
 
-def is_job_listing(file: InputFile) -> bool:
-    return bool(_START.search(file.head)) and "JobState=" in file.head
+def _is_job_listing(file: InputFile) -> bool:
+    return bool(_JOB_START.search(file.head)) and "JobState=" in file.head
 
 
-def read_job_listing(file: InputFile) -> Iterator[Record]:
+def _read_job_listing(file: InputFile) -> Iterator[Record]:
     attempts = Attempts(file, "scontrol", JOBS_CURE)
     rows = dict(listed_jobs(file, attempts.bad))
     attempts.add(JobRows.of(list(rows.values()), list(rows)))
@@ -55,7 +55,7 @@ def read_job_listing(file: InputFile) -> Iterator[Record]:
 def listed_jobs(file: InputFile, bad: BadRows) -> Iterator[tuple[int, dict[str, str]]]:
     """Each job's first line, and its fields under sacct's column names."""
     unfinished, first_line = "", 0
-    for line, block in blocks(file, _START):
+    for line, block in blocks(file, _JOB_START):
         # Until its owner is named, all is the job's name, even a line that looks like a new job.
         first_line = first_line if unfinished else line
         if not _OWNER.search(block):

@@ -1,5 +1,9 @@
 """`scontrol show node`, with or without -d and -o."""
 
+from gpuledger.sources.slurm.scontrol_jobs import _is_job_listing, _read_job_listing
+
+from gpuledger.sources.base import Format
+
 import re
 from collections.abc import Iterator
 
@@ -8,19 +12,19 @@ from gpuledger.sources.base import BadRows, InputFile
 from gpuledger.sources.slurm.key_values import blocks, free_text, key_values
 from gpuledger.sources.slurm.nodes import ListedNode, node_records
 
-_START = re.compile(r"^NodeName=\S", re.MULTILINE)
+_NODE_START = re.compile(r"^NodeName=\S", re.MULTILINE)
 _SIGNED = re.compile(r"\[[^\[\]@\s]*@([^\[\]]*)\]")
 _PAST_KEYS = ("BootTime", "SlurmdStartTime", "LastBusyTime")  # ResumeAfterTime lies ahead
 
 
-def is_node_listing(file: InputFile) -> bool:
+def _is_node_listing(file: InputFile) -> bool:
     """The lines of slurm.conf start the same way, but have neither key."""
-    return bool(_START.search(file.head) and re.search(r"\s(CPUTot|CfgTRES)=", file.head))
+    return bool(_NODE_START.search(file.head) and re.search(r"\s(CPUTot|CfgTRES)=", file.head))
 
 
 def read_node_listing(file: InputFile) -> Iterator[Record]:
     bad, listed = BadRows(file), []
-    for line, block in blocks(file, _START):
+    for line, block in blocks(file, _NODE_START):
         fixed = re.split(r"\s(?:Reason|Comment|Extra)=", block, maxsplit=1)[0]
         fields = key_values(fixed)
         if "Gres" not in fields and "CfgTRES" not in fields:
@@ -40,3 +44,6 @@ def read_node_listing(file: InputFile) -> Iterator[Record]:
             )
         )
     yield from node_records(file, listed, bad)
+
+
+FORMATS = (Format("scontrol show job", _is_job_listing, _read_job_listing),Format("scontrol show node", _is_node_listing, read_node_listing),)

@@ -1,5 +1,7 @@
 """sinfo listings that show nodes and their GRES."""
 
+from gpuledger.sources.base import Format
+
 import re
 from collections.abc import Iterator
 
@@ -19,7 +21,7 @@ _GPU_ENTRY = re.compile(r"gpu(?::[^:,()]+)*?:\d+(?:\([^()]*\))?")
 _DATE_LINE = re.compile(r"\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}|CLUSTER: \S+")  # sinfo -l, sinfo -M
 
 
-def is_sinfo(file: InputFile) -> bool:
+def _recognises(file: InputFile) -> bool:
     lines = (line for line in file.head.split("\n", 20) if _is_content(line))
     first = next(lines, "")
     names = set(re.split(r"[\s|]+", first))
@@ -28,7 +30,7 @@ def is_sinfo(file: InputFile) -> bool:
     return bool(_HEADLESS.match(first) and re.search(r"[\s|,]gpu:\S*\d", file.head))
 
 
-def read_sinfo(file: InputFile) -> Iterator[Record]:
+def _read(file: InputFile) -> Iterator[Record]:
     with file.open_text() as text:
         lines = [(n, line.rstrip("\n")) for n, line in enumerate(text, 1) if _is_content(line)]
     header = "" if _HEADLESS.match(lines[0][1]) else lines[0][1]
@@ -103,3 +105,6 @@ def _fills_column(line: str, header: str) -> bool:
         return False
     cell = line[match.start() : match.end()]
     return len(cell) == len(match[0]) and " " not in cell
+
+
+FORMATS = (Format("sinfo", _recognises, _read),)

@@ -1,5 +1,7 @@
 """The jobs table."""
 
+from gpuledger.sources.host_lists import host_lists, lists
+
 import re
 from collections.abc import Iterator
 
@@ -16,7 +18,7 @@ from gpuledger.sources.tables.job_parts import join_parts
 from gpuledger.sources.tables.nodes import conformed, gpu_counts, host_resources
 from gpuledger.sources.tables.numbers import numbers, seconds
 from gpuledger.sources.tables.table import Rows, Table
-from gpuledger.sources.tables.texts import flags, host_lists, lists, required_text, text, whole_ids
+from gpuledger.sources.tables.texts import flags, required_text, text, whole_ids
 from gpuledger.sources.tables.times import times, to_arrow_ms
 from gpuledger.sources.utilization_scale import to_percent
 from gpuledger.sources.zones import check_zone

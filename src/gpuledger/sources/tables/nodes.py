@@ -1,5 +1,9 @@
 """The nodes and outages tables."""
 
+from gpuledger.records.batch import conformed
+
+from gpuledger.sources.host_lists import host_lists, check_host_lists
+
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,10 +12,10 @@ import pyarrow.compute as pc
 
 from gpuledger.records.batch import TABLES, Batch
 from gpuledger.records.hostlist import MAX_NAMES
-from gpuledger.sources.limits import MAX_LISTED_AS_ROWS, check_host_lists
+from gpuledger.sources.limits import MAX_LISTED_AS_ROWS
 from gpuledger.sources.tables.numbers import numbers
 from gpuledger.sources.tables.table import Rows, Table
-from gpuledger.sources.tables.texts import flags, host_lists, is_null, text
+from gpuledger.sources.tables.texts import flags, is_null, text
 from gpuledger.sources.tables.times import times, to_arrow_ms
 
 MAX_GPUS = 1_000_000
@@ -47,14 +51,6 @@ def _plain_numbers(rows: Rows, column: str) -> np.ndarray:
     return np.asarray(pc.if_else(plain, cells, "nan").cast(pa.float64()).fill_null(np.nan))
 
 
-def conformed(name: str, rows: pa.Table) -> pa.Table:
-    """With every column of the schema, in its type."""
-    schema, present = TABLES[name].schema, rows.column_names
-    columns = [
-        rows[f.name].cast(f.type) if f.name in present else pa.nulls(len(rows), f.type)
-        for f in schema
-    ]
-    return pa.table(columns, schema=schema)
 
 
 def read_nodes(table: Table) -> Iterator[Batch]:

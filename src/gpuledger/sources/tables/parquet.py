@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.errors import InputError
-from gpuledger.sources.base import BadRows, InputFile
+from gpuledger.sources.base import PARQUET, BadRows, InputFile
 from gpuledger.sources.limits import MAX_COLUMN_BYTES
 from gpuledger.sources.tables.container import Chunk, Wanted
 
-MAGIC = b"PAR1"
 BATCH_ROWS = 2**20
 _TEXTS = pa.string(), pa.large_string()
 
@@ -53,7 +52,7 @@ class Parquet:
         import pyarrow.parquet as pq  # slow to import, and most files are text
 
         with self.file.path.open("rb") as raw:
-            plain = raw.read(4) == MAGIC
+            plain = raw.read(4) == PARQUET
         try:
             if plain:
                 return pq.ParquetFile(os.fspath(self.file.path), **options)

@@ -1,5 +1,9 @@
 """One table being read: its columns, its bad rows and what there is to say about it."""
 
+import re
+from functools import cached_property, lru_cache
+from collections.abc import Iterable, Mapping
+
 import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,13 +17,89 @@ from gpuledger.sources.base import BadRows, InputFile
 from gpuledger.sources.tables.container import PADDING, Chunk, Container
 from gpuledger.sources.tables.delimited import possible_headers
 from gpuledger.sources.tables.json_lines import open_json_lines
-from gpuledger.sources.tables.parquet import MAGIC, Parquet
-from gpuledger.sources.tables.shapes import SHAPES, Shape, best_shape, simplified
+from gpuledger.sources.tables.parquet import Parquet
+
+
+# In order of preference, where a table has several.
+_SYNONYMS = {
+    "job_id": "job slurm_job_id id",
+    "gpus": "gpu_num num_gpu num_gpus n_gpus gpu_count gpu",
+    "submit": "submit_time submitted submitted_at submitted_time submission_time creation_time",
+    "start": "start_time started started_at scheduled_time",
+    "end": "end_time ended ended_at finish_time finished_at deletion_time",
+    "duration": "duration_s duration_seconds elapsed elapsed_s run_time runtime_s",
+    "wait_s": "wait wait_time wait_seconds waiting_time queue_time queue_wait queue_delay",
+    "cpus": "cpu_num num_cpus",
+    "user": "user_name user_id",
+    "team": "vc account",
+    "queue": "partition",
+    "name": "job_name",
+    "state": "status pod_phase",
+    "nodes": "node_list hosts node host hostname node_name",
+    "gpu_indices": "gpu_ids gpu_index gpu_id gpu_uuids gpu_uuid",
+    # It may as well be a model or a flag, so it only tells a job's rows apart.
+    "device": "gpu gpu_idx gpu_no device_id device_index local_rank uuid",
+    "gpu_model": "gpu_type gpu_name",
+    "time": "timestamp unix_time datetime",
+    "node": "node_name host hostname nodes node_list sn instance machine server "
+    "kubernetes_node machine_id host_id",
+    "gpu": "gpu_index gpu_id index",
+    "uuid": "gpu_uuid",
+    "utilization": "utilisation gpu_utilization utilization_gpu gpu_util gpu_util_pct "
+    "utilization_pct util",
+    "power_w": "power_draw_w",
+    "memory_used_mib": "mem_used_mib",
+    "temperature_c": "temp_c",
+    "throttle_reasons": "clock_event_reasons",
+}
+
+
+@lru_cache(maxsize=4096)
+def simplified(header: str) -> str:
+    """In lower case, with only its letters and digits."""
+    return re.sub(r"[\W_]", "", header.lower())
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The columns of one kind of table, and the headers that they may have."""
+
+    name: str
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    own_synonyms: Mapping[str, str]  # beside the common ones
+
+    def resolve(self, headers: Iterable[str], renamed: Mapping[str, str]) -> dict[str, str]:
+        """Our column -> the table's header for it. `renamed` is the user's own mapping."""
+        ours = {simplified(header): simplified(column) for header, column in renamed.items()}
+        spelled: dict[str, str] = {}
+        for header in sorted(headers, key=lambda header: simplified(header) not in ours):
+            name = simplified(header)
+            spelled.setdefault(ours.get(name, name.removesuffix("utc")), header)
+        found: dict[str, str] = {}
+        for name, column in self._spellings:
+            if name in spelled:
+                found.setdefault(column, spelled[name])
+        return found
+
+    def missing(self, found: Mapping[str, str]) -> list[str]:
+        """The required columns that are not among those found."""
+        return [column for column in self.required if column not in found]
+
+    @cached_property
+    def _spellings(self) -> list[tuple[str, str]]:
+        return [
+            (name.replace("_", ""), column)
+            for column in (*self.required, *self.optional)
+            for names in (column, _SYNONYMS.get(column, ""), self.own_synonyms.get(column, ""))
+            for name in names.split()
+        ]
+
 
 
 def containers(file: InputFile) -> Iterator[Container]:
     """Each way to read the file as a table. In CSV, any early line may be the header."""
-    if file.first_bytes.startswith(MAGIC):
+    if file.is_parquet:
         yield Parquet(file)
     elif file.head.lstrip(PADDING + "[").startswith("{"):
         yield from filter(None, [open_json_lines(file)])
@@ -27,17 +107,6 @@ def containers(file: InputFile) -> Iterator[Container]:
         yield from possible_headers(file)
 
 
-def open_table(file: InputFile) -> "Table | None":
-    """The table that the file's columns fit best."""
-    fits = [
-        (*fit, container)
-        for container in containers(file)
-        if (fit := best_shape(container.headers, file.options.columns))
-    ]
-    if not fits:
-        return None
-    _, shape, container = max(fits, key=lambda fit: fit[0])
-    return Table(file, container, shape, BadRows(file))
 
 
 @dataclass
@@ -53,19 +122,11 @@ class Table:
     day_first: bool | None = None
 
     def resolve(self, headers: list[str]) -> dict[str, str]:
-        if self.shape.name == "samples":
-            headers = [header for header in headers if simplified(header) != "id"]
         return self.shape.resolve(headers, self.file.options.columns)
 
     def require_columns(self) -> None:
         headers, line = self.container.headers, self.container.header_line
         found = self.resolve(headers)
-        ours = {simplified(name) for s in SHAPES for name in (*s.required, *s.optional)}
-        for header, column in self.file.options.columns.items():
-            if simplified(column) not in ours and simplified(header) in map(simplified, headers):
-                cause = f"the configuration maps {header!r} to {column!r}, which no table has"
-                known = ", ".join((*self.shape.required, *self.shape.optional))
-                raise self.file.error(cause, f"Under `columns`, use one of: {known}.", line)
         if missing := self.shape.missing(found):
             spare = {h.lower(): h for h in headers if h and h not in found.values()}
             close = difflib.get_close_matches(missing[0], spare, n=1, cutoff=0.4)

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.records.hostlist import MAX_NAMES, TooManyNames, expand_hosts
-from gpuledger.sources.limits import MAX_LISTED, check_host_lists
 from gpuledger.sources.tables.container import PADDING
 from gpuledger.sources.tables.table import Rows
 
@@ -74,34 +73,5 @@ def required_text(
     return cells
 
 
-def lists(rows: Rows, column: str, split: Callable[[str], Iterable[str]], what: str) -> pa.Array:
-    """Each cell as a list of text. Rows for which `split` raises ValueError are bad."""
-    cells = text(rows, column)
-    uses = np.bincount(cells.indices.drop_null().to_numpy(), minlength=len(cells.dictionary))
-    parsed: list[list[str] | None] = []
-    faults: dict[str, list[int]] = {}
-    listed = 0
-    for index, value in enumerate(cells.dictionary.to_pylist()):
-        try:
-            items = list(split(value))
-        except ValueError as error:
-            items = []
-            too_many = isinstance(error, TooManyNames)
-            cause = f"expands to over {MAX_NAMES:,} names" if too_many else f"is not {what}"
-            faults.setdefault(cause, []).append(index)
-        parsed.append(items or None)
-        listed += len(items) * max(1, int(uses[index]))
-        if listed > MAX_LISTED:
-            cause = f"the column {column} expands to over {MAX_LISTED:,} names"
-            raise rows.table.file.error(cause, "Check its ranges, or split the file.")
-    for cause, faulty in faults.items():
-        rows.reject(flags(pc.is_in(cells.indices, pa.array(faulty))), column, cause)
-    return pa.array(parsed, pa.list_(pa.string())).take(cells.indices)
 
 
-def host_lists(rows: Rows, column: str) -> pa.Array:
-    def split(value: str) -> tuple[str, ...]:
-        return () if value == "None assigned" else expand_hosts(value.replace(";", ","))
-
-    check_host_lists(text(rows, column), rows.table.file.path)
-    return lists(rows, column, split, "a host list such as gpu[01-04]")

@@ -1,5 +1,7 @@
 """Samples with a column for each GPU or host, as Grafana and Weights & Biases save them."""
 
+from gpuledger.sources.tables.shapes import WIDE, may_be_wide
+
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -28,7 +30,6 @@ from gpuledger.sources.tables.texts import required_text, text
 from gpuledger.sources.tables.times import times
 from gpuledger.sources.telemetry.series import Series
 
-_SHAPE = Shape("samples", ("time",), ("node", "cluster"), {"time": "wall_time date"})
 _UNITS = {r"\d ?%": UTILIZATION, r"\d ?k?W": POWER, r"\d ?°C": TEMPERATURE, r"\d ?\pL+": OTHER}
 _OUR_NAMES = {POWER: "power_w", TEMPERATURE: "temperature_c"}  # so that their units are read
 _CURE = (
@@ -107,10 +108,9 @@ def _is_no_temperature(values: np.ndarray) -> bool:
 def _open(file: InputFile) -> _Wide | None:
     for container in containers(file):
         headers = container.headers
-        found = _SHAPE.resolve(headers, file.options.columns)
-        long = SAMPLES.resolve(headers, file.options.columns).keys() & {"gpu", "utilization"}
-        if long or not ("time" in found or any("gpu." in header for header in headers)):
+        if not may_be_wide(headers, file.options.columns):
             continue
+        found = WIDE.resolve(headers, file.options.columns)
         others = [h for h in headers if simplified(h) and h not in found.values()]
         columns = legends(others)
         if of_gpus := {h: legend for h, legend in columns.items() if not legend.of_host}:
@@ -120,7 +120,7 @@ def _open(file: InputFile) -> _Wide | None:
         elif not _all_of_gpus(file, others, columns):
             continue
         if columns and ("time" in found or all(legend.metric for legend in columns.values())):
-            return _Wide(Table(file, container, _SHAPE, BadRows(file)), columns)
+            return _Wide(Table(file, container, WIDE, BadRows(file)), columns)
     return None
 
 

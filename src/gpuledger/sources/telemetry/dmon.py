@@ -11,9 +11,9 @@ from gpuledger.sources.base import InputFile
 from gpuledger.sources.telemetry.exporter_metrics import Reading
 from gpuledger.sources.telemetry.smi_rows import Dialect, Layout, read_rows
 
-_HEADER = r"(?i)^#\s*(date\s+)?(time\s+)?gpu\s+(pwr|sm|mclk|fb|pviol|sbecc|rxpci|gract|smutil)\b"
-_CURE = "Record with: nvidia-smi dmon -s pucm -o DT"
-_READINGS = {
+_DMON_HEADER = r"(?i)^#\s*(date\s+)?(time\s+)?gpu\s+(pwr|sm|mclk|fb|pviol|sbecc|rxpci|gract|smutil)\b"
+_DMON_CURE = "Record with: nvidia-smi dmon -s pucm -o DT"
+_DMON_READINGS = {
     "sm": Reading("utilization"),  # despite its name, the share of time with a kernel running
     "gract": Reading("engine_active", 100),
     "smutil": Reading("sm_active", 100),
@@ -29,28 +29,28 @@ _READINGS = {
 }
 
 
-def recognises(file: InputFile) -> bool:
-    return any(re.match(_HEADER, line.strip()) for line in file.head.split("\n", 100)[:100])
+def _is_dmon(file: InputFile) -> bool:
+    return any(re.match(_DMON_HEADER, line.strip()) for line in file.head.split("\n", 100)[:100])
 
 
-def read(file: InputFile) -> Iterator[Record]:
-    return read_rows(file, Dialect(_HEADER, r"^(#|$)", partial(_layout, file), _CURE))
+def _read_dmon(file: InputFile) -> Iterator[Record]:
+    return read_rows(file, Dialect(_DMON_HEADER, r"^(#|$)", partial(_dmon_layout, file), _DMON_CURE))
 
 
-def _layout(file: InputFile, header: str, line: int) -> Layout:
+def _dmon_layout(file: InputFile, header: str, line: int) -> Layout:
     names = header.lstrip("#").lower().split()
     if names[:3] != ["date", "time", "gpu"]:
         lacking = "date" if "time" in names else "time"
-        raise file.error(f"this nvidia-smi dmon output has no {lacking} column", _CURE, line)
-    readings = {_READINGS[name]: at for at, name in enumerate(names) if name in _READINGS}
+        raise file.error(f"this nvidia-smi dmon output has no {lacking} column", _DMON_CURE, line)
+    readings = {_DMON_READINGS[name]: at for at, name in enumerate(names) if name in _DMON_READINGS}
     return Layout(len(names), pc.ascii_split_whitespace, (0, 1), {"gpu": 2}, readings)
 
 
-def recognises_dcgmi(file: InputFile) -> bool:
+def _is_dcgmi(file: InputFile) -> bool:
     return bool(re.match(r"\s*#\s*Entity\s+[A-Z]", file.head))
 
 
-def refuse_dcgmi(file: InputFile) -> Iterator[Record]:
+def _refuse_dcgmi(file: InputFile) -> Iterator[Record]:
     raise file.error(
         "dcgmi dmon prints no times and no host, so its rows cannot be counted in GPU-hours",
         "Export dcgm-exporter's metrics from Prometheus, or record with: "

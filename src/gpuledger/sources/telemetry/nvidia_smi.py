@@ -1,5 +1,9 @@
 """The CSV of `nvidia-smi --query-gpu`."""
 
+from gpuledger.sources.telemetry.dmon import _is_dmon, _read_dmon, _is_dcgmi, _refuse_dcgmi
+
+from gpuledger.sources.base import Format
+
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -51,14 +55,14 @@ _FIELD_OF_CELL = {
 }
 
 
-def recognises(file: InputFile) -> bool:
+def _is_csv(file: InputFile) -> bool:
     lines = file.head.lstrip().split("\n", 20)[:20]
     if _FIRST_ROW.match(lines[0]):
         return True
     return not lines[0].startswith("{") and any(re.search(_HEADER, line) for line in lines)
 
 
-def read(file: InputFile) -> Iterator[Record]:
+def _read_csv(file: InputFile) -> Iterator[Record]:
     first_line, layout = file.head.lstrip().partition("\n")[0], None
     if _FIRST_ROW.match(first_line):
         header = _guess_header(file, first_line)
@@ -130,3 +134,6 @@ def _with_gpu(records: Iterable[Record], file: InputFile) -> Iterator[Record]:
         yield Samples(record.rows.append_column("gpu", repeated_text("0", len(record.rows))))
     if assumed:
         yield Notice("gpu_assumed", f"{file.path.name} names no GPU, so it was read as GPU 0.")
+
+
+FORMATS = (Format("nvidia-smi dmon", _is_dmon, _read_dmon),Format("dcgmi dmon", _is_dcgmi, _refuse_dcgmi),Format("nvidia-smi CSV", _is_csv, _read_csv),)

@@ -4,6 +4,10 @@ A first pass cuts out the `values` arrays and parses the small rest as JSON. A s
 arrays into numbers a batch at a time, so no sample becomes a Python object.
 """
 
+from gpuledger.sources.telemetry.series_files import series_reader
+
+from gpuledger.sources.base import Format
+
 import json
 import re
 from collections.abc import Iterator
@@ -26,11 +30,11 @@ _REPLY = re.compile(r'"resultType"\s*:|"errorType"\s*:|"result"\s*:\s*\[\s*\{\s*
 _CURE = "Save the whole reply to a query for raw samples, such as DCGM_FI_DEV_GPU_UTIL[1d]."
 
 
-def recognises(file: InputFile) -> bool:
+def _recognises(file: InputFile) -> bool:
     return file.head.lstrip().startswith("{") and bool(_REPLY.search(file.head))
 
 
-def read_series(file: InputFile) -> Iterator[Series | Notice]:
+def _read_series(file: InputFile) -> Iterator[Series | Notice]:
     with file.open_bytes() as stream:
         yield from decode(stream, file.path)
 
@@ -123,3 +127,6 @@ def _series(results: list[dict[str, Any]], stream: IO[bytes]) -> Iterator[Series
                     times_ms = numbers[::2] * 1000
                 yield Series.of(metric, times_ms, numbers[1::2].copy())
             metrics, arrays, size = [], [], 0
+
+
+FORMATS = (Format("Prometheus JSON", _recognises, series_reader(_read_series)),)

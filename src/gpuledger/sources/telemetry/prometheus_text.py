@@ -1,5 +1,9 @@
 """Prometheus and OpenMetrics text. Labels are parsed once for each distinct series."""
 
+from gpuledger.sources.telemetry.series_files import series_reader
+
+from gpuledger.sources.base import Format
+
 import re
 from collections.abc import Iterator
 from itertools import pairwise
@@ -31,11 +35,11 @@ _CURE = "Each line must read: name{labels} value timestamp."
 _COMMENT, _UNREADABLE = -1, -2
 
 
-def recognises(file: InputFile) -> bool:
+def _recognises(file: InputFile) -> bool:
     return any(_SIGNATURE.match(line.lstrip()) for line in file.head.lstrip().split("\n", 20)[:20])
 
 
-def read_series(file: InputFile) -> Iterator[Series | Notice]:
+def _read_series(file: InputFile) -> Iterator[Series | Notice]:
     bad, good = BadRows(file), 0
     batch = _Batch(least_stamp=np.nan)
     for block in blocks(file):
@@ -150,3 +154,6 @@ def _parse_head(text: str) -> tuple[str, dict[str, str]] | None:
 
 def _unescape(value: str) -> str:
     return re.sub(r"\\(.)", lambda escape: "\n" if escape[1] == "n" else escape[1], value)
+
+
+FORMATS = (Format("Prometheus text", _recognises, series_reader(_read_series)),)

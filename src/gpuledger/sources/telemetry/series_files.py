@@ -19,7 +19,7 @@ _STAMPS = (
 )
 
 
-def reader(
+def series_reader(
     read_series: Callable[[InputFile], Iterator[Series | Notice]],
 ) -> Callable[[InputFile], Iterator[Record]]:
     def read(file: InputFile) -> Iterator[Record]:

@@ -1,5 +1,9 @@
 """VictoriaMetrics' /api/v1/export: one JSON object of labels, values and time stamps a line."""
 
+from gpuledger.sources.telemetry.series_files import series_reader
+
+from gpuledger.sources.base import Format
+
 import codecs
 import json
 import re
@@ -18,11 +22,11 @@ _START = re.compile(r'\s*\{\s*"(metric"\s*:\s*\{|(values|timestamps)"\s*:\s*\[)'
 _CURE = "Save the reply of /api/v1/export unchanged, with one series on each line."
 
 
-def recognises(file: InputFile) -> bool:
+def _recognises(file: InputFile) -> bool:
     return bool(_START.match(file.head))
 
 
-def read_series(file: InputFile) -> Iterator[Series | Notice]:
+def _read_series(file: InputFile) -> Iterator[Series | Notice]:
     bad, good, number = BadRows(file), 0, 0
     with file.open_lines() as stream:
         # Series are short where labels change often, so many are converted in one call.
@@ -70,3 +74,6 @@ def _series(labels: object, times_ms: np.ndarray | None, values: np.ndarray | No
     if len(times_ms) and 1e9 <= times_ms[0] < 1e10:  # seconds: as milliseconds, January 1970
         times_ms = times_ms.clip(-1, 1e11) * 1000
     return Series.of(labels, times_ms, values)
+
+
+FORMATS = (Format("VictoriaMetrics export", _recognises, series_reader(_read_series)),)
