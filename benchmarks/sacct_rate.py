@@ -20,10 +20,10 @@ from zoneinfo import ZoneInfo
 
 import slurm2sql
 
+from gpuledger.parsing.files import InputFile, ReadOptions
 from gpuledger.records.batch import Batch
-from gpuledger.sources.base import InputFile, ReadOptions
 from gpuledger.sources.slurm import EXPORT_COMMAND
-from gpuledger.sources.slurm.sacct_text import read_parsable
+from gpuledger.sources.slurm.sacct import read_parsable
 
 FIRST_S, NODES = 1_772_323_200, 2048
 Job = dict[str, object]

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from gpuledger.billing.bill import Order, bill
 from gpuledger.config.settings import settle
+from gpuledger.errors import Notice
 from gpuledger.forget import forget
 from gpuledger.ingest.collect import rounds
 from gpuledger.ingest.compaction import compact
@@ -29,7 +30,7 @@ from gpuledger.notify.receipts import Receipt, Receipts
 from gpuledger.reclaim import rules
 from gpuledger.reclaim.journal import Case, open_journal
 from gpuledger.reclaim.workloads import attempts_in, workloads_of
-from gpuledger.records.batch import Batch, Notice, Samples
+from gpuledger.records.batch import Batch, Samples
 from gpuledger.records.covers import cover
 from gpuledger.records.times import Window, from_ms
 from gpuledger.sources.live import Piece

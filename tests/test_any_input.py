@@ -30,6 +30,7 @@ from gpuledger.errors import InputError
 from gpuledger.ingest.collect.rounds import parse_every_s, parse_past_ms
 from gpuledger.ledger.question import parse_moment
 from gpuledger.parsing import quantities
+from gpuledger.parsing.files import InputFile, ReadOptions
 from gpuledger.plan import ladder
 from gpuledger.plan.serve import cases as serving_cases
 from gpuledger.plan.serve.fleet import read_offers
@@ -43,10 +44,9 @@ from gpuledger.records.batch import Batch
 from gpuledger.records.hostlist import count_hosts, expand_hosts
 from gpuledger.replay.policy import load_policy
 from gpuledger.sources import files
-from gpuledger.sources.base import InputFile, ReadOptions
 from gpuledger.sources.live import SourceError
-from gpuledger.sources.slurm.comments import jobstats_averages, parse_placement
 from gpuledger.sources.slurm.gres import parse_gres, parse_tres
+from gpuledger.sources.slurm.job_gpus import jobstats_averages, parse_placement
 from tests.commands import run, write
 from tests.ledger.serving.test_services import series, steady
 from tests.sources.kubernetes.objects import GPU, node, pod

@@ -17,11 +17,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from gpuledger.config.collect import KubernetesSource, PrometheusSource
-from gpuledger.sources import limits
+from gpuledger.parsing import limits
 from gpuledger.sources.kubernetes import api
 from gpuledger.sources.kubernetes.collector import KubernetesCollector
 from gpuledger.sources.live import SourceError
-from gpuledger.sources.logs import trainer_state
+from gpuledger.sources.logs import hugging_face
 from gpuledger.sources.prometheus import client
 from gpuledger.store.database import Database
 from tests.commands import answer, run, write
@@ -169,7 +169,7 @@ def test_a_document_over_the_limit_is_not_loaded(monkeypatch):
 
 
 def test_a_trainer_state_over_the_limit_is_not_loaded(monkeypatch):
-    monkeypatch.setattr(trainer_state, "LARGEST_BYTES", 10)
+    monkeypatch.setattr(hugging_face, "LARGEST_BYTES", 10)
     assert "Trainer state is over" in run("report", write("t.json", '{"log_history": []}')).err
 
 

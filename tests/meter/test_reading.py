@@ -7,9 +7,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from gpuledger import InputError, Meter
-from gpuledger.records.batch import Batch, Notice
+from gpuledger.errors import Notice
+from gpuledger.parsing.files import InputFile, ReadOptions
+from gpuledger.records.batch import Batch
 from gpuledger.sources import files
-from gpuledger.sources.base import InputFile, ReadOptions
 from gpuledger.sources.logs.meter import FORMATS
 
 PATH = Path("steps.jsonl")

@@ -4,7 +4,7 @@ from datetime import datetime
 import pytest
 
 from gpuledger.records.times import to_ms
-from gpuledger.sources.coverage import Coverage, Reach
+from gpuledger.sources.live import Coverage, Reach
 
 HOUR = 3_600_000
 REACH = Reach(overlap_ms=HOUR // 4, second_reading_ms=2 * HOUR)

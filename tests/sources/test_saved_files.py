@@ -18,9 +18,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuledger.parsing import limits
 from gpuledger.parsing import text as saved_text
 from gpuledger.parsing.text import as_text
-from gpuledger.sources import limits
 from tests.commands import answer, by_key, run, write
 
 T0 = 1_772_409_600  # 2026-03-02, which is day 46083 of a spreadsheet

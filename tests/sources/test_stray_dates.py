@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gpuledger.errors import InputError
-from gpuledger.records.batch import Batch, Notice, Samples
+from gpuledger.errors import InputError, Notice
+from gpuledger.parsing.files import InputFile, ReadOptions
+from gpuledger.records.batch import Batch, Samples
 from gpuledger.records.times import DAY_MS, HOUR_MS, from_ms
 from gpuledger.sources import stray_dates
-from gpuledger.sources.base import InputFile, ReadOptions
 from tests.commands import answer, run, write
 
 T0 = 1_772_409_600_000  # 2026-03-02

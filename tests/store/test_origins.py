@@ -12,7 +12,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gpuledger.records.times import DAY_MS, Window
-from gpuledger.sources.coverage import Coverage, Reach, rewound
+from gpuledger.sources.live import Coverage, Reach, rewound
 from gpuledger.store.snapshot import Snapshot
 from tests.commands import answer, run, write
 from tests.store.sites import STORE, T0, Hours, collect, held_and_active, hour_of_work, set_clock

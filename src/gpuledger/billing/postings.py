@@ -15,8 +15,8 @@ from gpuledger.ledger.book import Book
 from gpuledger.ledger.pricing import era_sql, rates_of, within
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
+from gpuledger.records.schemas import USAGE
 from gpuledger.records.times import Window
-from gpuledger.records.usage import USAGE
 
 _NAMES = ("team", "project", "user", "job")
 _CREDITS = pa.schema(

@@ -16,10 +16,10 @@ from gpuledger.records.covers import (
     cover,
     inferred_covers,
     of_other_time,
+    open_jobs,
     stated_covers,
     table_jobs,
 )
-from gpuledger.records.open_jobs import open_jobs
 from gpuledger.records.times import Window
 from gpuledger.store import claims
 from gpuledger.store.snapshot import Snapshot, conform

@@ -10,12 +10,11 @@ import pyarrow as pa
 
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
-from gpuledger.errors import InputError
+from gpuledger.errors import InputError, Notice
 from gpuledger.ingest.covers import FileCovers, add_covers, check_cluster, parse_covers
 from gpuledger.ledger.book import Book, open_book
-from gpuledger.records.batch import Notice
+from gpuledger.parsing.files import InputFile, ReadOptions
 from gpuledger.sources import files
-from gpuledger.sources.base import InputFile, ReadOptions
 from gpuledger.sources.logs.settings import stated_model
 from gpuledger.store.origins import OriginOf
 from gpuledger.store.scratch import scratch

@@ -10,7 +10,7 @@ from gpuledger.config.rates import model_fits
 from gpuledger.errors import InputError
 from gpuledger.ledger.owners import view_all_owners
 from gpuledger.records.hostlist import expand_hosts
-from gpuledger.records.usage import USAGE
+from gpuledger.records.schemas import USAGE
 from gpuledger.store.database import Database
 from gpuledger.store.snapshot import Snapshot
 

@@ -14,11 +14,11 @@ from gpuledger.records.caveats import (
     CAPACITY,
     Bearing,
     Caveat,
+    as_caveat,
     of_figure,
     routine,
     without,
 )
-from gpuledger.records.notice_bearings import as_caveat
 from gpuledger.records.times import Window, from_ms, iso_utc
 from gpuledger.store.inbox import waiting_since_ms
 

@@ -11,9 +11,8 @@ from zoneinfo import ZoneInfo
 
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
-from gpuledger.sources.base import InputFile, ReadOptions
-from gpuledger.sources.pipes import rereadable
-from gpuledger.sources.tables.container import PADDING
+from gpuledger.parsing.files import InputFile, ReadOptions, rereadable
+from gpuledger.parsing.table_formats import PADDING
 
 _TITLE_LINES = 30
 _BLANKS = ("", "-", "—", "n/a", "#n/a", "na", "nan", "null")

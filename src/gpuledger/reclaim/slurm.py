@@ -8,8 +8,7 @@ from gpuledger.config.collect import SlurmSource
 from gpuledger.config.reclaim import Place
 from gpuledger.reclaim.workloads import Attempt, Blocked, Declined, JobStatus, Workload
 from gpuledger.sources.live import SourceError
-from gpuledger.sources.slurm.live.client import SlurmClient
-from gpuledger.sources.slurm.live.settings import Settings
+from gpuledger.sources.slurm.live.client import Settings, SlurmClient
 
 # The comment is the only free text, and comes last.
 _FIELDS = (

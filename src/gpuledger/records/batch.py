@@ -1,20 +1,36 @@
 """What a source yields: batches of records, and notices about them."""
 
-from gpuledger.errors import Notice
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from gpuledger.records.covers import COVERS
-from gpuledger.records.open_jobs import OPEN_JOBS
-from gpuledger.records.training import LOGS, LOG_EVENTS
-from gpuledger.records.serving import SERVING_SAMPLES, SERVING_SERIES
-from gpuledger.records.usage import USAGE
-from gpuledger.records.schemas import ATTEMPTS, NODES, OUTAGES
-from gpuledger.records.table import Table
+from gpuledger.errors import Notice
+from gpuledger.records.covers import COVERS, OPEN_JOBS
+from gpuledger.records.schemas import (
+    ATTEMPTS,
+    NODES,
+    OUTAGES,
+    SERVING_SAMPLES,
+    SERVING_SERIES,
+    USAGE,
+)
+from gpuledger.records.training import LOG_EVENTS, LOGS
+
+
+@dataclass(frozen=True)
+class Table:
+    """Of rows with one `key` (default: all columns), the greatest by `rank`, then value, stays.
+
+    All three are SQL. The schema has a `cluster` column.
+    """
+
+    schema: pa.Schema
+    part: str = "''"  # names the file, and is the same for all rows of a key
+    key: str | None = None
+    rank: str = "1"
+
 
 _FACTS = ", ".join(f'"{name}"' for name in ATTEMPTS.names if name != "import_number")
 _FILLED = " + ".join(f'("{name}" IS NOT NULL)::INT' for name in LOG_EVENTS.names)
@@ -35,9 +51,9 @@ TABLES = {
         rank="coalesce(until_ms, dawn_ms())",
     ),
     "outages": Table(OUTAGES),
-"covers": Table(COVERS, part="(start_ms // (7 * day_ms()))::VARCHAR"),
-"open_jobs": Table(OPEN_JOBS),
-# A stated model is kept beside the log's own, so that a later read without it loses nothing.
+    "covers": Table(COVERS, part="(start_ms // (7 * day_ms()))::VARCHAR"),
+    "open_jobs": Table(OPEN_JOBS),
+    # A stated model is kept beside the log's own, so that a later read without it loses nothing.
     "logs": Table(
         LOGS,
         key="cluster, log, if(shape_stated, (shape, seq_len), NULL)",
@@ -47,11 +63,11 @@ TABLES = {
     "log_events": Table(
         LOG_EVENTS, part="left(log, 2)", key="cluster, log, position, kind", rank=f"({_FILLED})"
     ),
-"serving_series": Table(SERVING_SERIES, key="cluster, series"),
+    "serving_series": Table(SERVING_SERIES, key="cluster, series"),
     "serving_samples": Table(
         SERVING_SAMPLES, part="(time_ms // day_ms())::VARCHAR", key="cluster, series, time_ms"
     ),
-"usage": Table(USAGE, part="(time_ms // (32 * day_ms()))::VARCHAR"),
+    "usage": Table(USAGE, part="(time_ms // (32 * day_ms()))::VARCHAR"),
 }
 
 
@@ -80,11 +96,7 @@ class Samples:
     rows: pa.Table
 
 
-
-
 Record = Batch | Samples | Notice
-
-
 
 
 def conformed(name: str, rows: pa.Table) -> pa.Table:
@@ -95,5 +107,3 @@ def conformed(name: str, rows: pa.Table) -> pa.Table:
         for f in schema
     ]
     return pa.table(columns, schema=schema)
-
-

@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gpuledger.errors import InputError
-from gpuledger.records.batch import Notice, Record
+from gpuledger.errors import InputError, Notice
+from gpuledger.parsing.files import InputFile, Sheet, rereadable
+from gpuledger.records.batch import Record
 from gpuledger.sources import refusals
-from gpuledger.sources.formats import READERS, format_among
-from gpuledger.sources.base import Format, InputFile, Sheet
-from gpuledger.sources.pipes import rereadable
+from gpuledger.sources.formats import READERS, Format, format_among
 from gpuledger.sources.stray_dates import without_stray_dates
-
 
 _STORE_LISTING = "gpuledger.sqlite"
 

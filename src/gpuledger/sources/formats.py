@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import NamedTuple
 
+from gpuledger.parsing.files import InputFile
 from gpuledger.records.batch import Record
-from gpuledger.sources.base import InputFile
-
-
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,6 @@ class Format:
     name: str
     recognises: Callable[[InputFile], bool]
     read: Callable[[InputFile], Iterator[Record]]
-
 
 
 class Reader(NamedTuple):

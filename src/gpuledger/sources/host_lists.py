@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.errors import InputError
+from gpuledger.parsing.cells import flags, text
+from gpuledger.parsing.limits import MAX_LISTED
+from gpuledger.parsing.table import Rows
 from gpuledger.records.hostlist import MAX_NAMES, TooManyNames, count_hosts, expand_hosts
-from gpuledger.sources.limits import MAX_LISTED
-from gpuledger.sources.tables.table import Rows
-from gpuledger.sources.tables.texts import flags, text
-
 
 
 def check_host_lists(cells: pa.Array, path: Path, most: int = MAX_LISTED) -> None:
@@ -26,7 +25,6 @@ def check_host_lists(cells: pa.Array, path: Path, most: int = MAX_LISTED) -> Non
     if hosts > most:
         cause = f"its host lists expand to over {most:,} names"
         raise InputError(cause, "Check their ranges, or split the file.", file=path)
-
 
 
 def lists(rows: Rows, column: str, split: Callable[[str], Iterable[str]], what: str) -> pa.Array:
@@ -54,12 +52,9 @@ def lists(rows: Rows, column: str, split: Callable[[str], Iterable[str]], what: 
     return pa.array(parsed, pa.list_(pa.string())).take(cells.indices)
 
 
-
-
 def host_lists(rows: Rows, column: str) -> pa.Array:
     def split(value: str) -> tuple[str, ...]:
         return () if value == "None assigned" else expand_hosts(value.replace(";", ","))
 
     check_host_lists(text(rows, column), rows.table.file.path)
     return lists(rows, column, split, "a host list such as gpu[01-04]")
-

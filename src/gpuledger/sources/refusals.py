@@ -1,14 +1,11 @@
 """What a file that no reader takes is, and what to give in its place."""
 
-from gpuledger.sources.slurm.commands import EXPORT_COMMAND
-
 import re
 
 from gpuledger.errors import InputError
-from gpuledger.sources.base import HEAD_BYTES, InputFile
-from gpuledger.sources.tables.json_lines import open_json_lines
-from gpuledger.sources.tables.parquet import Parquet
-from gpuledger.sources.base import OLD_OFFICE, ZIP
+from gpuledger.parsing.files import HEAD_BYTES, OLD_OFFICE, ZIP, InputFile
+from gpuledger.parsing.table_formats import Parquet, open_json_lines
+from gpuledger.sources.slurm import EXPORT_COMMAND
 
 _KNOWN_FORMATS = (
     "gpuledger reads sacct, scontrol, sacctmgr and kubectl output, Prometheus and VictoriaMetrics "

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Batch, Record, Samples
 from gpuledger.records.times import DAY_MS, HOUR_MS, from_ms
-from gpuledger.sources.base import BadRows, InputFile
 
 GAP_DAYS = 550  # a year and a half: a year mistyped by two is further, a quiet year is not
 # Rows beyond such a gap are a history of their own if they pass any one of these.

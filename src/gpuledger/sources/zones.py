@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from gpuledger.sources.base import InputFile
+from gpuledger.parsing.files import InputFile
 
 HOUR_S = 3600
 

@@ -8,9 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.records.batch import TABLES, Notice, Record, Samples
+from gpuledger.errors import Notice
+from gpuledger.records.batch import TABLES, Record, Samples
+from gpuledger.records.caveats import as_caveat
 from gpuledger.records.covers import COVERS, JOB_TIMES
-from gpuledger.records.notice_bearings import as_caveat
 from gpuledger.records.times import DAWN_MS, DUSK_MS
 from gpuledger.store.database import Database
 from gpuledger.store.expired import Expired

@@ -14,7 +14,7 @@ import pytest
 from gpuledger.config.collect import SlurmSource
 from gpuledger.records.batch import TABLES
 from gpuledger.records.hostlist import expand_ranges
-from gpuledger.sources.slurm.live import settings
+from gpuledger.sources.slurm.live import client as settings
 from gpuledger.sources.slurm.live.client import SlurmClient
 from gpuledger.sources.slurm.live.collector import SlurmCollector
 from gpuledger.store.snapshot import Snapshot

@@ -6,8 +6,8 @@ import pytest
 import yaml
 from pytest import approx
 
+from gpuledger.parsing.files import InputFile, ReadOptions
 from gpuledger.sources import files
-from gpuledger.sources.base import InputFile, ReadOptions
 from tests.commands import run, write
 from tests.sources.kubernetes.objects import GPU, allocated, at, listing, node, pod, report, rows
 

@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from gpuledger.config.collect import KubernetesSource
-from gpuledger.records.batch import Batch, Notice
+from gpuledger.errors import Notice
+from gpuledger.records.batch import Batch
 from gpuledger.sources.kubernetes import api
 from gpuledger.sources.kubernetes.collector import KubernetesCollector
 from gpuledger.sources.live import SourceError

@@ -19,11 +19,11 @@ from gpuledger.ledger.training.phases import (
     unstamped_sessions,
 )
 from gpuledger.ledger.training.steps import read_steps, without_repeats
+from gpuledger.parsing.files import InputFile, ReadOptions
 from gpuledger.records.batch import Batch
 from gpuledger.sources import files
-from gpuledger.sources.base import InputFile, ReadOptions
-from gpuledger.sources.logs.job_ids import ids_in_path
 from gpuledger.sources.logs.live import log_collectors
+from gpuledger.sources.logs.log import ids_in_path
 from tests.commands import write
 from tests.training_logs import ZERO, arguments, megatron, stamp, titan, titan_steps
 

@@ -6,7 +6,8 @@ from itertools import pairwise
 import pytest
 
 from gpuledger.config.collect import PrometheusSource
-from gpuledger.records.batch import Notice, Samples
+from gpuledger.errors import Notice
+from gpuledger.records.batch import Samples
 from gpuledger.sources.live import SourceError
 from gpuledger.sources.prometheus.collector import PrometheusCollector
 from tests.rigs.faulty_prometheus import Handler, serving

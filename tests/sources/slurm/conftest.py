@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from gpuledger.parsing.files import InputFile, ReadOptions
 from gpuledger.records.batch import TABLES, Batch
-from gpuledger.sources.base import InputFile, ReadOptions
 from gpuledger.sources.formats import SLURM, format_among
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuledger.sources.slurm.live.gres_conf import gpu_orders, read_gpu_orders
+from gpuledger.sources.slurm.live.nodes import gpu_orders, read_gpu_orders
 from tests.commands import write
 
 

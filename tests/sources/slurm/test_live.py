@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 
 from gpuledger.config.collect import SlurmSource
-from gpuledger.records.batch import Batch, Notice
+from gpuledger.errors import Notice
+from gpuledger.records.batch import Batch
 from gpuledger.sources.live import SourceError
-from gpuledger.sources.slurm.live import settings
+from gpuledger.sources.slurm.live import client
 from gpuledger.sources.slurm.live.client import SlurmClient
 from gpuledger.sources.slurm.live.collector import SlurmCollector
-from gpuledger.sources.slurm.live.topology import racks_of
+from gpuledger.sources.slurm.live.nodes import racks_of
 
 T = 1_780_000_000
 CONFIG = "ClusterName = c\nAccountingStorageType = accounting_storage/slurmdbd\n"
@@ -123,7 +124,7 @@ def test_a_reservation_that_vanishes_ends_when_it_was_last_seen(cluster):
 
 
 def test_what_hides_data_is_told(cluster, monkeypatch):
-    monkeypatch.setattr(settings, "_user", lambda: "ann")
+    monkeypatch.setattr(client, "_user", lambda: "ann")
     cluster.printed["scontrol show config"] = CONFIG
     cluster.printed["sacctmgr show config"] = "PrivateData = jobs,users"
     gpus, private = cluster.collect("notices")

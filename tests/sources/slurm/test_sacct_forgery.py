@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuledger.sources.slurm import EXPORT_COMMAND, sacct_text
+from gpuledger.sources.slurm import EXPORT_COMMAND, sacct
 from tests.commands import answer, by_key, run, write
 
 T = 1_700_000_000
@@ -46,7 +46,7 @@ texts = st.lists(st.sampled_from(PIECES), max_size=5).map("\n".join)
 def test_no_text_changes_the_jobs_of_the_documented_export(read, written, chunk_chars):
     rows = [cells(job, name, key) for job, (name, key) in enumerate(written, 1)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sacct_text, "CHUNK_CHARS", chunk_chars)
+        patch.setattr(sacct, "CHUNK_CHARS", chunk_chars)
         result = read(sealed(*rows) + sealed(cells(3), delimiter="|11223344556|"))
     assert (result.column("job_id"), result.gpu_seconds) == (["1", "2", "3"], 3 * 3600)
     names = [name.replace("\x1f", "\ufffd") or None for name, _ in written]

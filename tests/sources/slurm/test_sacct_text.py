@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuledger.errors import InputError
-from gpuledger.sources.slurm import EXPORT_COMMAND, sacct_lines, sacct_text
+from gpuledger.sources.slurm import EXPORT_COMMAND, sacct, sacct_rows
 
 HOUR = "1700000000|1700003600"
 MIDDLE = "JobID|JobName|Start|End|AllocTRES\n"
@@ -67,8 +67,8 @@ def test_a_cut_row_is_reported_and_not_taken_for_a_name(read):
 
 @pytest.mark.parametrize("size", [10, 70, 200])
 def test_rows_survive_the_ends_of_chunks(read, monkeypatch, size):
-    monkeypatch.setattr(sacct_text, "CHUNK_CHARS", size)
-    monkeypatch.setattr(sacct_lines, "MAX_ROW_LINES", 4)
+    monkeypatch.setattr(sacct, "CHUNK_CHARS", size)
+    monkeypatch.setattr(sacct_rows, "MAX_ROW_LINES", 4)
     middle, last = f"1|a\nb\nc|{HOUR}|gres/gpu=1\n", f"1|{HOUR}|gres/gpu=1|a\nb\nc\n"
     result = read(MIDDLE + middle * 6 + LAST + last * 6)
     assert (result.column("name"), result.notices) == (["a\nb\nc"] * 12, {})

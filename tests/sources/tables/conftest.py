@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gpuledger.records.batch import Notice
-from gpuledger.sources.base import InputFile, ReadOptions
+from gpuledger.errors import Notice
+from gpuledger.parsing.files import InputFile, ReadOptions
 from gpuledger.sources.tables import FORMATS
 
 

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpuledger.errors import InputError
-from gpuledger.sources.tables import container
+from gpuledger.parsing import table_formats
 
 HEADER = "job_id,gpus,start,end\n"
 CLEAN = HEADER + "007,0.5,0,60\n100_3,8,30,\n"
@@ -100,7 +100,7 @@ def test_what_cannot_be_read_is_named(read, content, line, words):
 
 @pytest.mark.parametrize("block_chars", [1, 10, 1000])
 def test_bad_rows_keep_their_true_lines(read, monkeypatch, block_chars):
-    monkeypatch.setattr(container, "BLOCK_CHARS", block_chars)
+    monkeypatch.setattr(table_formats, "BLOCK_CHARS", block_chars)
     table = read(f'title\n{HEADER}"two\nlines",1,0,1\n\nb,-1,0,1\nc,1,soon,1\nd,1,0\ne,,0,1\n')
     assert table.pick("job_id") == [("two\nlines",)]
     assert "4 bad rows" in table.notices["bad_rows"]

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from gpuledger.errors import InputError
-from gpuledger.sources.tables import container
+from gpuledger.parsing import table_formats
 
 SAMPLES = "time,node,gpu,utilization\n"
 
@@ -83,7 +83,7 @@ def test_a_blank_sample_is_unknown_and_not_bad(read):
 
 
 def test_the_scale_of_utilization_is_judged_over_the_whole_file(read, monkeypatch):
-    monkeypatch.setattr(container, "BLOCK_CHARS", 1)
+    monkeypatch.setattr(table_formats, "BLOCK_CHARS", 1)
     low = SAMPLES + "0,n,0,0\n1,n,0,0.5\n"
     assert read(low + "2,n,0,90").pick("utilization") == [(0,), (0.5,), (90,)]
     assert read(low, utilization_scale=1).pick("utilization") == [(0,), (50,)]

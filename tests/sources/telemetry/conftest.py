@@ -5,8 +5,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from gpuledger.records.batch import Notice, Samples
-from gpuledger.sources.base import InputFile, ReadOptions
+from gpuledger.errors import Notice
+from gpuledger.parsing.files import InputFile, ReadOptions
+from gpuledger.records.batch import Samples
 from gpuledger.sources.formats import TELEMETRY, format_among
 
 

@@ -3,7 +3,7 @@ from math import isnan
 import pytest
 
 from gpuledger.errors import InputError
-from gpuledger.sources.telemetry import lines
+from gpuledger.sources.telemetry import series
 
 HEADER = "timestamp, index, utilization.gpu [%], power.draw [W]\n"
 CLEAN = f"""{HEADER}2026/01/01 00:00:00.250, 0, 64 %, 134.68 W
@@ -57,7 +57,7 @@ def test_a_cut_last_line_is_left_out(read, cut):
 
 @pytest.mark.parametrize("block_bytes", [60, 2**20])
 def test_the_repeated_autumn_hour_follows_file_order(read, monkeypatch, block_bytes):
-    monkeypatch.setattr(lines, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(series, "BLOCK_BYTES", block_bytes)
     clocks = ["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"]
     text = HEADER + "".join(f"2026/10/25 {clock}:00.000, 0, 5 %, 9 W\n" for clock in clocks)
     result = read(text, zone="Europe/Berlin")

@@ -6,7 +6,8 @@ from math import isnan
 import pytest
 
 from gpuledger.errors import InputError
-from gpuledger.sources.telemetry import lines, prometheus_json, prometheus_text
+from gpuledger.sources.telemetry import prometheus_json, prometheus_text
+from gpuledger.sources.telemetry import series as lines
 
 HEAD = 'DCGM_FI_DEV_GPU_UTIL{gpu="0",Hostname="n1"}'
 METRIC = {"__name__": "DCGM_FI_DEV_GPU_UTIL", "gpu": "0", "note": '"values":[[}'}

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of
+from gpuledger.errors import Notice
 from gpuledger.ingest.collect import state
 from gpuledger.ingest.collect.notices import Notices
 from gpuledger.ingest.compaction import merge
 from gpuledger.ledger import rollups
-from gpuledger.records.batch import Notice
 from gpuledger.records.times import DAY_MS
 from gpuledger.sources.live import Collector, Piece
 from gpuledger.store import inbox

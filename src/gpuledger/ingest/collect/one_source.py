@@ -13,11 +13,11 @@ from filelock import Timeout
 
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of
-from gpuledger.errors import InputError
+from gpuledger.errors import InputError, Notice
 from gpuledger.ingest.collect import state
 from gpuledger.ingest.collect.backlog import Backlog
-from gpuledger.records.batch import Batch, Notice
-from gpuledger.records.notice_bearings import as_caveat
+from gpuledger.records.batch import Batch
+from gpuledger.records.caveats import as_caveat
 from gpuledger.sources.live import Collector, Piece, SourceError
 from gpuledger.store import manifest, permissions
 

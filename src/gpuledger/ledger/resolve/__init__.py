@@ -11,8 +11,7 @@ from gpuledger.ledger.resolve.lanes import resolve_lanes
 from gpuledger.ledger.resolve.models import Models
 from gpuledger.ledger.resolve.node_models import name_variants
 from gpuledger.ledger.resolve.numbering import resolve_numbering
-from gpuledger.records.covers import COVERS
-from gpuledger.records.open_jobs import OPEN_JOBS
+from gpuledger.records.covers import COVERS, OPEN_JOBS
 from gpuledger.records.schemas import ATTEMPTS, NODES, OUTAGES
 from gpuledger.store.database import Database
 from gpuledger.store.format_1_spans import owed_covers

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.selection import Selection
-from gpuledger.records.serving import GAUGES, SERVING_SERIES
+from gpuledger.records.schemas import GAUGES, SERVING_SERIES
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window
 
 

@@ -11,16 +11,12 @@ import pyarrow as pa
 
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
+from gpuledger.parsing.cells import numbers, text, times
+from gpuledger.parsing.files import BadRows, InputFile, ReadOptions, rereadable
 from gpuledger.parsing.quantities import DAY_S
+from gpuledger.parsing.table import Rows, Shape, Table, containers, simplified
+from gpuledger.parsing.table_formats import Container
 from gpuledger.plan.serve.speed import Lengths
-from gpuledger.sources.base import BadRows, InputFile, ReadOptions
-from gpuledger.sources.pipes import rereadable
-from gpuledger.sources.tables.container import Container
-from gpuledger.sources.tables.numbers import numbers
-from gpuledger.sources.tables.shapes import Shape, simplified
-from gpuledger.sources.tables.table import Rows, Table, containers
-from gpuledger.sources.tables.texts import text
-from gpuledger.sources.tables.times import times
 
 PEAK_S = 60
 MOST_TOKENS = 10_000_000  # of a prompt or an answer

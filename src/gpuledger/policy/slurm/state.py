@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from gpuledger.sources.live import SourceError
-from gpuledger.sources.slurm.key_values import key_values
 from gpuledger.sources.slurm.live.client import SlurmClient
-from gpuledger.sources.slurm.live.topology import names_a_plugin, read_racks
+from gpuledger.sources.slurm.live.nodes import names_a_plugin, read_racks
+from gpuledger.sources.slurm.scontrol import key_values
 
 Row = dict[str, str]
 

@@ -15,8 +15,7 @@ from gpuledger.policy.slurm.state import State, gpu_limit, in_order
 from gpuledger.policy.slurm.translate import asked_for, lacking, translate
 from gpuledger.replay.policy import Policy
 from gpuledger.sources.live import SourceError
-from gpuledger.sources.slurm.live.client import SlurmClient
-from gpuledger.sources.slurm.live.settings import NO_ACCOUNTING, Settings
+from gpuledger.sources.slurm.live.client import NO_ACCOUNTING, Settings, SlurmClient
 
 
 class SlurmTarget:

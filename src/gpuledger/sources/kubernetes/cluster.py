@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 
 from gpuledger.config.collect import KubernetesSource
+from gpuledger.errors import Notice
 from gpuledger.parsing.kubernetes import Hardware, is_understood
-from gpuledger.records.batch import Batch, Notice, Record
+from gpuledger.records.batch import Batch, Record
 from gpuledger.sources.accelerators import described
 from gpuledger.sources.kubernetes import claims
 from gpuledger.sources.kubernetes.nodes import Node

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from gpuledger.config.collect import KubernetesSource
-from gpuledger.records.batch import Batch, Notice
+from gpuledger.errors import Notice
+from gpuledger.records.batch import Batch
 from gpuledger.records.covers import cover
 from gpuledger.records.times import DAWN_MS, Window, to_ms
 from gpuledger.sources.kubernetes.api import Api, Refused

@@ -9,10 +9,11 @@ import yaml
 
 from gpuledger.config.collect import KubernetesSource
 from gpuledger.config.yaml_file import check_yaml
-from gpuledger.records.batch import Batch, Notice, Record
+from gpuledger.errors import Notice
+from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.records.batch import Batch, Record
 from gpuledger.records.covers import cover
 from gpuledger.records.times import Window
-from gpuledger.sources.base import BadRows, InputFile
 from gpuledger.sources.kubernetes.cluster import KINDS, Cluster
 from gpuledger.sources.kubernetes.objects import MALFORMED, Object, condition, last_stamp_ms, latest
 from gpuledger.sources.stray_dates import is_future

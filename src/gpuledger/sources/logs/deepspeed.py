@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from gpuledger.parsing.files import InputFile
 from gpuledger.records.batch import Record
-from gpuledger.sources.base import Format, InputFile
-from gpuledger.sources.logs.text import numbered_lines, searched_text, line_time_ms
-from gpuledger.sources.logs.log import Log, positive
+from gpuledger.sources.formats import Format
+from gpuledger.sources.logs.log import Log, line_time_ms, numbered_lines, positive, searched_text
 
 _STEP = re.compile(r"\[Rank 0\] step=(\d{1,12}), skipped=")
 _TIMER = re.compile(r"(?:global_step=|\d/)(\d{1,12}), RunningAvgSamplesPerSec=")

@@ -9,11 +9,11 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from gpuledger.config import Config
-from gpuledger.errors import InputError
-from gpuledger.records.batch import Notice, Record
+from gpuledger.errors import InputError, Notice
+from gpuledger.parsing.files import InputFile, ReadOptions
+from gpuledger.records.batch import Record
 from gpuledger.records.times import Window
 from gpuledger.sources.formats import LOGS, format_among
-from gpuledger.sources.base import InputFile, ReadOptions
 from gpuledger.sources.live import Check, Collector, Cursor, Piece
 
 FILES_IN_A_CURSOR = 200  # it lists every file, so is not saved after each

@@ -1,16 +1,55 @@
 """What every reader fills in: one log's facts and events."""
 
 import hashlib
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from gpuledger.catalog.models import ModelShape
-from gpuledger.records.batch import Batch, Notice, Record
+from gpuledger.errors import Notice
+from gpuledger.parsing.files import COMPRESSED, BadRows, InputFile, Piped
+from gpuledger.records.batch import Batch, Record
+from gpuledger.records.times import to_ms
 from gpuledger.records.training import shape_to_json
-from gpuledger.sources.base import BadRows, InputFile
-from gpuledger.sources.logs.job_ids import ids_in_path
+from gpuledger.sources.formats import is_job_output
+
+_FOLDERS = 3
+_ID = r"(\d+(?:[_+]\d+)?)"
+_NAMED = re.compile(rf"(?:(?<![a-z])(?:slurm|job(?:_?id)?)[-_.=]?|\.[oe]){_ID}(?![a-z\d])", re.I)
+_BARE = re.compile(rf"(?<![a-z\d]){_ID}(?![a-z\d])", re.I)
+_OTHER_NUMBERS = re.compile(
+    r"(checkpoint|ckpt|step|iter|epoch|rank|node|gpu|seed|attempt)s?[-_=]?\d+|\d{4}-\d\d-\d\d"
+    r"([-_T]\d\d[-_:]?\d\d([-_:]?\d\d)?)?|tfevents\..*",
+    re.I,
+)
+
+
+def ids_in_path(path: Path) -> list[str]:
+    """The likeliest first. After `slurm-` or `job` comes an id, and then no other number counts."""
+    if isinstance(path, Piped):
+        return []
+    path = path.absolute()
+    ids: list[str] = []
+    for depth, name in enumerate([path.name, *(up.name for up in path.parents[:_FOLDERS])]):
+        stem = name if depth else COMPRESSED.sub("", name).rpartition(".")[0] or name
+        if named := _NAMED.findall(name):
+            ids += [stem, *_with_parents(named)]
+            break
+        bare = _BARE.findall(_OTHER_NUMBERS.sub("", name))
+        # Short numbers in longer names are sizes and versions more often than ids.
+        numbers = sorted(_with_parents(bare), key=len, reverse=True)
+        ids += [stem, stem.removeprefix("slurm-"), *(text for text in numbers if len(text) > 2)]
+    return list(dict.fromkeys(text for text in ids if text))
+
+
+def _with_parents(ids: list[str]) -> list[str]:
+    """123_4 is a task of an array, or else job 123 with a rank or a node's number."""
+    return [text for whole in ids for text in (whole, re.split("[_+]", whole)[0])]
+
 
 _LARGEST_WHOLE, _LARGEST_AMOUNT = 2**45, 1e30
 _WHOLE = ("stamp_ms", "step", "steps")
@@ -113,3 +152,49 @@ def _checked(event: dict[str, Any]) -> dict[str, Any]:
 
 def _digest(*things: object) -> str:
     return hashlib.sha256(repr(things).encode()).hexdigest()[:16]
+
+
+SEARCHED_CHARACTERS = 16 * 2**20
+
+_LONGEST_LINE = 2**16
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?", re.ASCII)
+# As torchtitan, NeMo and Megatron-Bridge tell of LoRA, and PEFT of what it trains.
+_ADAPTERS = re.compile(
+    r"LoRA training active|Adding [ld]ora to:|peft\.(?:canonical_)?[ld]ora\.\w*[LD]oRA"
+    r"""|peft_scheme"?: "?lora|LoraConfig\("""
+)
+_TRAINABLE = re.compile(r"trainable params: ([\d,]{1,24}) \|\| all params: ([\d,]{1,24})\s")
+
+
+def numbered_lines(log: Log) -> Iterator[tuple[int, str]]:
+    """Numbered lines without colour codes. Readers search them, so ranks' prefixes do no harm.
+
+    Any trainer may print that weights are frozen, so that is noted in `log` here.
+    """
+    with log.file.open_text() as text:
+        for number, raw in enumerate(text, 1):
+            line = _COLOURS.sub("", raw[:_LONGEST_LINE]).replace("\u00a0", " ")
+            if ("ora" in line or "oRA" in line) and _ADAPTERS.search(line):
+                log.trained = "adapters"
+            elif (found := _TRAINABLE.search(line)) and found[1] != found[2]:
+                log.trained = log.trained or "part"
+            yield number, line
+
+
+def searched_text(file: InputFile) -> str:
+    """The text in which a format is looked for: a launcher may print much before the trainer."""
+    if not is_job_output(file):
+        return file.head
+    with file.open_text() as text:
+        return text.read(SEARCHED_CHARACTERS)
+
+
+def line_time_ms(line: str) -> int | None:
+    """The first date and time in the line, read as if it were UTC."""
+    if not (found := _STAMP.search(line)):
+        return None
+    try:
+        return to_ms(datetime.fromisoformat(found[0]).replace(tzinfo=UTC))
+    except ValueError:
+        return None

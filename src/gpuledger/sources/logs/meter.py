@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuledger.catalog.flops import RECOMPUTATIONS
-from gpuledger.records.batch import Notice, Record
+from gpuledger.errors import Notice
+from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.records.batch import Record
 from gpuledger.records.training import TRAINED, shape_from_json
-from gpuledger.sources.base import BadRows, Format, InputFile
+from gpuledger.sources.formats import Format
 from gpuledger.sources.logs.log import Log
 
 _LAUNCH = re.compile(r'^[^\S\n]*\{[^\n]*"gpuledger_meter"\s*:', re.MULTILINE)

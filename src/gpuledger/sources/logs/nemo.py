@@ -4,10 +4,16 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from gpuledger.parsing.files import InputFile
 from gpuledger.records.batch import Record
-from gpuledger.sources.base import Format, InputFile
-from gpuledger.sources.logs.text import numbered_lines, searched_text, line_time_ms
-from gpuledger.sources.logs.log import Log, positive, scaled
+from gpuledger.sources.formats import Format
+from gpuledger.sources.logs.log import (
+    Log,
+    numbered_lines,
+    positive,
+    scaled,
+    searched_text,
+)
 from gpuledger.sources.logs.settings import apply_megatron_settings, parse_json
 
 _TIMER = "train_step_timing in s"

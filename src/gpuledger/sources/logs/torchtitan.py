@@ -5,10 +5,17 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from gpuledger.parsing.files import InputFile
 from gpuledger.records.batch import Record
-from gpuledger.sources.base import Format, InputFile
-from gpuledger.sources.logs.text import numbered_lines, searched_text, line_time_ms
-from gpuledger.sources.logs.log import Log, positive, scaled
+from gpuledger.sources.formats import Format
+from gpuledger.sources.logs.log import (
+    Log,
+    line_time_ms,
+    numbered_lines,
+    positive,
+    scaled,
+    searched_text,
+)
 
 _STEP = re.compile(r"(validate )?step: +(\d{1,12}) +loss:")
 # A number counts once something follows it: the line may be half written.

@@ -9,13 +9,12 @@ from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 from gpuledger.config.collect import PrometheusSource
-from gpuledger.errors import InputError
-from gpuledger.records.batch import Batch, Notice, Record
+from gpuledger.errors import InputError, Notice
+from gpuledger.parsing.files import ReadOptions
+from gpuledger.records.batch import Batch, Record
 from gpuledger.records.covers import joined
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window
-from gpuledger.sources.base import ReadOptions
-from gpuledger.sources.coverage import Coverage, Pace, Reach, rewound
-from gpuledger.sources.live import Check, Cursor, Piece, SourceError
+from gpuledger.sources.live import Check, Coverage, Cursor, Pace, Piece, Reach, SourceError, rewound
 from gpuledger.sources.prometheus.checks import check_server
 from gpuledger.sources.prometheus.client import (
     PrometheusClient,
@@ -27,7 +26,7 @@ from gpuledger.sources.prometheus.client import (
 from gpuledger.sources.telemetry.consumers import new_consumers
 from gpuledger.sources.telemetry.exporter_labels import Host
 from gpuledger.sources.telemetry.prometheus_json import decode
-from gpuledger.sources.telemetry.scale import settle_scale
+from gpuledger.sources.utilization_scale import settle_scale
 
 # They grow, as the answer may be final: the time can lie before the server's retention.
 WAITS_MS = (0, HOUR_MS, 6 * HOUR_MS, DAY_MS, 7 * DAY_MS, 30 * DAY_MS)

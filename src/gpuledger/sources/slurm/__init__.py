@@ -1,1 +1,22 @@
 """Readers for what Slurm's commands print, and the commands whose output is read best."""
+
+# sacct escapes nothing, so a name could hold a newline and a whole row. No user can foresee this
+# delimiter, and the last column is not theirs, so it is certain where each row ends.
+EXPORT_COMMAND = (
+    "TZ=UTC SLURM_TIME_FORMAT=%s sacct -a -X -D -P --noconvert -S now-30days -E now "
+    '--delimiter="|$(shuf -n1 -i1-999999999999)|" -o '
+    "Cluster,JobID,JobIDRaw,User,Account,Partition,QOS,State,Submit,Eligible,Start,End,"
+    "ElapsedRaw,Suspended,TimelimitRaw,NNodes,NodeList,AllocTRES,ReqTRES,Reservation,"
+    "AdminComment,WCKey,JobName,ExitCode"
+)
+NODES_COMMAND = "SLURM_TIME_FORMAT=%s scontrol -a show node"
+JOBS_COMMAND = "SLURM_TIME_FORMAT=%s scontrol -a -d show job"
+EVENTS_COMMAND = (
+    "SLURM_TIME_FORMAT=%s sacctmgr -P show event Start=now-30days "
+    "format=Cluster,NodeName,Start,End,State,Reason"
+)
+
+EXPORT_CURE = f"Export the jobs with: {EXPORT_COMMAND}"
+NODES_CURE = f"List the nodes with: {NODES_COMMAND}"
+JOBS_CURE = f"List the jobs with: {JOBS_COMMAND}"
+EVENTS_CURE = f"Export the events with: {EVENTS_COMMAND}"

@@ -1,23 +1,23 @@
 """Turns job rows into attempts, and fills in what only the whole file can tell."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.records.batch import Batch, Notice, Record
+from gpuledger.errors import Notice
+from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.records.batch import Batch, Record
 from gpuledger.records.schemas import ATTEMPTS
 from gpuledger.sources.accelerators import described
-from gpuledger.sources.base import BadRows, InputFile
 from gpuledger.sources.host_lists import check_host_lists
 from gpuledger.sources.slurm import job_gpus
-from gpuledger.sources.slurm.job_notices import job_notices
-from gpuledger.sources.slurm.job_rows import JobRows
 from gpuledger.sources.slurm.job_times import JobTimes, job_times
-from gpuledger.sources.slurm.steps import StepTally
 from gpuledger.sources.slurm.values import (
+    FAILED,
+    JobRows,
     Mask,
     is_among,
     per_distinct,
@@ -26,6 +26,70 @@ from gpuledger.sources.slurm.values import (
     to_numbers,
     whole_numbers,
 )
+
+_DOUBTS = {
+    "hour_off": (
+        "Start and End are an hour off Elapsed in {jobs}, though no clocks are known to have "
+        "changed then. Elapsed was used."
+    ),
+    "host_list": (
+        "the host list of {jobs} is unreadable or does not match the node count. "
+        "Their GPUs are counted, but on no node. {cure}"
+    ),
+    "jobstats": (
+        "the Jobstats summary of {jobs} is damaged, cut short or too large, "
+        "so their activity is unknown. {cure}"
+    ),
+    "rows_in_text": (
+        "the name or other free text of {jobs} holds lines that look like jobs. "
+        "They were read as text."
+    ),
+    "slurm_error": "Slurm reported an error in it, so jobs may be missing. {cure}",
+}
+
+
+def job_notices(file: InputFile, doubts: Mapping[str, int], cure: str) -> Iterator[Notice]:
+    for code, count in doubts.items():
+        if count:
+            text = _DOUBTS[code].format(jobs=_jobs(count), cure=cure)
+            yield Notice(code, f"{file.path.name}: {text}")
+
+
+def _jobs(count: int) -> str:
+    return "1 job" if count == 1 else f"{count:,} jobs"
+
+
+class StepTally:
+    def __init__(self) -> None:
+        self.listed = False
+        self._jobs_seen = 0
+        self._failed: list[pa.Table] = []
+
+    def set_aside(self, rows: JobRows) -> JobRows:
+        """The rows of jobs alone."""
+        ids = rows.first("jobid", "jobidraw")
+        step = to_mask(pc.match_substring_regex(ids, r"^[^.\[]*\."))
+        if step.any():
+            self.listed = True
+            failed = step & to_mask(pc.match_substring_regex(rows["state"], "|".join(FAILED)))
+            # The extern step only holds the job's processes, and is often killed at its end.
+            failed &= ~to_mask(pc.ends_with(ids, ".extern"))
+            above = self._jobs_seen + np.cumsum(~step)[failed] - 1
+            job_ids = pc.list_element(pc.split_pattern(ids.filter(failed), "."), 0)
+            self._failed.append(pa.table({"job_id": job_ids, "above": np.maximum(above, 0)}))
+        self._jobs_seen += int((~step).sum())
+        return rows.where(~step)
+
+    def count_into(self, jobs: pa.Table) -> pa.Table:
+        """A step belongs to the job above it, which tells attempts apart; else to its id."""
+        if not self.listed:
+            return jobs
+        failed, ids = pa.concat_tables(self._failed), jobs["job_id"]
+        in_order = pc.equal(ids.take(failed["above"]), failed["job_id"])
+        owners = pc.if_else(in_order, failed["above"], pc.index_in(failed["job_id"], ids))
+        counts = np.bincount(owners.drop_null().to_numpy().astype(np.int64), minlength=len(jobs))
+        return jobs.drop_columns("failed_steps").append_column("failed_steps", pa.array(counts))
+
 
 _COPIED = {
     "cluster": "cluster",

@@ -1,18 +1,15 @@
 """`sacctmgr show event`: when nodes were down."""
 
-from gpuledger.sources.base import Format
-
 import re
 from collections.abc import Iterator
 
 import numpy as np
 
+from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Batch, Record
-from gpuledger.sources.base import BadRows, InputFile
-from gpuledger.sources.slurm.clock import settle, stamps_of, to_ms
-from gpuledger.sources.slurm.commands import EVENTS_CURE
-from gpuledger.sources.slurm.fixed_width import FixedWidth
-from gpuledger.sources.slurm.fixed_width import top_lines
+from gpuledger.sources.formats import Format
+from gpuledger.sources.slurm import EVENTS_CURE
+from gpuledger.sources.slurm.values import FixedWidth, settle, stamps_of, to_ms, top_lines
 
 _NEEDED = {"nodename": "NodeName", "timestart": "TimeStart", "timeend": "TimeEnd"}
 

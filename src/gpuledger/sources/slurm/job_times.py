@@ -5,16 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from gpuledger.sources.base import InputFile
-from gpuledger.sources.slurm.clock import Stamps, read_stamps, settle
-from gpuledger.sources.slurm.job_rows import JobRows
+from gpuledger.parsing.files import InputFile
 from gpuledger.sources.slurm.values import (
     HOLDING,
     WAITING,
+    JobRows,
     Mask,
     Numbers,
+    Stamps,
     durations_s,
     is_among,
+    read_stamps,
+    settle,
     whole_numbers,
 )
 from gpuledger.sources.zones import HOUR_S, check_zone

@@ -1,13 +1,12 @@
 """Slurm output that cannot give a ledger, and what to run instead."""
 
-from gpuledger.sources.base import Format
-
 import re
 from collections.abc import Iterator
 
+from gpuledger.parsing.files import InputFile
 from gpuledger.records.batch import Record
-from gpuledger.sources.base import InputFile
-from gpuledger.sources.slurm.commands import EXPORT_CURE, JOBS_CURE, NODES_CURE
+from gpuledger.sources.formats import Format
+from gpuledger.sources.slurm import EXPORT_CURE, JOBS_CURE, NODES_CURE
 
 _STATE = r"(?:COMPLETED|RUNNING|PENDING|FAILED|CANCELLED(?: by \d+|\+)?|TIMEOUT|REQUEUED|PREEMPTED)"
 # By the first line that is not blank.
@@ -52,8 +51,6 @@ _MISSES = (
         EXPORT_CURE,
     ),
 )
-
-
 
 
 def _refuse(file: InputFile) -> Iterator[Record]:

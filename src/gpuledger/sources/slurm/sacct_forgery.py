@@ -7,13 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.records.batch import Notice
-from gpuledger.sources.base import BadRows, InputFile
-from gpuledger.sources.slurm.commands import EXPORT_CURE
-from gpuledger.sources.slurm.job_rows import JobRows
-from gpuledger.sources.slurm.sacct_cells import ANY_FREE, matching
-from gpuledger.sources.slurm.sacct_layout import Layout
-from gpuledger.sources.slurm.values import to_mask
+from gpuledger.errors import Notice
+from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.sources.slurm import EXPORT_CURE
+from gpuledger.sources.slurm.sacct_layout import ANY_FREE, Layout, matching
+from gpuledger.sources.slurm.values import JobRows, to_mask
 
 _MOST_ROWS_IN_A_NAME = 20
 _MOST_OUT_OF_ORDER = 0.01  # beyond this share of rows, someone has sorted the file anew

@@ -1,13 +1,12 @@
 """sinfo listings that show nodes and their GRES."""
 
-from gpuledger.sources.base import Format
-
 import re
 from collections.abc import Iterator
 
+from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Record
-from gpuledger.sources.base import BadRows, InputFile
-from gpuledger.sources.slurm.commands import NODES_CURE
+from gpuledger.sources.formats import Format
+from gpuledger.sources.slurm import NODES_CURE
 from gpuledger.sources.slurm.nodes import ListedNode, node_records
 
 _HOST_COLUMNS = ("NODELIST", "HOSTNAMES")

@@ -2,11 +2,18 @@
 
 from collections.abc import Iterator
 
+from gpuledger.parsing.files import InputFile
+from gpuledger.parsing.table import containers
 from gpuledger.records.batch import Record
-from gpuledger.sources.base import InputFile
 from gpuledger.sources.formats import Format
-from gpuledger.sources.tables.table import containers
-from gpuledger.sources.tables.shapes import JOBS, NODES, SAMPLES, check_renamed, may_be_wide, open_table
+from gpuledger.sources.tables.shapes import (
+    JOBS,
+    NODES,
+    SAMPLES,
+    check_renamed,
+    may_be_wide,
+    open_table,
+)
 
 # Each reader is imported when it is needed, as in `sources.formats`.
 
@@ -21,7 +28,7 @@ def _is_wide(file: InputFile) -> bool:
 
 def _read_wide(file: InputFile) -> Iterator[Record]:
     from gpuledger.sources.tables import wide
-    from gpuledger.sources.telemetry.series_files import series_reader
+    from gpuledger.sources.telemetry.consumers import series_reader
 
     return series_reader(wide.read_series)(file)
 

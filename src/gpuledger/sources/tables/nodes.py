@@ -1,22 +1,17 @@
 """The nodes and outages tables."""
 
-from gpuledger.records.batch import conformed
-
-from gpuledger.sources.host_lists import host_lists, check_host_lists
-
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.records.batch import TABLES, Batch
+from gpuledger.parsing.cells import flags, is_null, numbers, text, times, to_arrow_ms
+from gpuledger.parsing.limits import MAX_LISTED_AS_ROWS
+from gpuledger.parsing.table import Rows, Table
+from gpuledger.records.batch import Batch, conformed
 from gpuledger.records.hostlist import MAX_NAMES
-from gpuledger.sources.limits import MAX_LISTED_AS_ROWS
-from gpuledger.sources.tables.numbers import numbers
-from gpuledger.sources.tables.table import Rows, Table
-from gpuledger.sources.tables.texts import flags, is_null, text
-from gpuledger.sources.tables.times import times, to_arrow_ms
+from gpuledger.sources.host_lists import check_host_lists, host_lists
 
 MAX_GPUS = 1_000_000
 
@@ -49,8 +44,6 @@ def _plain_numbers(rows: Rows, column: str) -> np.ndarray:
     cells = text(rows, column).dictionary_decode()
     plain = pc.match_substring_regex(cells, r"^[0-9]+(\.[0-9]{1,2})?$")
     return np.asarray(pc.if_else(plain, cells, "nan").cast(pa.float64()).fill_null(np.nan))
-
-
 
 
 def read_nodes(table: Table) -> Iterator[Batch]:

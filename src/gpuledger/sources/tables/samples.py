@@ -6,13 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from gpuledger.parsing.cells import (
+    is_null,
+    numbers,
+    required_text,
+    text,
+    times,
+    to_arrow_ms,
+    whole_ids,
+)
+from gpuledger.parsing.files import COMPRESSED, BadRows
+from gpuledger.parsing.table import Rows, Table
 from gpuledger.records.batch import Samples
 from gpuledger.records.metrics import METRICS
-from gpuledger.sources.base import COMPRESSED, BadRows
-from gpuledger.sources.tables.numbers import numbers
-from gpuledger.sources.tables.table import Rows, Table
-from gpuledger.sources.tables.texts import is_null, required_text, text, whole_ids
-from gpuledger.sources.tables.times import times, to_arrow_ms
 from gpuledger.sources.utilization_scale import to_percent
 
 

@@ -1,20 +1,10 @@
 """The columns of the four plain tables, and which of them a file holds."""
 
-from collections.abc import Iterator
-from gpuledger.sources.base import BadRows, InputFile
-from gpuledger.sources.tables.table import Shape, Table, containers, simplified
+from collections.abc import Iterable, Iterator, Mapping
 
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-
+from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.parsing.table import Shape, Table, containers, simplified
 from gpuledger.records.metrics import METRICS
-
-
-
-
-
-
 
 
 class _Jobs(Shape):
@@ -49,7 +39,6 @@ class _Samples(Shape):
         if "utilization" in present and "node" not in present:  # one machine's log
             present |= {"node", "gpu"}
         return [column for column in self.required if column not in present]
-
 
 
 JOBS = _Jobs(
@@ -108,7 +97,6 @@ def may_be_wide(headers: list[str], renamed: Mapping[str, str]) -> bool:
     """Whether a table with these headers could have a column for each GPU."""
     timed = "time" in WIDE.resolve(headers, renamed) or any("gpu." in each for each in headers)
     return timed and not SAMPLES.resolve(headers, renamed).keys() & {"gpu", "utilization"}
-
 
 
 def check_renamed(table: Table) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpuledger.catalog.gpus import MIG_PROFILE
+from gpuledger.parsing.files import InputFile
 
 _NODE_LABELS = ("kubernetes_node", "node", "node_name", "nodename", "k8s_node_name")
 _HOST_LABELS = ("exported_hostname", "hostname", "host")
@@ -135,3 +136,10 @@ def _is_exporter(pod: str, labels: Mapping[str, str]) -> bool:
 
 def _qualified(namespace: str | None, pod: str) -> str:
     return f"{namespace}/{pod}" if namespace else pod
+
+
+def default_host(file: InputFile) -> Host:
+    if file.options.node:
+        return Host(file.options.node)
+    # Numbers after a dot stay, so that 10.0.0.7.csv and 10.0.0.8.csv are two hosts.
+    return Host(re.sub(r"(?<=.)(\.[A-Za-z][A-Za-z0-9]*)+$", "", file.path.name), guessed=True)

@@ -1,22 +1,289 @@
 """The CSV of `nvidia-smi --query-gpu`."""
 
-from gpuledger.sources.telemetry.dmon import _is_dmon, _read_dmon, _is_dcgmi, _refuse_dcgmi
-
-from gpuledger.sources.base import Format
-
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.records.batch import Notice, Record, Samples
-from gpuledger.sources.base import InputFile
+from gpuledger.errors import Notice
+from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.records.batch import Record, Samples
+from gpuledger.records.times import DAY_MS, HOUR_MS
+from gpuledger.sources.formats import Format
+from gpuledger.sources.telemetry.exporter_labels import default_host
 from gpuledger.sources.telemetry.exporter_metrics import Reading
-from gpuledger.sources.telemetry.scale import settle_scale
-from gpuledger.sources.telemetry.smi_rows import Dialect, Layout, read_rows, repeated_text
+from gpuledger.sources.telemetry.series import CUT_SHORT, blocks, count_bad, to_floats, to_mask
+from gpuledger.sources.utilization_scale import settle_scale
+
+_STAMP = (
+    r"^(?P<date>[0-9./-]+)[ T]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d):"
+    r"(?P<second>[0-5]\d(?:[.,]\d+)?) ?(?P<zone>Z|UTC|[+-]\d\d:?\d\d|)$"
+)
+_EPOCH = datetime(1970, 1, 1)
+_QUARTER_MS = HOUR_MS // 4  # zones change their offset only on the quarter hour
+_JITTER_MS = 5_000
+
+
+class LocalClock:
+    """Converts a file's stamps in file order, which settles the hour that autumn repeats."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._file = file
+        self._previous_ms, self._in_second_pass = np.nan, False
+
+    def to_ms(self, cells: pa.Array) -> np.ndarray:
+        """Epoch milliseconds as floats, NaN where a stamp cannot be read."""
+        day, hour, minute, second, zone = pc.extract_regex(cells, _STAMP).flatten()
+        seconds = to_floats(hour)[0] * 3600 + to_floats(minute)[0] * 60
+        seconds += to_floats(pc.replace_substring(second, ",", "."))[0]
+        days, zones = (part.fill_null("").dictionary_encode() for part in (day, zone))
+        midnights = np.array([_midnight_ms(text) for text in days.dictionary.to_pylist()])
+        wall_ms = midnights[days.indices.to_numpy()] + (seconds * 1000).round()
+        stated = np.array([_offset_ms(text) for text in zones.dictionary.to_pylist()])
+        offsets_ms = stated[zones.indices.to_numpy()]
+        if (local := np.isnan(offsets_ms) & ~np.isnan(wall_ms)).any():
+            offsets_ms[local] = self._offsets_ms(wall_ms[local])
+        return np.asarray(wall_ms - offsets_ms)
+
+    def _offsets_ms(self, wall_ms: np.ndarray) -> np.ndarray:
+        zone = self._file.zone()
+        quarters, quarter_of_row = np.unique(wall_ms // _QUARTER_MS, return_inverse=True)
+        moments = [_EPOCH + timedelta(minutes=15 * quarter) for quarter in quarters]
+        first, second = (
+            np.array([zone.utcoffset(moment.replace(fold=fold)) for moment in moments], "m8[ms]")
+            for fold in (0, 1)
+        )
+        first, second = (each.astype(np.int64)[quarter_of_row] for each in (first, second))
+        # The second pass runs from a step backwards until the times leave the repeated hour.
+        steps = np.diff(wall_ms, prepend=self._previous_ms)
+        rows = np.arange(1, len(wall_ms) + 1)
+        outside = (first <= second) | ~(np.abs(steps) <= first - second)
+        left = np.maximum.accumulate(np.where(outside, rows, -1))
+        before = 0 if self._in_second_pass else -1
+        stepped_back = np.maximum.accumulate(np.where(steps < -_JITTER_MS, rows, before))
+        second_pass = stepped_back > left
+        self._previous_ms, self._in_second_pass = wall_ms[-1], bool(second_pass[-1])
+        return np.where(second_pass, second, first)
+
+
+def _midnight_ms(text: str) -> float:
+    if match := re.fullmatch(r"(\d{4})[/.-](\d\d?)[/.-](\d\d?)|(\d{4})(\d\d)(\d\d)", text):
+        year, month, day = (int(part) for part in match.groups() if part)
+    elif match := re.fullmatch(r"(\d\d?)([/.-])(\d\d?)\2(\d{4})", text):
+        day, month, year = int(match[1]), int(match[3]), int(match[4])
+        if match[2] != "." and day != month and max(day, month) <= 12:
+            return np.nan  # 01/02/2026 is either of two days
+        if month > 12:
+            day, month = month, day
+    else:
+        return np.nan
+    try:
+        days = (date(year, month, day) - _EPOCH.date()).days
+    except ValueError:
+        return np.nan
+    return days * DAY_MS if 1970 <= year < 2200 else np.nan
+
+
+def _offset_ms(text: str) -> float:
+    if text in ("", "Z", "UTC"):
+        return 0.0 if text else np.nan
+    return float(text[0] + "1") * (int(text[1:3]) * 60 + int(text[-2:])) * 60_000
+
+
+_BLANK = r"(?i)^(\[.*\]|n/a|-|not supported|)$"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a header says of the rows below it. The numbers are column positions."""
+
+    width: int
+    split: Callable[[pa.Array], pa.Array]
+    time: tuple[int, ...]  # one column, or the date's and the time's
+    names: Mapping[str, int]  # columns of SERIES
+    readings: Mapping[Reading, int]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    header: str  # patterns of lines
+    filler: str
+    parse_header: Callable[[str, int], Layout]
+    cure: str
+
+
+def read_rows(file: InputFile, dialect: Dialect, layout: Layout | None = None) -> Iterator[Record]:
+    """`layout` serves the rows before the first header."""
+    bad, good, clock, header = BadRows(file), 0, LocalClock(file), ""
+    for block in blocks(file):
+        lines = pc.ascii_trim_whitespace(pc.replace_substring(_as_text(block.lines), "\xa0", " "))
+        is_header = to_mask(pc.match_substring_regex(lines, dialect.header))
+        is_row = ~is_header & ~to_mask(pc.match_substring_regex(lines, dialect.filler))
+        # A header that repeats the one before it starts no new table.
+        changes: dict[int, str] = {}
+        positions = np.flatnonzero(is_header)
+        for position, text in zip(positions, lines.take(positions).to_pylist(), strict=True):
+            if text != header:
+                changes[int(position)] = header = text
+        for start, end in pairwise(sorted({0, *changes, len(lines)})):
+            if start in changes:
+                layout = dialect.parse_header(changes[start], block.first_line + start)
+            positions = start + np.flatnonzero(is_row[start:end])
+            rows, numbers = lines.take(positions), positions + block.first_line
+            if not layout:  # a title, unless it reads like a sample
+                timed = to_mask(pc.match_substring_regex(rows, r"^\W*\d.*\d:\d\d:\d\d"))
+                count_bad(bad, numbers[timed], "the row comes before any header")
+            elif len(rows):
+                may_be_cut = block.unterminated and positions[-1] == len(lines) - 1
+                table = _table(layout, rows, numbers, may_be_cut, clock, bad)
+                good += len(table)
+                if len(table):
+                    yield Samples(_with_host(table, file))
+    yield from bad.finish(good, dialect.cure)
+    if not good:
+        raise file.error("there are no samples below the header", dialect.cure)
+
+
+def _as_text(lines: pa.Array) -> pa.Array:
+    try:
+        return lines.cast(pa.string())
+    except pa.ArrowInvalid:
+        return pa.array([line.decode(errors="replace") for line in lines.to_pylist()])
+
+
+def _table(
+    layout: Layout,
+    rows: pa.Array,
+    line_numbers: np.ndarray,
+    may_be_cut: bool,
+    clock: LocalClock,
+    bad: BadRows,
+) -> pa.Table:
+    cells = layout.split(rows)
+    offsets = cells.offsets.to_numpy()
+    whole = np.diff(offsets) == layout.width
+    count_bad(bad, line_numbers[~whole], f"the row does not have {layout.width} columns")
+    if may_be_cut and whole[-1] and _last_cell_is_cut(cells, layout):
+        bad.add(int(line_numbers[-1]), CUT_SHORT)
+        whole[-1] = False
+    starts, line_numbers = offsets[:-1][whole], line_numbers[whole]
+
+    def column(position: int) -> pa.Array:
+        return pc.ascii_trim(cells.values.take(starts + position), ' \t"')
+
+    stamps = pc.binary_join_element_wise(*map(column, layout.time), " ")
+    times_ms = clock.to_ms(stamps)
+    keep = ~np.isnan(times_ms)
+    if not keep.all():
+        stamp = stamps[int(keep.argmin())].as_py()[:40]
+        cause = f"the time {stamp!r} is not of the form YYYY/MM/DD HH:MM:SS"
+        count_bad(bad, line_numbers[~keep], cause)
+    columns = {"time_ms": np.nan_to_num(times_ms).astype(np.int64)}
+    for name, position in layout.names.items():
+        text = column(position)
+        known = pc.if_else(pc.match_substring_regex(text, _BLANK), None, text)
+        columns[name] = known.dictionary_encode()
+    for reading, position in layout.readings.items():
+        values, readable = _readings(column(position))
+        count_bad(bad, line_numbers[keep & ~readable], f"{reading.metric} is not a number")
+        keep &= readable
+        columns[reading.metric] = values / reading.divisor
+    return pa.table(columns).filter(keep)
+
+
+def _last_cell_is_cut(cells: pa.Array, layout: Layout) -> bool:
+    """A cell that ends the file is in doubt if it is shorter than the one above it."""
+    last = layout.width - 1
+    if len(cells) < 2 or last not in (*layout.readings.values(), *layout.names.values()):
+        return False
+    above, cell = (str(cells[row].as_py()[-1]) for row in (-2, -1))
+    return len(cell) < len(above) and not cell.endswith(("%", "W", "MiB", "MHz", "]"))
+
+
+def _readings(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The values, NaN for a blank, and which cells are either. Each distinct cell is read once."""
+    encoded = cells.dictionary_encode()
+    distinct, rows = encoded.dictionary, encoded.indices.to_numpy()
+    bare = pc.replace_substring_regex(distinct, r"\s*(%|W|MiB|MHz|C)$", "")
+    values, readable = to_floats(pc.replace_substring_regex(bare, r",(\d\d?)$", r".\1"))
+    values = values.copy()
+    masks = to_mask(pc.match_substring_regex(distinct, r"^0x[0-9a-fA-F]{1,16}$"))
+    values[masks] = [int(text, 16) for text in distinct.filter(masks).to_pylist()]
+    readable = readable | masks | to_mask(pc.match_substring_regex(distinct, _BLANK))
+    return values[rows], readable[rows]
+
+
+def _with_host(table: pa.Table, file: InputFile) -> pa.Table:
+    default = default_host(file)
+    hosts, guessed = repeated_text(default.name, len(table)), pa.repeat(default.guessed, len(table))
+    if "host" in table.column_names:  # nvidia-smi's own hostname field is usually N/A
+        named = table["host"].cast(pa.string())
+        hosts = named.fill_null(default.name).dictionary_encode()
+        guessed = pc.and_(named.is_null(), default.guessed)
+        table = table.drop_columns("host")
+    return table.append_column("host", hosts).append_column("host_guessed", guessed)
+
+
+def repeated_text(text: str, count: int) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), [text])
+
+
+_DMON_HEADER = (
+    r"(?i)^#\s*(date\s+)?(time\s+)?gpu\s+(pwr|sm|mclk|fb|pviol|sbecc|rxpci|gract|smutil)\b"
+)
+_DMON_CURE = "Record with: nvidia-smi dmon -s pucm -o DT"
+_DMON_READINGS = {
+    "sm": Reading("utilization"),  # despite its name, the share of time with a kernel running
+    "gract": Reading("engine_active", 100),
+    "smutil": Reading("sm_active", 100),
+    "mmaact": Reading("tensor_active", 100),
+    "dram": Reading("dram_active", 100),
+    "pclk": Reading("sm_clock_mhz"),
+    "pwr": Reading("power_w"),
+    "fb": Reading("memory_used_mib"),
+    "gtemp": Reading("temperature_c"),
+    "temp": Reading("temperature_c"),
+    "dbecc": Reading("ecc_errors"),
+    "pci": Reading("pcie_replays"),
+}
+
+
+def _is_dmon(file: InputFile) -> bool:
+    return any(re.match(_DMON_HEADER, line.strip()) for line in file.head.split("\n", 100)[:100])
+
+
+def _read_dmon(file: InputFile) -> Iterator[Record]:
+    return read_rows(
+        file, Dialect(_DMON_HEADER, r"^(#|$)", partial(_dmon_layout, file), _DMON_CURE)
+    )
+
+
+def _dmon_layout(file: InputFile, header: str, line: int) -> Layout:
+    names = header.lstrip("#").lower().split()
+    if names[:3] != ["date", "time", "gpu"]:
+        lacking = "date" if "time" in names else "time"
+        raise file.error(f"this nvidia-smi dmon output has no {lacking} column", _DMON_CURE, line)
+    readings = {_DMON_READINGS[name]: at for at, name in enumerate(names) if name in _DMON_READINGS}
+    return Layout(len(names), pc.ascii_split_whitespace, (0, 1), {"gpu": 2}, readings)
+
+
+def _is_dcgmi(file: InputFile) -> bool:
+    return bool(re.match(r"\s*#\s*Entity\s+[A-Z]", file.head))
+
+
+def _refuse_dcgmi(file: InputFile) -> Iterator[Record]:
+    raise file.error(
+        "dcgmi dmon prints no times and no host, so its rows cannot be counted in GPU-hours",
+        "Export dcgm-exporter's metrics from Prometheus, or record with: "
+        "nvidia-smi dmon -s pucm -o DT",
+    )
+
 
 _CURE = (
     "Record with: nvidia-smi --query-gpu=timestamp,index,uuid,name,utilization.gpu,"
@@ -136,4 +403,8 @@ def _with_gpu(records: Iterable[Record], file: InputFile) -> Iterator[Record]:
         yield Notice("gpu_assumed", f"{file.path.name} names no GPU, so it was read as GPU 0.")
 
 
-FORMATS = (Format("nvidia-smi dmon", _is_dmon, _read_dmon),Format("dcgmi dmon", _is_dcgmi, _refuse_dcgmi),Format("nvidia-smi CSV", _is_csv, _read_csv),)
+FORMATS = (
+    Format("nvidia-smi dmon", _is_dmon, _read_dmon),
+    Format("dcgmi dmon", _is_dcgmi, _refuse_dcgmi),
+    Format("nvidia-smi CSV", _is_csv, _read_csv),
+)

@@ -4,10 +4,6 @@ A first pass cuts out the `values` arrays and parses the small rest as JSON. A s
 arrays into numbers a batch at a time, so no sample becomes a Python object.
 """
 
-from gpuledger.sources.telemetry.series_files import series_reader
-
-from gpuledger.sources.base import Format
-
 import json
 import re
 from collections.abc import Iterator
@@ -16,11 +12,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from gpuledger.errors import InputError
-from gpuledger.records.batch import Notice
-from gpuledger.sources.base import InputFile
-from gpuledger.sources.telemetry.numbers import json_numbers
-from gpuledger.sources.telemetry.series import Series
+from gpuledger.errors import InputError, Notice
+from gpuledger.parsing.files import InputFile
+from gpuledger.sources.formats import Format
+from gpuledger.sources.telemetry.consumers import series_reader
+from gpuledger.sources.telemetry.series import Series, json_numbers
 
 CHUNK_BYTES = 2**20
 

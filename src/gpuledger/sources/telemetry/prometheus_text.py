@@ -1,9 +1,5 @@
 """Prometheus and OpenMetrics text. Labels are parsed once for each distinct series."""
 
-from gpuledger.sources.telemetry.series_files import series_reader
-
-from gpuledger.sources.base import Format
-
 import re
 from collections.abc import Iterator
 from itertools import pairwise
@@ -12,11 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.records.batch import Notice
-from gpuledger.sources.base import BadRows, InputFile
-from gpuledger.sources.telemetry.lines import CUT_SHORT, Block, blocks, count_bad
-from gpuledger.sources.telemetry.numbers import to_floats, to_mask
-from gpuledger.sources.telemetry.series import LAST_TIME_MS, Series
+from gpuledger.errors import Notice
+from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.sources.formats import Format
+from gpuledger.sources.telemetry.consumers import series_reader
+from gpuledger.sources.telemetry.series import (
+    CUT_SHORT,
+    LAST_TIME_MS,
+    Block,
+    Series,
+    blocks,
+    count_bad,
+    to_floats,
+    to_mask,
+)
 
 BATCH_SAMPLES = 4_000_000
 FIRST_MS_STAMP = 1e11  # 1973 in milliseconds, and the year 5138 in seconds

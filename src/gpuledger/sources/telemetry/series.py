@@ -1,9 +1,15 @@
 """The form that every Prometheus-like wire format is decoded into."""
 
-from collections.abc import Mapping
+import codecs
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpuledger.parsing.files import BadRows, InputFile
 
 LAST_TIME_MS = 7_258_118_400_000  # the year 2200; a later stamp is in another unit
 
@@ -33,3 +39,73 @@ class Series:
 def _valid_text(value: object) -> str:
     # JSON can spell half a surrogate pair, which Arrow refuses.
     return str(value).encode(errors="replace").decode()
+
+
+_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+
+
+def to_floats(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers, and which cells held one. The others are NaN."""
+    try:
+        numbers = cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        numbers = pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, None)
+        numbers = numbers.cast(pa.float64())
+    return numbers.to_numpy(zero_copy_only=False), to_mask(numbers.is_valid())
+
+
+def to_mask(flags: pa.Array) -> np.ndarray:
+    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
+
+
+def json_numbers(arrays: Sequence[bytes]) -> list[np.ndarray | None]:
+    """Each JSON array's numbers, quoted or not, flattened. None where one holds anything else."""
+    texts = [array.translate(None, b'[]" \t\r\n') for array in arrays]
+    texts = [text.replace(b"null", b"nan") if b"u" in text else text for text in texts]
+    cells = pc.split_pattern(pa.array([text or None for text in texts], pa.binary()), ",")
+    numbers, readable = to_floats(cells.values)
+    ends = cells.offsets.to_pylist()
+    all_readable = readable.all()
+    return [
+        numbers[start:end] if all_readable or readable[start:end].all() else None
+        for start, end in pairwise(ends)
+    ]
+
+
+BLOCK_BYTES = 8 * 2**20
+CUT_SHORT = "the last line looks cut short"
+
+
+@dataclass(frozen=True)
+class Block:
+    lines: pa.Array  # binary, each with its line ending
+    first_line: int
+    unterminated: bool  # the file ends here, perhaps in mid-line
+
+
+def blocks(file: InputFile) -> Iterator[Block]:
+    first_line = 1
+    with file.open_bytes() as stream:
+        while data := stream.read(BLOCK_BYTES):
+            data += stream.readline(BLOCK_BYTES)
+            if first_line == 1:
+                data = data.removeprefix(codecs.BOM_UTF8)
+            newline = b"\n" if b"\n" in data else b"\r"
+            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(newline)) + 1
+            unterminated = not data.endswith(newline)
+            if unterminated and stream.read(1):
+                raise file.error(
+                    f"a line is over {BLOCK_BYTES:,} bytes long",
+                    "Save the file with one sample on each line, ended by LF or CRLF.",
+                    first_line + len(ends),
+                )
+            offsets = np.concatenate([[0], ends, [len(data)] * unterminated]).astype(np.int32)
+            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+            lines = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+            yield Block(lines, first_line, unterminated)
+            first_line += len(lines)
+
+
+def count_bad(bad: BadRows, line_numbers: np.ndarray, cause: str) -> None:
+    if len(line_numbers):
+        bad.add(int(line_numbers[0]), cause, len(line_numbers))

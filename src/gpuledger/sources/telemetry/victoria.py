@@ -1,9 +1,5 @@
 """VictoriaMetrics' /api/v1/export: one JSON object of labels, values and time stamps a line."""
 
-from gpuledger.sources.telemetry.series_files import series_reader
-
-from gpuledger.sources.base import Format
-
 import codecs
 import json
 import re
@@ -11,10 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuledger.records.batch import Notice
-from gpuledger.sources.base import BadRows, InputFile
-from gpuledger.sources.telemetry.numbers import json_numbers
-from gpuledger.sources.telemetry.series import Series
+from gpuledger.errors import Notice
+from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.sources.formats import Format
+from gpuledger.sources.telemetry.consumers import series_reader
+from gpuledger.sources.telemetry.series import Series, json_numbers
 
 _BLOCK_BYTES = 4 * 2**20
 _ARRAY = re.compile(rb'"(values|timestamps)"\s*:\s*\[')

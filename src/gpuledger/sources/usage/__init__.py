@@ -7,15 +7,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.records.batch import Batch, Record
-from gpuledger.sources.base import BadRows, Format, InputFile
-from gpuledger.sources.tables.container import PADDING
-from gpuledger.sources.tables.nodes import conformed
-from gpuledger.sources.tables.numbers import numbers, parse_numbers, spread
-from gpuledger.sources.tables.shapes import Shape
-from gpuledger.sources.tables.table import Rows, Table, containers
-from gpuledger.sources.tables.texts import is_null, text, whole_ids
-from gpuledger.sources.tables.times import times, to_arrow_ms
+from gpuledger.parsing.cells import (
+    is_null,
+    numbers,
+    parse_numbers,
+    spread,
+    text,
+    times,
+    to_arrow_ms,
+    whole_ids,
+)
+from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.parsing.table import Rows, Shape, Table, containers
+from gpuledger.parsing.table_formats import PADDING
+from gpuledger.records.batch import Batch, Record, conformed
+from gpuledger.sources.formats import Format
 
 MAX_QUANTITY = 1e15
 # The currencies that are written with each sign.

@@ -5,24 +5,24 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpuledger.config.collect import SlurmSource
-from gpuledger.errors import InputError
-from gpuledger.records.batch import Batch, Notice, Record
+from gpuledger.errors import InputError, Notice
+from gpuledger.records.batch import Batch, Record
 from gpuledger.records.covers import cover
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window
-from gpuledger.sources.coverage import Coverage, Pace, Reach, rewound
-from gpuledger.sources.live import Check, Cursor, Piece, SourceError
-from gpuledger.sources.slurm.live import accounting, outages
-from gpuledger.sources.slurm.live.client import SlurmClient
-from gpuledger.sources.slurm.live.node_changes import NodeListing
-from gpuledger.sources.slurm.live.queue import Queue
-from gpuledger.sources.slurm.live.settings import (
+from gpuledger.sources.live import Check, Coverage, Cursor, Pace, Piece, Reach, SourceError, rewound
+from gpuledger.sources.slurm.live import jobs as accounting
+from gpuledger.sources.slurm.live import outages
+from gpuledger.sources.slurm.live.client import (
     NO_ACCOUNTING,
     PRIVATE,
     Settings,
+    SlurmClient,
     gpus_accounted_since_ms,
     jobs_complete_since_ms,
     visibility,
 )
+from gpuledger.sources.slurm.live.jobs import Queue
+from gpuledger.sources.slurm.live.nodes import NodeListing
 
 REACH = Reach(overlap_ms=HOUR_MS // 4, second_reading_ms=6 * HOUR_MS)
 PROGRAMS = ("sacct", "sacctmgr", "scontrol", "squeue")

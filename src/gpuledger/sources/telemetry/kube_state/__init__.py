@@ -1,31 +1,236 @@
 """Pods and nodes, as kube-state-metrics shows them."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from gpuledger.errors import Notice
+from gpuledger.parsing import kubernetes
 from gpuledger.parsing.kubernetes import (
     PLACEHOLDER_NAMESPACES,
     Hardware,
     concerns_gpus,
+    is_understood,
     read_hardware,
 )
-from gpuledger.records.batch import Batch, Notice, Record
+from gpuledger.records.batch import Batch, Record
 from gpuledger.records.covers import cover, joined
 from gpuledger.records.times import Window
 from gpuledger.sources.kubernetes import cluster as unknowns
+from gpuledger.sources.kubernetes import pods
 from gpuledger.sources.kubernetes.nodes import UNHEALTHY, Node, rack_of
 from gpuledger.sources.kubernetes.objects import Row, flat
-from gpuledger.sources.telemetry.kube_state import pods
-from gpuledger.sources.telemetry.kube_state.facts import (
-    Facts,
-    interval_ms,
-    kubernetes_labels,
-    object_labels,
-    runs_of,
-)
-from gpuledger.sources.telemetry.series import Series
+from gpuledger.sources.kubernetes.pods import Pod
+from gpuledger.sources.telemetry.series import LAST_TIME_MS, Series
+
+_USUAL_INTERVAL_MS = 60_000  # where a single scrape cannot tell
+# Azure Monitor gives every label in lower case.
+_WORDED_LABELS = ("phase", "condition", "restart_policy", "created_by_kind", "owner_kind")
+_SPELLINGS = {
+    word.lower(): word
+    for words in (
+        "Pending Running Succeeded Failed Unknown Ready Always",
+        "Node Job JobSet CronJob ReplicaSet Deployment StatefulSet DaemonSet",
+        "MPIJob PyTorchJob TFJob RayCluster RayJob Workflow",
+    )
+    for word in words.split()
+}
+_STALE_MS = 300_000  # Prometheus' own limit on how long a sample stands
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A series' last sample that is not zero."""
+
+    time_ms: int
+    value: float
+    labels: Mapping[str, str]
+
+
+@dataclass
+class Facts:
+    """Of one pod, node or Job."""
+
+    sightings: dict[str, list[Sighting]] = field(default_factory=lambda: defaultdict(list))
+    first_ms: int = LAST_TIME_MS
+    last_ms: int = 0
+    interval_ms: int = 0
+
+    def add(
+        self, name: str, labels: Mapping[str, str], times_ms: np.ndarray, values: np.ndarray
+    ) -> None:
+        self.first_ms = min(self.first_ms, int(times_ms.min()))
+        self.last_ms = max(self.last_ms, int(times_ms.max()))
+        self.interval_ms = self.interval_ms or interval_ms(times_ms)
+        if (set_at := np.flatnonzero(values > 0)).size:
+            last = set_at[times_ms[set_at].argmax()]
+            self.sightings[name].append(Sighting(int(times_ms[last]), float(values[last]), labels))
+
+    def all(self, *names: str) -> list[Sighting]:
+        """Oldest first."""
+        found = [each for name in names for each in self.sightings.get(name, ())]
+        return sorted(found, key=lambda each: (each.time_ms, each.value))
+
+    def labels(self, name: str) -> Mapping[str, str]:
+        return found[-1].labels if (found := self.all(name)) else {}
+
+    def stamp_ms(self, name: str) -> int | None:
+        """The time that a gauge holds as its value."""
+        found = self.all(name)
+        return (
+            round(found[-1].value * 1000)
+            if found and found[-1].value < LAST_TIME_MS / 1000
+            else None
+        )
+
+    @property
+    def until_ms(self) -> int:
+        """When the next scrape was due."""
+        return self.last_ms + (self.interval_ms or _USUAL_INTERVAL_MS)
+
+
+def interval_ms(times_ms: np.ndarray) -> int:
+    """0 where there is only one sample."""
+    steps_ms = np.diff(np.unique(times_ms))
+    return min(int(np.median(steps_ms)), _STALE_MS) if steps_ms.size else 0
+
+
+def runs_of(times_ms: np.ndarray, flags: np.ndarray) -> list[tuple[int, int]]:
+    """The spans in which a flag is set. Each lasts until the next scrape, so that slices join."""
+    times_ms, first = np.unique(times_ms, return_index=True)
+    flags = flags[first]
+    due_ms = times_ms + (interval_ms(times_ms) or _USUAL_INTERVAL_MS)
+    next_ms = np.append(times_ms[1:], due_ms[-1])
+    unbroken = next_ms - times_ms <= _STALE_MS
+    ends_ms = np.where(unbroken, next_ms, due_ms)
+    goes_on = flags & unbroken & np.append(flags[1:], False)
+    starts = flags & ~np.insert(goes_on[:-1], 0, False)
+    return list(zip(times_ms[starts].tolist(), ends_ms[flags & ~goes_on].tolist(), strict=True))
+
+
+def object_labels(series: Series) -> dict[str, str]:
+    """Without `honor_labels`, the scrape's own pod and node push the object's to exported_*."""
+    labels = {key: value for key, value in series.labels.items() if value}
+    moved = {
+        key.removeprefix("exported_"): value
+        for key, value in labels.items()
+        if key.startswith("exported_")
+    }
+    labels |= moved
+    worded = (key for key in _WORDED_LABELS if key in labels)
+    return labels | {key: _SPELLINGS.get(labels[key], labels[key]) for key in worded}
+
+
+def kubernetes_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    return {key[6:]: value for key, value in labels.items() if key.startswith("label_")}
+
+
+# A Deployment names its ReplicaSets with a hash from an alphabet that cannot spell words.
+_TEMPLATE_HASH = re.compile(r"-([2456789bcdf]{6,10})$")
+_ENDED = {"Succeeded": "COMPLETED", "Failed": "FAILED"}
+# Allows for replicas of the exporter that are scraped at other moments.
+_GONE_AFTER_MS = 300_000
+
+
+def containers_of(facts: Facts) -> list[kubernetes.Container]:
+    """The order of init containers is not exported: sidecars are taken to start first."""
+    sidecars = {
+        each.labels.get("container")
+        for each in facts.all("kube_pod_init_container_info")
+        if each.labels.get("restart_policy") == "Always"
+    }
+    asked: dict[tuple[str, str], dict[str, float]] = {}
+    for role, prefix in ("init", "kube_pod_init_container"), ("app", "kube_pod_container"):
+        for each in facts.all(f"{prefix}_resource_limits", f"{prefix}_resource_requests"):
+            name = each.labels.get("container", "")
+            key = ("sidecar" if name in sidecars else role, name)
+            asked.setdefault(key, {})[flat(each.labels["resource"])] = each.value
+    return [(role, asked[role, name]) for role, name in sorted(asked, reverse=True)]
+
+
+def node_of(facts: Facts) -> str | None:
+    seen = facts.all(
+        "kube_pod_info",
+        "kube_pod_container_resource_requests",
+        "kube_pod_container_resource_limits",
+    )
+    return next((each.labels["node"] for each in reversed(seen) if "node" in each.labels), None)
+
+
+def is_whole(facts: Facts) -> bool:
+    """With less, a finished pod would seem to run, or one pod would count as several."""
+    phases = {each.labels.get("phase") for each in facts.all("kube_pod_status_phase")}
+    dated = _start_ms(facts) or not phases & {"Running", "Succeeded"}
+    return bool(phases and dated and facts.stamp_ms("kube_pod_created"))
+
+
+def read_pod(
+    namespace: str,
+    name: str,
+    uid: str,
+    facts: Facts,
+    jobs: dict[str, Facts],
+    horizon_ms: int,
+) -> tuple[Pod, int]:
+    """The pod, and when it was last seen to run or wait."""
+    info = facts.labels("kube_pod_info")
+    controller = pods.Owner(info.get("created_by_kind", "<none>"), info.get("created_by_name", ""))
+    if controller.kind in ("<none>", "Node"):
+        controller = pods.Owner("Pod", name, uid)
+    workload = _workload(controller, jobs)
+    labels = kubernetes_labels(facts.labels("kube_pod_labels"))
+    labels |= pods.owner_labels(workload, controller)
+    start_ms = _start_ms(facts)
+    node = node_of(facts) if start_ms else None
+    state, end_ms, seen_ms = _progress(facts, bool(start_ms), horizon_ms)
+    fields = {
+        "source": "kube_state",
+        "job_id": f"{namespace}/{workload.name}",
+        "raw_id": uid,
+        "alias": f"{namespace}/{name}",
+        "name": workload.name,
+        "submit_ms": facts.stamp_ms("kube_pod_created"),
+        "team": namespace,
+        "qos": info.get("priority_class"),
+        "gpu_model": None,
+        "labels": [f"{key}={value}" for key, value in sorted(labels.items())],
+    }
+    pod = Pod(fields, node, start_ms, end_ms, state, None, containers_of(facts), {}, {})
+    asked = {resource for _, resources in pod.containers for resource in resources}
+    pod.unread = sorted(resource for resource in asked if not is_understood(resource))
+    return pod, seen_ms
+
+
+def _start_ms(facts: Facts) -> int | None:
+    return facts.stamp_ms("kube_pod_status_scheduled_time") or facts.stamp_ms("kube_pod_start_time")
+
+
+def _workload(controller: pods.Owner, jobs: dict[str, Facts]) -> pods.Owner:
+    if controller.kind == "Job" and controller.name in jobs:
+        owner = jobs[controller.name].labels("kube_job_owner")
+        if owner.get("owner_kind") in ("JobSet", "MPIJob") and "owner_name" in owner:
+            return pods.Owner(owner["owner_kind"], owner["owner_name"])
+    found = _TEMPLATE_HASH.search(controller.name)
+    return pods.workload_of(controller, {"pod-template-hash": found[1]} if found else {})
+
+
+def _progress(facts: Facts, started: bool, horizon_ms: int) -> tuple[str, int | None, int]:
+    """Its state, its end if that is on record, and when it was last seen to run or wait.
+
+    Without an end on record it stays unfinished, so that any slice that saw it later wins.
+    """
+    phases = facts.all("kube_pod_status_phase")
+    if phases and (state := _ENDED.get(phases[-1].labels.get("phase", ""))):
+        alive_ms = [each.time_ms for each in phases if each.labels.get("phase") not in _ENDED]
+        # The completion time alone is no end: it is set as soon as any container has exited.
+        return state, facts.stamp_ms("kube_pod_completion_time"), max(alive_ms, default=1)
+    if facts.last_ms < horizon_ms - _GONE_AFTER_MS:
+        return "VANISHED", None, facts.last_ms
+    return "RUNNING" if started else "PENDING", None, facts.last_ms
+
 
 _ASKED_FOR = (
     "kube_pod_info",
@@ -137,17 +342,17 @@ class KubeStateSeries:
         horizon_ms = max((each.last_ms for each in self._pods.values()), default=0)
         rows, read, partial = [], [], set[_Cluster]()
         for (cluster, namespace, name, uid), facts in self._pods.items():
-            if namespace in PLACEHOLDER_NAMESPACES or not pods.containers_of(facts):
+            if namespace in PLACEHOLDER_NAMESPACES or not containers_of(facts):
                 continue
-            node = pods.node_of(facts)
-            if not (uid and pods.is_whole(facts)):
+            node = node_of(facts)
+            if not (uid and is_whole(facts)):
                 partial.add(cluster)
                 continue
             on = hardware.get((cluster, node or ""))
             if on and on.gpus and on.units == on.gpus and not (on.model or on.memory_mib):
                 on = None  # no labels are exported: leave the weighing to the best node record
             jobs = self._jobs[cluster, namespace]
-            pod, seen_ms = pods.read_pod(namespace, name, uid, facts, jobs, horizon_ms)
+            pod, seen_ms = read_pod(namespace, name, uid, facts, jobs, horizon_ms)
             read.append(pod)
             rows.append(pod.row(pod.own_gpus(on), on, seen_ms) | {"cluster": cluster})
         if rows:

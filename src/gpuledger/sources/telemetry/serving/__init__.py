@@ -1,17 +1,123 @@
 """The metrics of vLLM and SGLang."""
 
-from collections.abc import Iterator
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gpuledger.records.batch import Batch, Notice, Record
-from gpuledger.records.serving import GAUGES, SERVING_SAMPLES
+from gpuledger.errors import Notice
+from gpuledger.records.batch import Batch, Record
+from gpuledger.records.schemas import GAUGES, SERVING_SAMPLES
 from gpuledger.sources.telemetry.exporter_labels import normalised
 from gpuledger.sources.telemetry.series import Series
-from gpuledger.sources.telemetry.serving.labels import describe
-from gpuledger.sources.telemetry.serving.metrics import NAME_PATTERN, metric_of
+
+
+def _histogram(metric: str, *names: str) -> dict[str, str]:
+    return {f"{name}_{part}": f"{metric}_{part}" for name in names for part in ("sum", "count")}
+
+
+_COMMON = {
+    "prompt_tokens_total": "prompt_tokens",  # cache hits included
+    "generation_tokens_total": "generated_tokens",
+    **_histogram("ttft", "time_to_first_token_seconds"),
+    **_histogram("itl", "inter_token_latency_seconds", "time_per_output_token_seconds"),
+    **_histogram("latency", "e2e_request_latency_seconds"),
+}
+_METRICS = {
+    "vllm": _COMMON
+    | {
+        "prompt_tokens_cached_total": "cached_tokens",
+        "prefix_cache_queries_total": "prefix_queries",
+        "gpu_prefix_cache_queries_total": "prefix_queries",
+        "prefix_cache_hits_total": "prefix_hits",
+        "gpu_prefix_cache_hits_total": "prefix_hits",
+        "request_success_total": "requests",
+        "num_preemptions_total": "preemptions",
+        "num_requests_running": "running",
+        "num_requests_waiting": "waiting",
+        "kv_cache_usage_perc": "cache_use",  # 0-1, despite its name
+        "gpu_cache_usage_perc": "cache_use",
+    },
+    "sglang": _COMMON
+    | {
+        "cached_tokens_total": "cached_tokens",
+        "num_requests_total": "requests",
+        "num_running_reqs": "running",
+        "num_queue_reqs": "waiting",
+        "token_usage": "cache_use",
+    },
+}
+
+# Selects every metric that is read, as in {__name__=~"..."}. Some collectors rewrite the colon.
+NAME_PATTERN = "|".join(f"{name}[:_]({'|'.join(names)})" for name, names in _METRICS.items())
+
+
+def metric_of(name: str) -> tuple[str, str] | None:
+    """The software, and our name for the metric."""
+    software, *rest = re.split("[:_]", name, maxsplit=1)
+    metric = _METRICS.get(software, {}).get("".join(rest))
+    return (software, metric) if metric else None
+
+
+# These tell who scraped a server, or which of the ranks that share one batch reported it.
+_COPIES = {
+    *("job", "service", "endpoint", "container", "metrics_path", "scrape_job"),
+    *("prometheus", "prometheus_replica", "__replica__", "receive_replica"),
+    *("tp_rank", "pp_rank", "moe_ep_rank"),
+}
+_JOB = ("hpc_job", "slurm_job_id", "slurm_job", "job_id", "jobid")
+_POD = ("exported_pod", "pod", "pod_name", "kubernetes_pod_name", "k8s_pod_name")
+_NAMESPACE = ("exported_namespace", "namespace", "kubernetes_namespace", "k8s_namespace_name")
+_NODE = ("kubernetes_node", "node", "node_name", "nodename", "k8s_node_name", "hostname", "host")
+_ROLE = ("engine_type", "llm_d_ai_role", "dynamo_component", "role")
+
+
+def describe(name: str, software: str, metric: str, labels: Mapping[str, str]) -> dict[str, Any]:
+    """A row of `SERVING_SERIES`."""
+
+    def first(keys: tuple[str, ...]) -> str | None:
+        return next((labels[key] for key in keys if key in labels), None)
+
+    job, pod, namespace, address = (
+        first(_JOB),
+        first(_POD),
+        first(_NAMESPACE),
+        labels.get("instance"),
+    )
+    pods = [f"{namespace}/{pod}", pod] if pod and namespace else [pod]
+    copies = _COPIES if pod or address else _COPIES - {"job", "service", "endpoint", "container"}
+    # Thanos names its scrapers so; without an address it may name the server.
+    copies = copies | {"replica"} if address else copies
+    own = {key: value for key, value in labels.items() if key not in copies}
+    host = first(_NODE) or (address and re.sub(r":[0-9]+$", "", address).strip("[]"))
+    return {
+        "cluster": labels.get("cluster"),
+        "series": _digest(name, labels),
+        "quantity": _digest(f"{software} {metric}", own),
+        "metric": metric,
+        "software": software,
+        "model": first(("model_name", "model", "name")) or "unknown",
+        "namespace": namespace,
+        "server": pods[0] or address or host or job or "unknown",
+        "host": host,
+        "job_ids": [id_ for id_ in (job, *pods) if id_],
+        "role": _role(first(_ROLE) or "") or _role(pod or ""),
+    }
+
+
+def _role(name: str) -> str | None:
+    roles = re.findall("prefill|decode(?!r)", name.lower())
+    return roles[-1] if roles else None
+
+
+def _digest(name: str, labels: Mapping[str, str]) -> int:
+    text = json.dumps([name, sorted(labels.items())])
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
+
 
 __all__ = ["NAME_PATTERN", "ServingSeries"]
 

@@ -1,17 +1,13 @@
 """Checks that refuse a file before it fills the memory. docs/limits.md states the figures."""
 
-import contextlib
 import io
 import os
 from pathlib import Path
 from typing import IO, Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from xopen import xopen
 
 from gpuledger.errors import InputError
-from gpuledger.records.hostlist import count_hosts
 
 MAX_LINE_BYTES = 64 * 2**20
 MAX_DOCUMENT_BYTES = 4 * 2**30
@@ -44,8 +40,6 @@ def unpacked(path: Path) -> IO[bytes]:
 
 def with_short_lines(stream: IO[bytes], path: Path) -> IO[bytes]:
     return io.BufferedReader(_ShortLines(stream, path), _STEP_BYTES)
-
-
 
 
 class _SmallReads(io.BufferedReader):

@@ -1,15 +1,45 @@
-"""`scontrol show job`, with or without -d and -o."""
+"""The Key=value records that scontrol prints."""
 
 import re
 from collections.abc import Iterator
 
+from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Record
-from gpuledger.sources.base import BadRows, InputFile
+from gpuledger.sources.formats import Format
+from gpuledger.sources.slurm import JOBS_CURE
 from gpuledger.sources.slurm.attempts import Attempts
-from gpuledger.sources.slurm.commands import JOBS_CURE
-from gpuledger.sources.slurm.job_rows import JobRows, full_job_id
-from gpuledger.sources.slurm.key_values import blocks, free_text, key_values
-from gpuledger.sources.slurm.values import HOLDING, WAITING
+from gpuledger.sources.slurm.nodes import ListedNode, node_records
+from gpuledger.sources.slurm.values import HOLDING, WAITING, JobRows, full_job_id
+
+_PAIR = re.compile(r"(?<!\S)([A-Za-z][\w:/]*)=(\S*)")
+
+
+def blocks(file: InputFile, start: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+    """Each record, with the number of its first line."""
+    first, held = 0, list[str]()
+    with file.open_text() as text:
+        for number, line in enumerate(text, 1):
+            if start.match(line):
+                if first:
+                    yield first, "".join(held)
+                first, held = number, []
+            held.append(line)
+    if first:
+        yield first, "".join(held)
+
+
+def key_values(text: str) -> dict[str, str]:
+    """Each key's first word. The first mention wins, since free text comes late."""
+    return {key: "" if v == "(null)" else v for key, v in reversed(_PAIR.findall(text))}
+
+
+def free_text(text: str, key: str) -> str:
+    """A value that may hold spaces: up to the end of its line, or on one line the next key."""
+    if not (match := re.search(rf"(?<!\S){key}=(.*)", text)):
+        return ""
+    one_line = "\n" not in text.strip()
+    return (re.split(r" [A-Z]\w+=", match[1])[0] if one_line else match[1]).strip()
+
 
 _JOB_START = re.compile(r"^JobId=\d+ ", re.MULTILINE)
 _OTHER_KEYS = r"(?: \w+=\S*){0,8}?"
@@ -112,3 +142,43 @@ def _own_name(text: str, *, one_line: bool) -> str:
     while len(parts) > 1 and key.match(parts[-1]):
         parts.pop()
     return separator.join(parts).rstrip()
+
+
+_NODE_START = re.compile(r"^NodeName=\S", re.MULTILINE)
+_SIGNED = re.compile(r"\[[^\[\]@\s]*@([^\[\]]*)\]")
+_PAST_KEYS = ("BootTime", "SlurmdStartTime", "LastBusyTime")  # ResumeAfterTime lies ahead
+
+
+def _is_node_listing(file: InputFile) -> bool:
+    """The lines of slurm.conf start the same way, but have neither key."""
+    return bool(_NODE_START.search(file.head) and re.search(r"\s(CPUTot|CfgTRES)=", file.head))
+
+
+def read_node_listing(file: InputFile) -> Iterator[Record]:
+    bad, listed = BadRows(file), []
+    for line, block in blocks(file, _NODE_START):
+        fixed = re.split(r"\s(?:Reason|Comment|Extra)=", block, maxsplit=1)[0]
+        fields = key_values(fixed)
+        if "Gres" not in fields and "CfgTRES" not in fields:
+            bad.add(line, "the node's record is cut short")
+            continue
+        signed = _SIGNED.search(block, len(fixed))
+        listed.append(
+            ListedNode(
+                hosts=fields.get("NodeName", ""),
+                gres=fields.get("Gres", ""),
+                state=fields.get("State", ""),
+                tres=fields.get("CfgTRES", ""),
+                reason=_SIGNED.split(free_text(block, "Reason"))[0].strip(),
+                reason_stamp=signed[1] if signed else "",
+                stamps=tuple(fields.get(key, "") for key in _PAST_KEYS),
+                line=line,
+            )
+        )
+    yield from node_records(file, listed, bad)
+
+
+FORMATS = (
+    Format("scontrol show job", _is_job_listing, _read_job_listing),
+    Format("scontrol show node", _is_node_listing, read_node_listing),
+)

@@ -1,24 +1,24 @@
 """One table being read: its columns, its bad rows and what there is to say about it."""
 
-import re
-from functools import cached_property, lru_cache
-from collections.abc import Iterable, Mapping
-
 import difflib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
 
-from gpuledger.errors import InputError
-from gpuledger.records.batch import Notice
-from gpuledger.sources.base import BadRows, InputFile
-from gpuledger.sources.tables.container import PADDING, Chunk, Container
-from gpuledger.sources.tables.delimited import possible_headers
-from gpuledger.sources.tables.json_lines import open_json_lines
-from gpuledger.sources.tables.parquet import Parquet
-
+from gpuledger.errors import InputError, Notice
+from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.parsing.table_formats import (
+    PADDING,
+    Chunk,
+    Container,
+    Parquet,
+    open_json_lines,
+    possible_headers,
+)
 
 # In order of preference, where a table has several.
 _SYNONYMS = {
@@ -96,7 +96,6 @@ class Shape:
         ]
 
 
-
 def containers(file: InputFile) -> Iterator[Container]:
     """Each way to read the file as a table. In CSV, any early line may be the header."""
     if file.is_parquet:
@@ -105,8 +104,6 @@ def containers(file: InputFile) -> Iterator[Container]:
         yield from filter(None, [open_json_lines(file)])
     else:
         yield from possible_headers(file)
-
-
 
 
 @dataclass

@@ -1,9 +1,5 @@
 """sacct's text output, parsable or in fixed columns."""
 
-from gpuledger.sources.slurm.fixed_width import top_lines
-
-from gpuledger.sources.base import Format
-
 import itertools
 import re
 from collections.abc import Iterator
@@ -12,24 +8,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuledger.parsing.files import InputFile
 from gpuledger.parsing.text import UNICODE
 from gpuledger.records.batch import Batch, Record
-from gpuledger.sources.base import InputFile
+from gpuledger.sources.formats import Format
+from gpuledger.sources.slurm import EXPORT_CURE
 from gpuledger.sources.slurm.attempts import Attempts
-from gpuledger.sources.slurm.commands import EXPORT_CURE
-from gpuledger.sources.slurm.fixed_width import FixedWidth
 from gpuledger.sources.slurm.sacct_forgery import check_forgeable, is_forgeable, is_forged_header
 from gpuledger.sources.slurm.sacct_layout import ESSENTIAL, UNIT_SEPARATOR, Layout, parse_header
-from gpuledger.sources.slurm.sacct_lines import MAX_ROW_LINES, Lines
-from gpuledger.sources.slurm.sacct_sealed import SealedLines
-from gpuledger.sources.slurm.values import to_mask
+from gpuledger.sources.slurm.sacct_rows import MAX_ROW_LINES, Lines, SealedLines
+from gpuledger.sources.slurm.values import FixedWidth, to_mask, top_lines
 
 CHUNK_CHARS = 16 * 1024 * 1024
 _CUT_STATES = {"OUT_OF_ME+": "OUT_OF_MEMORY"}
 # Still of use when cut short: CANCELLED+, or the id of a step.
 _KEPT_CUT = ("state", "jobid", "jobidraw")
-
-
 
 
 def _is_parsable(file: InputFile) -> bool:
@@ -136,4 +129,7 @@ def _require_columns(file: InputFile, layout: Layout, line: int) -> None:
         raise file.error(cause, EXPORT_CURE, line)
 
 
-FORMATS = (Format("sacct", _is_parsable, read_parsable),Format("sacct table", _is_fixed_width, _read_fixed_width),)
+FORMATS = (
+    Format("sacct", _is_parsable, read_parsable),
+    Format("sacct table", _is_fixed_width, _read_fixed_width),
+)

@@ -1,22 +1,24 @@
 """What every file reader is given, and the interface that it offers."""
 
-import json, subprocess, sys
-
 import io
+import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO
 from zoneinfo import ZoneInfo
 
 from gpuledger.catalog.models import ModelShape
-from gpuledger.errors import InputError
+from gpuledger.errors import InputError, Notice
+from gpuledger.parsing import limits
 from gpuledger.parsing.text import ENCODINGS, as_utf8
-from gpuledger.records.batch import Notice, Record
-from gpuledger.sources import limits
 
 COMPRESSED = re.compile(r"\.(gz|zst|xz|bz2)$")  # the ending that compression adds to a name
 HEAD_BYTES = 256 * 1024
@@ -88,7 +90,6 @@ class InputFile:
     def is_parquet(self) -> bool:
         return self.first_bytes.startswith(PARQUET)
 
-
     @cached_property
     def sheets(self) -> dict[str, bytes]:
         """A workbook's sheets as tab-separated text, by their names. Other files have none."""
@@ -132,8 +133,6 @@ class Sheet(InputFile):
         return io.BytesIO(self.content)
 
 
-
-
 @dataclass
 class BadRows:
     """Counts the rows of a file that cannot be read, so that none is dropped silently."""
@@ -159,11 +158,9 @@ class BadRows:
         yield Notice("bad_rows", f"{self.file.path.name}: {rows} left out ({causes}). {cure}")
 
 
-
-
 def _read_sheets(stream: IO[bytes], path: Path) -> dict[str, bytes]:
     """Each visible sheet that has cells, by its name. A zip of other files has none."""
-    from gpuledger.sources import workbook_sheets  # most runs never need calamine
+    from gpuledger.parsing import workbook  # most runs never need calamine
 
     too_large = InputError(
         f"the workbook does not open within {limits.MAX_WORKBOOK_BYTES // 2**30} GiB of memory",
@@ -172,12 +169,51 @@ def _read_sheets(stream: IO[bytes], path: Path) -> dict[str, bytes]:
     )
     if len(content := stream.read(limits.MAX_ARCHIVE_BYTES + 1)) > limits.MAX_ARCHIVE_BYTES:
         return {}
-    command = [sys.executable, "-P", workbook_sheets.__file__, str(limits.MAX_WORKBOOK_BYTES)]
+    command = [sys.executable, "-P", workbook.__file__, str(limits.MAX_WORKBOOK_BYTES)]
     done = subprocess.run(command, input=content, capture_output=True)
-    if done.returncode == workbook_sheets.UNREADABLE:
+    if done.returncode == workbook.UNREADABLE:
         return {}
     if done.returncode:
         raise too_large
     return {name: text.encode() for name, text in json.loads(done.stdout).items()}
 
 
+STANDARD_INPUT = "standard input"
+_FOLDER_PREFIX = "gpuledger-pipe-"
+
+
+class Piped(type(Path())):  # type: ignore[misc]
+    """The path of the copy. In messages it is just the pipe's name."""
+
+    def __fspath__(self) -> str:
+        return str(super().__str__())
+
+    def __str__(self) -> str:
+        folder, _, name = self.__fspath__().replace("\\", "/").rpartition("/")
+        return name if folder.rpartition("/")[2].startswith(_FOLDER_PREFIX) else self.__fspath__()
+
+
+def rereadable(path: Path) -> Path:
+    """The path itself, or for `-` or a pipe, a copy that lasts as long as the process."""
+    try:
+        if path == Path("-"):
+            if sys.stdin is None:
+                raise InputError("standard input is closed", "Name a file in place of -.")
+            return _copy(sys.stdin.buffer, STANDARD_INPUT)[0]
+        if path.is_fifo():
+            with path.open("rb") as pipe:
+                return _copy(pipe, f"pipe {path.name}")[0]
+    except OSError as error:
+        cause = f"it cannot be copied to a temporary file: {error.strerror or error}"
+        cure = "Set TMPDIR to a folder with room, or save it to a file and name that."
+        raise InputError(cause, cure, file=STANDARD_INPUT if path == Path("-") else path) from error
+    return path
+
+
+@cache  # which also keeps the folder until the process ends
+def _copy(pipe: IO[bytes], name: str) -> tuple[Path, TemporaryDirectory[str]]:
+    folder = TemporaryDirectory(prefix=_FOLDER_PREFIX)
+    path = Piped(folder.name, name)
+    with path.open("wb") as copy:
+        shutil.copyfileobj(pipe, copy)
+    return path, folder
