@@ -36,7 +36,7 @@ from gpuledger.errors import InputError
 from gpuledger.records.batch import Notice
 from gpuledger.replay.policy import Policy
 from gpuledger.sources import files
-from gpuledger.sources.base import InputFile, ReadOptions
+from gpuledger.parsing.files import InputFile, ReadOptions
 import pyarrow as pa
 
 def told(path):

@@ -19,9 +19,9 @@ def check_host_lists(cells: pa.Array, path: Path, most: int = MAX_LISTED) -> Non
     """Counts the names of a column's lists without making them."""
     cells = cells.cast(pa.string())
     lists, hosts = pc.value_counts(cells.filter(pc.match_substring(cells, "["))), 0
-    for text, uses in zip(*(field.to_pylist() for field in lists.flatten()), strict=True):
+    for listed, uses in zip(*(field.to_pylist() for field in lists.flatten()), strict=True):
         with contextlib.suppress(ValueError):  # the reader tells of that row
-            hosts += uses * count_hosts(text)
+            hosts += uses * count_hosts(listed)
     if hosts > most:
         cause = f"its host lists expand to over {most:,} names"
         raise InputError(cause, "Check their ranges, or split the file.", file=path)
