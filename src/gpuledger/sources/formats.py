@@ -27,7 +27,7 @@ class Reader(NamedTuple):
     of_job_output: bool = False  # it searches further in what `is_job_output`
 
 
-KUBERNETES = (Reader("kubernetes", ("apiversion", " age")),)
+KUBERNETES = (Reader("kubernetes.files", ("apiversion", " age")),)
 SLURM = (
     Reader("slurm.json_output", ('"jobs"', '"nodes"', '"sinfo"')),
     Reader("slurm.sacct", ("jobid", "alloctres", "allocgres", "- -")),

@@ -14,6 +14,7 @@ from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Batch, Record
 from gpuledger.records.covers import cover
 from gpuledger.records.times import Window
+from gpuledger.sources.formats import Format
 from gpuledger.sources.kubernetes.cluster import KINDS, Cluster
 from gpuledger.sources.kubernetes.objects import MALFORMED, Object, condition, last_stamp_ms, latest
 from gpuledger.sources.stray_dates import is_future
@@ -160,3 +161,6 @@ def _name(item: Object) -> str:
 
 def _cause(error: Exception) -> str:
     return f"{error} is missing" if isinstance(error, KeyError) else str(error)
+
+
+FORMATS = (Format("kubernetes", recognises, read),)
