@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from gpuledger.reclaim.readings import holds_until_ms
+from gpuledger.reclaim.activity import holds_until_ms
 from gpuledger.store import sample_writer
 from gpuledger.store.intervals import DayIntervals, day_intervals
 from gpuledger.store.readings import ABSENT, BLANK, Readings, concatenate

@@ -13,15 +13,17 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 
 _HOUR_S = 3600
+# The ledger's own lines, findings and reclaim all start from these shares.
+IDLE_UTILIZATION, FULL_UTILIZATION, SOME_MATH = 0.01, 0.9, 0.02
 
 
 class Samples(Section):
     """How each sample is classed. Applied while rolling up, so part of the rollups' digest."""
 
-    idle: Share = 0.01  # utilization below this
+    idle: Share = IDLE_UTILIZATION  # utilization below this
     busy: Share = 0.5  # utilization above this
-    full: Share = 0.9
-    math: Share = 0.02  # tensor activity from this on
+    full: Share = FULL_UTILIZATION
+    math: Share = SOME_MATH  # tensor activity from this on
     heavy: Share = 0.4  # SM activity, or else utilization, above this needs over half a GPU
     slow_clock: Share = 0.7  # of the clock at which the peak is defined
     hot_c: Annotated[float, Field(ge=0, le=150)] = 87
@@ -34,7 +36,7 @@ class Hung(Section):
 
 class PartlyIdle(Section):
     held_s: Seconds = _HOUR_S
-    working_share: Share = 0.01
+    working_share: Share = IDLE_UTILIZATION
 
 
 class IdleHolder(Section):

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from gpuledger.config.findings import IDLE_UTILIZATION
 from gpuledger.config.rules import Match, Patterns
 from gpuledger.config.section import Section, problem
 
@@ -23,7 +24,7 @@ class Place(Section):
 
 
 class Reclaim(Section):
-    utilization: Annotated[float, Field(gt=0, le=0.2)] = 0.01
+    utilization: Annotated[float, Field(gt=0, le=0.2)] = IDLE_UTILIZATION
     idle_s: SomeSeconds = 3600
     startup_s: Seconds = 3600
     grace_s: SomeSeconds = 1800

@@ -7,21 +7,30 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.stride_tricks import sliding_window_view
 
 from gpuledger.config import Config
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.engine.parts import PartSamples, plan_parts
 from gpuledger.ledger.engine.run import check_size
-from gpuledger.ledger.engine.states import STATE_METRICS
+from gpuledger.ledger.engine.states import STATE_METRICS, Live, classify_live, is_flat
 from gpuledger.ledger.engine.sums import split_rows
 from gpuledger.ledger.engine.timeline import Timeline
 from gpuledger.ledger.serving import load_hours
-from gpuledger.reclaim import readings
-from gpuledger.reclaim.readings import CAUSES, DARK, DOUBT, FROZEN, HUNG, IDLE, WORK
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window
+from gpuledger.store.intervals import MAX_INTERVALS, are_outages
 from gpuledger.store.readings import Array, run_starts
 from gpuledger.store.stages import sql_stage
 
+# Why a state gives no verdict.
+_CAUSES = {
+    Live.FROZEN: "frozen",
+    Live.DOUBT: "contradictory",
+    Live.WARM: "contradictory",
+    Live.NO_POWER: "no_power",
+}
+LONGEST_HOLD_MS = 900_000
+_RECENT_GAPS = 12
 _find_own_gpus = sql_stage(
     __package__,
     "activity.sql",
@@ -114,7 +123,7 @@ def read_activity(book: Book, window: Window, lookback_ms: int, *, live: bool = 
     """
     db, tracks = book.db, _Tracks(window)
     found = tracks.found
-    whole = Window(window.start_ms - lookback_ms - readings.LONGEST_HOLD_MS, window.end_ms)
+    whole = Window(window.start_ms - lookback_ms - LONGEST_HOLD_MS, window.end_ms)
     check_size(db, whole)
     resting_w = _learn_resting_w(book, window)
     db.view("extra_cuts", pa.table({"time_ms": [whole.start_ms, window.start_ms]}))
@@ -171,14 +180,35 @@ def _learn_resting_w(book: Book, window: Window) -> dict[str, float]:
     return {row["gpu_model"]: row["resting_w"] for row in rows if row["gpu_model"] in models}
 
 
+def holds_until_ms(time_ms: Array, stale_s: float) -> Array:
+    """Until when each sample stands: the next one, but at most a few of the recent intervals.
+
+    In the ledger a sample stands for the time before it, which takes hindsight.
+    """
+    gaps_ms = np.concatenate([np.full(3, np.inf), np.diff(time_ms)])
+    usual_ms = np.minimum(np.minimum(gaps_ms[2:], gaps_ms[1:-1]), gaps_ms[:-2])
+    usual_ms[0] = 0
+    hold_ms = np.minimum(MAX_INTERVALS * usual_ms, np.maximum(stale_s * 1000, 1.5 * usual_ms))
+    # Several scrapers of one GPU leave a few short gaps and then a long one, over and over.
+    short = np.flatnonzero(np.append(gaps_ms[3:], np.inf) > hold_ms)
+    recent_ms = sliding_window_view(np.append(np.zeros(_RECENT_GAPS), gaps_ms[3:]), _RECENT_GAPS)
+    typical_ms, recurring_ms = np.sort(recent_ms[short])[:, [-_RECENT_GAPS // 2, -3]].T
+    recurring_ms = np.where(are_outages(recurring_ms, typical_ms), typical_ms, recurring_ms)
+    recurring_ms = np.minimum(MAX_INTERVALS * recurring_ms, stale_s * 1000)
+    hold_ms[short] = np.maximum(hold_ms[short], recurring_ms)
+    until_ms = time_ms + np.minimum(hold_ms, LONGEST_HOLD_MS).astype(np.int64)
+    until_ms[:-1] = np.minimum(until_ms[:-1], time_ms[1:])
+    return np.asarray(until_ms)
+
+
 def _read(
     timeline: Timeline, config: Config, resting_w: Mapping[str, float], live: bool
 ) -> _States:
-    time_ms, state = timeline.end_ms, readings.states(timeline, config, resting_w)
-    flat = readings.is_flat(timeline) & (state >= IDLE)
+    time_ms, state = timeline.end_ms, classify_live(timeline, config, resting_w)
+    flat = is_flat(timeline) & (state >= Live.IDLE)
     if live:
-        state = np.where(flat, np.where(state == IDLE, FROZEN, DOUBT), state)
-    return _States(time_ms, readings.holds_until_ms(time_ms, config.reclaim.stale_s), state, flat)
+        state = np.where(flat, np.where(state == Live.IDLE, Live.FROZEN, Live.DOUBT), state)
+    return _States(time_ms, holds_until_ms(time_ms, config.reclaim.stale_s), state, flat)
 
 
 class _Tracks:
@@ -196,10 +226,12 @@ class _Tracks:
             if not len((states := of_lane.during(start_ms, end_ms)).time_ms):
                 continue
             if certain:
-                self._add(holder, lane, gpus, states, CAUSES)
+                self._add(holder, lane, gpus, states, _CAUSES)
             else:
                 self.found.sharing.add(holder)
-                states = states._replace(state=np.where(states.state >= HUNG, DOUBT, DARK))
+                states = states._replace(
+                    state=np.where(states.state >= Live.HUNG, Live.DOUBT, Live.DARK)
+                )
                 self._add_runs(holder, lane, 0, states)
 
     def add_pool(
@@ -212,16 +244,16 @@ class _Tracks:
         latest = [(lane, np.searchsorted(lane.time_ms, time_ms, "right") - 1) for lane in lanes]
         until_ms = np.array([np.where(at < 0, 0, lane.until_ms[at]) for lane, at in latest])
         current = (until_ms > time_ms) | [lane.time_ms[at] == time_ms for lane, at in latest]
-        states = np.where(current, [lane.state[at] for lane, at in latest], DARK)
+        states = np.where(current, [lane.state[at] for lane, at in latest], Live.DARK)
         lowest, highest = states.min(axis=0), states.max(axis=0)
-        works = (states == WORK).sum(axis=0) > len(lanes) - np.ceil(gpus)
-        state = np.select([works, (lowest < highest) & (highest >= HUNG)], [WORK, DOUBT], lowest)
-        flat = np.any([lane.flat[at] for lane, at in latest], axis=0)
-        until_ms = until_ms.min(
-            axis=0, where=current, initial=time_ms[-1] + readings.LONGEST_HOLD_MS
+        works = (states == Live.WORK).sum(axis=0) > len(lanes) - np.ceil(gpus)
+        state = np.select(
+            [works, (lowest < highest) & (highest >= Live.HUNG)], [Live.WORK, Live.DOUBT], lowest
         )
+        flat = np.any([lane.flat[at] for lane, at in latest], axis=0)
+        until_ms = until_ms.min(axis=0, where=current, initial=time_ms[-1] + LONGEST_HOLD_MS)
         of_pool = _States(time_ms, until_ms, state, flat)
-        self._add(holder, (node_id, gpus), gpus, of_pool, CAUSES | {DOUBT: "pooled"})
+        self._add(holder, (node_id, gpus), gpus, of_pool, _CAUSES | {Live.DOUBT: "pooled"})
 
     def join(self) -> None:
         for (holder, key), pieces in self._runs.items():
@@ -238,11 +270,11 @@ class _Tracks:
         found, window = self.found, self._window
         last = int(states.time_ms[-1]), causes.get(int(states.state[-1]), "")
         found.last[holder][key] = max(last, found.last[holder].get(key, last))
-        if (states.flat & (states.state <= HUNG)).any():
+        if (states.flat & (states.state <= Live.HUNG)).any():
             found.flat.add(holder)
         runs = self._add_runs(holder, key, gpus, states)
         gpu_s = gpus * np.diff(runs[:2].clip(window.start_ms, window.end_ms), axis=0)[0] / 1000
-        for state in set(runs[2].tolist()) - {DARK}:
+        for state in set(runs[2].tolist()) - {Live.DARK}:
             amount_s = float(gpu_s[runs[2] == state].sum())
             if state in causes:
                 found.unjudged_gpu_s[holder][causes[state]] += amount_s
@@ -255,6 +287,6 @@ class _Tracks:
         firsts = run_starts(state, np.cumsum(np.append(False, from_ms[1:] > until_ms[:-1])))
         lasts = np.append(firsts[1:], len(state)) - 1
         runs = np.array([from_ms[firsts], until_ms[lasts], state[firsts]], np.int64)
-        self._runs[holder, key].append(runs[:, runs[2] > DARK])
+        self._runs[holder, key].append(runs[:, runs[2] > Live.DARK])
         self._gpus[holder, key] = max(self._gpus.get((holder, key), 0), gpus)
         return runs

@@ -10,11 +10,11 @@ import numpy as np
 from gpuledger.config.reclaim import Reclaim
 from gpuledger.ledger import pricing
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.engine.states import Live
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
 from gpuledger.reclaim import rules as steps
-from gpuledger.reclaim.activity import Activity, read_activity
-from gpuledger.reclaim.readings import DOUBT, HUNG, LONGEST_HOLD_MS
+from gpuledger.reclaim.activity import LONGEST_HOLD_MS, Activity, read_activity
 from gpuledger.reclaim.results import Action, Backtest, Threshold
 from gpuledger.reclaim.rules import Notice, Verdicts, action_of, held_until_ms, judge, next_work_ms
 from gpuledger.reclaim.workloads import Workload, attempts_in, workloads_of
@@ -128,7 +128,7 @@ def _action(
         gpu_hours[attempt.holder] = (attempt.gpus or 0) * (until_ms - at_ms) / HOUR_MS
         for track in activity.tracks[attempt.holder]:
             spans_ms = track.until_ms.clip(at_ms, until_ms) - track.from_ms.clip(at_ms, until_ms)
-            seen += track.gpus * spans_ms[track.state != DOUBT].sum() / HOUR_MS
+            seen += track.gpus * spans_ms[track.state != Live.DOUBT].sum() / HOUR_MS
     total = sum(gpu_hours.values())
     priced = all(rates.get(holder) is not None for holder in gpu_hours)
     return replace(
@@ -248,7 +248,7 @@ def _load(verdicts: Verdicts) -> Array:
 
 def _is_ever_still(workload: Workload, activity: Activity, rules: Reclaim) -> bool:
     return any(
-        (track.until_ms - track.from_ms)[track.state <= HUNG].sum()
+        (track.until_ms - track.from_ms)[track.state <= Live.HUNG].sum()
         >= rules.coverage * rules.idle_s * 1000 - 1
         for attempt in workload.attempts
         for track in activity.tracks.get(attempt.holder, ())

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpuledger.config.reclaim import Place, Reclaim
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.engine.states import Live
 from gpuledger.reclaim.activity import Activity, Track, read_activity
-from gpuledger.reclaim.readings import DOUBT, HUNG, IDLE, WORK
 from gpuledger.reclaim.results import Action, Unjudged
 from gpuledger.reclaim.workloads import Attempt, Workload, attempts_in, workloads_of
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window
@@ -82,13 +82,15 @@ def judge(workload: Workload, activity: Activity, rules: Reclaim, at_ms: Array) 
         still_gpus, covered_gpus = np.zeros((2, len(now_ms)))
         for track in activity.tracks.get(attempt.holder, ()):
             last_active_ms[on] = np.maximum(
-                last_active_ms[on], _last_ms(track, (DOUBT, WORK), now_ms)
+                last_active_ms[on], _last_ms(track, (Live.DOUBT, Live.WORK), now_ms)
             )
-            last_hung_ms[on] = np.maximum(last_hung_ms[on], _last_ms(track, (HUNG,), now_ms))
-            working[on] |= now_ms < _latest(track, (WORK,), now_ms)[1]
-            still_gpus += track.gpus * _holds(track, (IDLE, HUNG), now_ms, rules)
-            covered_gpus += track.gpus * _holds(track, (IDLE, HUNG, WORK), now_ms, rules)
-            hung_gpu_ms[on] += track.gpus * _within_ms(track, (HUNG,), now_ms, span_ms)
+            last_hung_ms[on] = np.maximum(last_hung_ms[on], _last_ms(track, (Live.HUNG,), now_ms))
+            working[on] |= now_ms < _latest(track, (Live.WORK,), now_ms)[1]
+            still_gpus += track.gpus * _holds(track, (Live.IDLE, Live.HUNG), now_ms, rules)
+            covered_gpus += track.gpus * _holds(
+                track, (Live.IDLE, Live.HUNG, Live.WORK), now_ms, rules
+            )
+            hung_gpu_ms[on] += track.gpus * _within_ms(track, (Live.HUNG,), now_ms, span_ms)
         needed = (attempt.gpus or np.inf) - _SLACK
         still[on] &= still_gpus >= needed
         covered[on] &= covered_gpus >= needed
@@ -193,7 +195,7 @@ def held_until_ms(attempt: Attempt) -> int:
 
 def next_work_ms(tracks: Sequence[Track], after_ms: int) -> int | None:
     """When any of these GPUs next began to work; None if none did."""
-    later = (t.from_ms[(t.state == WORK) & (t.from_ms > after_ms)] for t in tracks)
+    later = (t.from_ms[(t.state == Live.WORK) & (t.from_ms > after_ms)] for t in tracks)
     return min((int(times_ms[0]) for times_ms in later if len(times_ms)), default=None)
 
 

@@ -1,21 +1,43 @@
-"""What each of a device's samples is a sign of: work, idleness, a hang, throttling."""
+"""The two definitions of an idle or hung GPU, sample by sample.
 
-from dataclasses import dataclass
+`classify` serves findings and alerts, and `classify_live` serves `reclaim`. They differ because
+their mistakes do: a wrong finding misplaces some hours, but a wrong reclaim destroys a job.
+
+                     classify                        classify_live
+    sees             later samples too               this sample and earlier ones
+    idle below       findings.samples.idle           reclaim.utilization, with the same default
+    idle needs       no sign of work                 that, and power that is known to be near idle
+    signs of work    tensor math, working power,     those, any activity counter, and two readings
+                     energy or swinging memory       that disagree
+    a false zero is  left unjudged                   a sign of life, which clears a warning
+    hung is          full utilization at near-idle power, with no math and no throttling, in both
+
+Both take their limits of power from `power`, and the rest from `findings.samples`. A job is idle
+when all its GPUs are, and hung when half its GPU time is and the rest is idle: see spans.sql for
+findings and alerts, and reclaim/rules.py.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import IntEnum
 
 import numpy as np
 
 from gpuledger.config import Config
 from gpuledger.ledger.engine.timeline import (
+    FROZEN_AFTER_MS,
+    FROZEN_POWER_SAMPLES,
     RECENT_MS,
     WORKING_OVER_RESTING,
     Timeline,
     counted_above,
+    is_unrounded,
     near_idle,
     only,
     or_zero,
     working_above_w,
 )
-from gpuledger.store.readings import Array
+from gpuledger.store.readings import Array, run_starts
 
 STATE_METRICS = (
     "sm_active",
@@ -64,6 +86,25 @@ _NEARLY_FULL_CLOCK = 0.9
 _FEWEST_GAPS, _MOST_GAPS = 4, 20
 _SWINGS = 2  # each way: one job ending and the next one loading is a single swing
 _MEMORY_STEP_MIB, _POWER_STEP = 256, 0.1
+# Four times dcgm-exporter's default period, within which it repeats itself.
+_COUNTER_STILL_MS = 120_000
+_WARMEST_OVER_RESTING = 1.3  # cards differ, and a hot one leaks more
+_SOME_ACTIVITY = 0.05
+_ACTIVITIES = ("engine_active", "sm_active", "dram_active")
+
+
+class Live(IntEnum):
+    """The states of `classify_live`, in rising order of activity."""
+
+    # Ways to be unknown that an operator can mend.
+    WARM = -3  # too much power for rest, and too little for work
+    NO_POWER = -2
+    FROZEN = -1
+    DARK = 0  # no reading
+    IDLE = 1
+    HUNG = 2
+    DOUBT = 3  # no proof of work, but it rules out idleness as work does
+    WORK = 4
 
 
 @dataclass(frozen=True)
@@ -99,6 +140,7 @@ def _belied(timeline: Timeline, zeros: Array, config: Config) -> Array:
 
 
 def classify(timeline: Timeline, config: Config) -> Classified:
+    """Class each sample in hindsight, for the rollups that findings and alerts read."""
     limits, device, value = config.findings.samples, timeline.device, timeline.value
     tensor, sm, dram = value("tensor_active"), value("sm_active"), value("dram_active")
     # A MIG instance reports its board's power, which says nothing of the instance.
@@ -159,6 +201,83 @@ def classify(timeline: Timeline, config: Config) -> Classified:
     state = judged * np.int8(WORKING)
     state[hung], state[idle], state[idle & cold] = HUNG, IDLE, COLD
     return Classified(rates, state)
+
+
+def classify_live(
+    timeline: Timeline, config: Config, learnt_resting_w: Mapping[str, float]
+) -> Array:
+    """The `Live` state of each sample of one device, from what was known by then.
+
+    `learnt_resting_w` has the resting draw of models for which the catalog has none.
+    """
+    rules, device, value = config.reclaim, timeline.device, timeline.value
+    busy = value("utilization") / 100
+    busy = np.where(np.isnan(busy), value("engine_active"), busy)
+    low, power_w = busy < rules.utilization, value("power_w")
+    idle_below_w, working_w = _power_limits_w(timeline, config, learnt_resting_w)
+    cold, hot = power_w < idle_below_w, power_w > working_w
+    spent = counted_above(idle_below_w, low, value("energy_j"), timeline.start_ms, timeline.end_ms)
+    cold, hot = cold & ~spent, hot | spent
+    if device.instance:  # the board's power can clear a MIG instance, but not accuse it
+        hot = np.zeros_like(hot)
+    # No GPU runs on nothing: an exporter that has lost its GPU may report zeros throughout.
+    unpowered = power_w == 0
+    agrees = cold if rules.require_power else cold | np.isnan(power_w) | bool(device.instance)
+    computing = value("tensor_active") >= config.findings.samples.math
+    for name in _ACTIVITIES:
+        computing |= value(name) >= max(_SOME_ACTIVITY, rules.utilization)
+    computing |= is_restless(timeline, low, config)
+    # Of two readings too far apart for either to count, one shows work.
+    computing |= np.isnan(busy) & timeline.rates.get("disputed_s", False)
+    working = busy >= rules.utilization
+    frozen = _stands_still(value("energy_j"), timeline.end_ms, _COUNTER_STILL_MS)
+    frozen |= is_flat(timeline, FROZEN_POWER_SAMPLES) & is_unrounded(power_w)
+    cases = (
+        (working & frozen, Live.DOUBT),
+        (working & ~unpowered & _spinning(timeline, busy, config), Live.HUNG),
+        (working, Live.WORK),
+        (hot | computing, Live.DOUBT),
+        (frozen, Live.FROZEN),
+        (low & agrees & ~unpowered, Live.IDLE),
+        (low & (np.isnan(power_w) | unpowered), Live.NO_POWER),
+        (low, Live.WARM),
+    )
+    return np.select([test for test, _ in cases], [state for _, state in cases], Live.DARK)
+
+
+def _power_limits_w(
+    timeline: Timeline, config: Config, learnt_resting_w: Mapping[str, float]
+) -> tuple[Array, Array]:
+    """Below the first the GPU may be idle, and above the second it cannot be."""
+    device, unrated_w = timeline.device, config.reclaim.unrated_idle_w
+    eras = [
+        era | {"resting_w": era["resting_w"] or learnt_resting_w.get(era["gpu_model"])}
+        for era in device.eras
+    ]
+    resting_w = replace(device, eras=eras).rated("resting_w", timeline.end_ms)
+    by_rating_w = config.power.near_idle * timeline.rated("rated_power_w")
+    working_w = working_above_w(device, timeline.end_ms, config)
+    idle_w = np.minimum(np.fmax(by_rating_w, _WARMEST_OVER_RESTING * resting_w), working_w)
+    return np.nan_to_num(idle_w, nan=unrated_w), np.nan_to_num(working_w, nan=2 * unrated_w)
+
+
+def is_flat(timeline: Timeline, samples: int = 2) -> Array:
+    """Where power has stood still with no energy counter. A real GPU's wavers even at rest."""
+    flat = _stands_still(timeline.value("power_w"), timeline.end_ms, FROZEN_AFTER_MS, samples)
+    return np.asarray(flat & ~(timeline.value("energy_j") > 0))
+
+
+def _stands_still(values: Array, time_ms: Array, longest_ms: int, samples: int = 2) -> Array:
+    starts = run_starts(np.nan_to_num(values))
+    moved = np.repeat(starts, np.diff(starts, append=len(time_ms)))
+    enough = np.arange(len(time_ms)) - moved + 1 >= samples
+    return np.asarray((values > 0) & enough & (time_ms - time_ms[moved] > longest_ms))
+
+
+def _spinning(timeline: Timeline, busy: Array, config: Config) -> Array:
+    """Where `classify` finds a hang, judging each sample by its own reading."""
+    rates = {"measured_s": ~np.isnan(busy), "active_s": np.nan_to_num(busy)}
+    return np.asarray(classify(replace(timeline, rates=rates), config).state == HUNG)
 
 
 def _swings(

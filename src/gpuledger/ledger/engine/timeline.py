@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuledger.config import Config
+from gpuledger.config.findings import FULL_UTILIZATION, IDLE_UTILIZATION, SOME_MATH
 from gpuledger.ledger.engine.alignment import Aligned
 from gpuledger.records.metrics import METRICS
 from gpuledger.store.readings import Array, Readings, run_starts
@@ -15,7 +16,6 @@ FROZEN_AFTER_MS = 600_000
 FROZEN_POWER_SAMPLES = 8  # fewer readings of power can be equal by chance
 MEMORY_IN_USE_MIB = 300  # above what idle drivers show, below a CUDA context
 WORKING_OVER_RESTING = 1.6
-BUSY, IDLE, SOME_MATH = 0.9, 0.01, 0.02
 RECENT_MS = 600_000  # samples are read at least this far before any window
 _CACHED_MS = 30_000  # dcgm-exporter's default period, by which a reading may be older than its time
 
@@ -157,10 +157,10 @@ def build_timeline(devices: Sequence[Device], readings: Readings, config: Config
         rates["effective_s"] = only(rated, np.minimum(tensor * speed, active))
     if not device.instance:
         load = power_w / device.rated("rated_power_w", time_ms)
-        cold = (busy >= BUSY) & near_idle(load, config) & ~(tensor >= SOME_MATH)
+        cold = (busy >= FULL_UTILIZATION) & near_idle(load, config) & ~(tensor >= SOME_MATH)
         if cold.any():
             rates["stalled_s"] = active * cold
-        low, working_w = busy < IDLE, working_above_w(device, time_ms, config)
+        low, working_w = busy < IDLE_UTILIZATION, working_above_w(device, time_ms, config)
         hot = low & (power_w > working_w)
         if counted:
             hot |= counted_above(working_w, low, energy_j, start_ms, time_ms)
@@ -168,7 +168,7 @@ def build_timeline(devices: Sequence[Device], readings: Readings, config: Config
             rates["idle_at_power_s"] = hot
     if (metered := ~np.isnan(watts)).any():
         rates |= {"metered_s": metered, "energy_j": only(metered, watts)}
-        rates["idle_energy_j"] = rates["energy_j"] * (busy < IDLE)
+        rates["idle_energy_j"] = rates["energy_j"] * (busy < IDLE_UTILIZATION)
     return Timeline(devices, start_ms, time_ms, rates, aligned)
 
 
