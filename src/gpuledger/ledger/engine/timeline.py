@@ -60,7 +60,7 @@ class Device:
 class Timeline:
     """Sample i stands for `start_ms[i]` to `end_ms[i]`. Unknown readings are NaN.
 
-    Devices that are alike and read together may be stacked: rates and readings then have a row each.
+    Like devices that are read together may be stacked: rates and readings then have a row each.
     """
 
     devices: Sequence[Device]
