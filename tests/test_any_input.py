@@ -29,7 +29,7 @@ from gpuledger.config import Config, load_config
 from gpuledger.errors import InputError
 from gpuledger.ingest.collect.rounds import parse_every_s, parse_past_ms
 from gpuledger.ledger.question import parse_moment
-from gpuledger.parsing import quantities
+from gpuledger.parsing import durations, quantities
 from gpuledger.parsing.files import InputFile, ReadOptions
 from gpuledger.plan import ladder
 from gpuledger.plan.serve import cases as serving_cases
@@ -180,7 +180,7 @@ TYPED = {
     "1.5T": lambda text: quantities.count(text, "--tokens"),
     "$500k": lambda text: quantities.money(text, "--price"),
     "60%": lambda text: quantities.share(text, "--use"),
-    "3 years": lambda text: quantities.duration_s(text, "--life"),
+    "3 years": lambda text: durations.duration_s(text, "--life"),
     "300 pages": lambda text: ladder.read_knowledge(text, "--knowledge"),
     "every 6h": lambda text: ladder.read_changes(text, "--changes"),
     "style, private": lambda text: ladder.read_needs([text], "--need"),

@@ -1,7 +1,8 @@
 import pytest
 
 from gpuledger.errors import InputError
-from gpuledger.parsing.quantities import amount, change, count, duration_s, money, share, span
+from gpuledger.parsing.durations import duration_s
+from gpuledger.parsing.quantities import amount, change, count, money, share, span
 
 
 @pytest.mark.parametrize(

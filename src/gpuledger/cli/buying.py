@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from gpuledger.errors import InputError
-from gpuledger.parsing import quantities
+from gpuledger.parsing import durations, quantities
 
 if TYPE_CHECKING:
     from gpuledger.billing.forecast.outlook import Outlook, Scenario
@@ -29,7 +29,7 @@ _LONGEST_YEARS, _FASTEST_GROWTH = 15, 100
 
 
 def years_of(text: str, option: str, bare_unit: str | None = None, least_days: int = 0) -> float:
-    years = quantities.duration_s(text, option, bare_unit) / quantities.YEAR_S
+    years = durations.duration_s(text, option, bare_unit=bare_unit) / durations.YEAR_S
     if not least_days - 1e-9 <= years * 365 <= _LONGEST_YEARS * 365:
         cure = f"Give from {least_days}d to {_LONGEST_YEARS}y."
         raise InputError(f"{option} {text!r} is out of range", cure)

@@ -8,7 +8,7 @@ from typer import Option
 
 from gpuledger.cli import buying, options
 from gpuledger.errors import InputError
-from gpuledger.parsing import quantities
+from gpuledger.parsing import durations, quantities
 
 if TYPE_CHECKING:
     from gpuledger.plan.buy import Interruptions
@@ -137,9 +137,9 @@ def _interruptions(every: str, checkpoint: str, restart: str) -> "Interruptions"
     from gpuledger.plan.buy import Interruptions
 
     stops = Interruptions(
-        quantities.duration_s(every, "--interrupted-every"),
-        quantities.duration_s(checkpoint, "--checkpoint-every"),
-        quantities.duration_s(restart, "--restart"),
+        durations.duration_s(every, "--interrupted-every"),
+        durations.duration_s(checkpoint, "--checkpoint-every"),
+        durations.duration_s(restart, "--restart"),
     )
     if stops.checkpoint_s + stops.restart_s >= 10 * stops.every_s:
         cause = f"a job that is interrupted every {every} would hardly ever reach a checkpoint"

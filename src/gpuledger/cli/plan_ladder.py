@@ -9,7 +9,7 @@ from typer import Option
 from gpuledger.cli import options
 from gpuledger.cli.plan_model import model_of
 from gpuledger.errors import InputError
-from gpuledger.parsing import quantities
+from gpuledger.parsing import durations, quantities
 
 Knowledge = Annotated[
     str, Option(metavar="SIZE", help="What the model must know: 2M (tokens), '300 pages', 50MB.")
@@ -88,7 +88,7 @@ def run(
     problem = asked.Problem(
         asked.read_knowledge(knowledge, "--knowledge"),
         asked.read_changes(changes, "--changes"),
-        quantities.rate_per_s(queries, "--queries") * asked.MONTH_S,
+        durations.rate_per_s(queries, "--queries") * asked.MONTH_S,
         token_count(input_tokens, "--input-tokens"),
         token_count(output_tokens, "--output-tokens"),
         asked.read_needs(need or [], "--need"),

@@ -9,7 +9,7 @@ from typer import Option
 from gpuledger.cli import options
 from gpuledger.cli.plan_model import model_of
 from gpuledger.errors import InputError
-from gpuledger.parsing import quantities
+from gpuledger.parsing import durations, quantities
 
 if TYPE_CHECKING:
     from gpuledger.plan.serve.autoscale import Delays
@@ -127,7 +127,7 @@ def _refuse_other_options(context: typer.Context) -> None:
 def _targets(ttft: str, itl: str) -> "Targets":
     from gpuledger.plan.serve.traffic import Targets
 
-    seconds = quantities.duration_s(ttft, "--ttft"), quantities.duration_s(itl, "--itl")
+    seconds = durations.duration_s(ttft, "--ttft"), durations.duration_s(itl, "--itl")
     if not all(seconds):
         raise InputError("a latency target of 0 cannot be met", "Give --ttft 1s and --itl 50ms.")
     return Targets(*seconds)
@@ -138,7 +138,7 @@ def _delays(cold_start: str, cooldown: str) -> "Delays":
 
     seconds = []
     for option, text in (("--cold-start", cold_start), ("--cooldown", cooldown)):
-        seconds.append(quantities.duration_s(text, option))
+        seconds.append(durations.duration_s(text, option))
         if seconds[-1] > LONGEST_DELAY_S:
             raise InputError(f"{option} {text!r} is over an hour", "Give at most 1h.")
     return Delays(*seconds)
@@ -169,5 +169,5 @@ def _traffic(
     if most < sum(sizes):
         cause = f"--longest {longest!r} is under the mean request's {sum(sizes):,} tokens"
         raise InputError(cause, "Count the prompt and the answer together.")
-    per_s = quantities.rate_per_s(requests, "--requests")
+    per_s = durations.rate_per_s(requests, "--requests")
     return Traffic(per_s, Lengths(*sizes, reused_share), most), []

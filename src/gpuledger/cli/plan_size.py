@@ -8,7 +8,7 @@ from typer import Option
 from gpuledger.cli import options
 from gpuledger.cli import plan_train as typed
 from gpuledger.errors import InputError
-from gpuledger.parsing import quantities
+from gpuledger.parsing import durations, quantities
 
 if TYPE_CHECKING:
     from gpuledger.plan.size import Costs
@@ -96,7 +96,11 @@ def run(
     if gpu_hours:
         budgets["--gpu-hours"] = quantities.amount(gpu_hours, "--gpu-hours") * costs.flops_an_hour
     if gpus and days:
-        hours = quantities.count(gpus, "--gpus") * quantities.duration_s(days, "--days", "d") / 3600
+        hours = (
+            quantities.count(gpus, "--gpus")
+            * durations.duration_s(days, "--days", bare_unit="d")
+            / 3600
+        )
         budgets["--gpus"] = hours * costs.flops_an_hour
     if yours and tokens:
         budgets["--tokens"] = size.Model(yours, quantities.count(tokens, "--tokens")).flops

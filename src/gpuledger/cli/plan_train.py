@@ -12,7 +12,7 @@ from typer import Option
 from gpuledger.cli import buying, options
 from gpuledger.cli.plan_model import model_of
 from gpuledger.errors import InputError
-from gpuledger.parsing import quantities
+from gpuledger.parsing import durations, quantities
 
 
 class KernelFamily(StrEnum):
@@ -79,8 +79,8 @@ def count_of(text: str | None, option: str) -> int | None:
 
 
 def seconds_of(text: str, option: str, least_s: int = 0, bare_unit: str | None = None) -> float:
-    seconds = quantities.duration_s(text, option, bare_unit)
-    if not least_s <= seconds <= 100 * quantities.YEAR_S:
+    seconds = durations.duration_s(text, option, bare_unit=bare_unit)
+    if not least_s <= seconds <= 100 * durations.YEAR_S:
         raise InputError(f"{option} {text!r} is out of range", f"Give from {least_s}s to 100y.")
     return seconds
 

@@ -14,7 +14,7 @@ from typer.core import TyperCommand
 
 from gpuledger.cli import options
 from gpuledger.errors import InputError
-from gpuledger.parsing import quantities
+from gpuledger.parsing import durations
 
 Policies = Annotated[
     list[Path] | None,
@@ -99,7 +99,7 @@ def run(
 
     if p95_wait is not None and not search:
         raise InputError("--p95-wait is the target of a search", "Add --search.")
-    target_s = None if p95_wait is None else quantities.duration_s(p95_wait, "--p95-wait")
+    target_s = None if p95_wait is None else durations.duration_s(p95_wait, "--p95-wait")
     targets = {"--output": output, "--jobs-out": jobs_out, "--policy-out": policy_out}
     _check_targets(targets, [*(source.files or ()), *(policies or ())])
     settings = site.settings()

@@ -11,10 +11,10 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from gpuledger.config.globs import fits, is_glob
 from gpuledger.config.rates import Electricity, Money, Name, Rate, refuse_overlaps
-from gpuledger.config.section import Dated, Moment, Section, problem
+from gpuledger.config.section import AMOUNT, Dated, Moment, Section, problem
 
 UNITS = ("per_gpu_hour", "per_gpu_memory_gb_hour", "per_million_tokens", "per_unit")
-Amount = Annotated[Decimal, Field(gt=0, le=10**12)]
+Amount = Annotated[Decimal, Field(gt=0, le=10**12), AMOUNT]
 Sharing = Literal["none", "use", "quota"]
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from gpuledger.config.section import Section, problem
+from gpuledger.config.section import SECONDS, Section, problem
 
 
 class KubernetesSource(Section):
@@ -18,7 +18,7 @@ class KubernetesSource(Section):
     team_label: str | None = None  # a pod without it belongs to its namespace
     user_label: str | None = None
     rack_label: str | None = None
-    timeout_s: Annotated[float, Field(gt=0, le=3600)] = 30  # of silence from the server
+    timeout_s: Annotated[float, Field(gt=0, le=3600), SECONDS] = 30  # of silence from the server
 
 
 _SECRET_CURE = "Write {env: NAME} or {file: /path}. A secret itself has no place in this file."
@@ -33,7 +33,7 @@ def _whole_path(path: Path) -> Path:
 
 
 WholePath = Annotated[Path, AfterValidator(_whole_path)]
-Timeout = Annotated[float, Field(gt=0, le=86_400)]
+Timeout = Annotated[float, Field(gt=0, le=86_400), SECONDS]
 
 
 class Secret(Section):

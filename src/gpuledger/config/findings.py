@@ -5,11 +5,11 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from gpuledger.config.section import Section, problem, suggest
+from gpuledger.config.section import SECONDS, SHARE, Section, problem, suggest
 from gpuledger.records.hostlist import count_hosts
 
-Seconds = Annotated[float, Field(ge=0, le=1e9)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Seconds = Annotated[float, Field(ge=0, le=1e9), SECONDS]
+Share = Annotated[float, Field(ge=0, le=1), SHARE]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 
 _HOUR_S = 3600
@@ -98,7 +98,7 @@ class BusyNoMath(Section):
 class LowMfu(Section):
     held_s: Seconds = _HOUR_S
     below: Share = 0.3
-    target: Annotated[float, Field(gt=0, lt=1)] = 0.4
+    target: Annotated[float, Field(gt=0, lt=1), SHARE] = 0.4
 
 
 class Straggler(Section):
@@ -127,7 +127,7 @@ class UnderusedReplica(Section):
     held_s: Seconds = 2 * _HOUR_S
     busy_share: Share = 0.1
     activity: Share = 0.3
-    target: Annotated[float, Field(gt=0, le=1)] = 0.6
+    target: Annotated[float, Field(gt=0, le=1), SHARE] = 0.6
 
 
 class CacheMiss(Section):

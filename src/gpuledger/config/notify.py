@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from gpuledger.config.collect import Secret
-from gpuledger.config.section import Section, problem, suggest
+from gpuledger.config.section import MINUTES, SECONDS, Section, problem, suggest
 
 _HOST = r"[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?"
 # Narrower than RFC 5322: % and ! route mail onwards, and | and / name programs and files.
@@ -17,7 +17,7 @@ PLACEHOLDER = re.compile(r"\{(user|team|cluster)\}")
 Names = Annotated[
     list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 ]
-Minutes = Annotated[float, Field(ge=5, le=1440)]
+Minutes = Annotated[float, Field(ge=5, le=1440), MINUTES]
 
 
 def is_mailbox(text: str) -> bool:
@@ -56,7 +56,7 @@ class Notify(Section):
     user_template: str | None = None
     team_template: str | None = None
     annotation_domains: Names = Field(default=[])  # besides those of the templates
-    timeout_s: Annotated[float, Field(gt=0, le=120)] = 10
+    timeout_s: Annotated[float, Field(gt=0, le=120), SECONDS] = 10
 
     @field_validator("channels")
     @classmethod
@@ -102,7 +102,7 @@ class Target(Section):
     """Met only when every part that is given is met."""
 
     utilization_percent: Annotated[float, Field(gt=1, le=100)] | None = None
-    p95_wait_minutes: Annotated[float, Field(ge=0)] | None = None
+    p95_wait_minutes: Annotated[float, Field(ge=0), MINUTES] | None = None
     cost_per_effective_gpu_hour: Annotated[float, Field(gt=0)] | None = None
 
 

@@ -11,10 +11,10 @@ from pydantic import Field, model_validator
 from gpuledger.catalog import Catalog
 from gpuledger.catalog.gpus import unbranded
 from gpuledger.config.globs import closeness, fits, is_glob
-from gpuledger.config.section import Dated, Moment, Section, problem
+from gpuledger.config.section import AMOUNT, YEARS, Dated, Moment, Section, problem
 from gpuledger.records.hostlist import expand_hosts
 
-Money = Annotated[float, Field(ge=0, le=1e12)]
+Money = Annotated[float, Field(ge=0, le=1e12), AMOUNT]
 Watts = Annotated[float, Field(ge=0, le=100_000)]
 Name = Annotated[str, Field(min_length=1)]
 Terms = Literal["on_demand", "spot", "reserved", "owned"]
@@ -32,7 +32,7 @@ class Owned(Section):
     """Money is for `gpus` GPUs together, such as one node; watts are for each GPU."""
 
     purchase: Money
-    life_years: Annotated[float, Field(ge=0.01, le=100)]
+    life_years: Annotated[float, Field(ge=0.01, le=100), YEARS]
     gpus: Annotated[float, Field(gt=0, le=1e7)]
     resale: Money = 0
     bought: Moment | None = None  # with it, the purchase stops counting at the end of its life

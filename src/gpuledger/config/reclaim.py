@@ -6,11 +6,11 @@ from pydantic import Field, field_validator
 
 from gpuledger.config.findings import IDLE_UTILIZATION
 from gpuledger.config.rules import Match, Patterns
-from gpuledger.config.section import Section, problem
+from gpuledger.config.section import SECONDS, SHARE, Section, problem
 
 _MONTH_S = 31 * 86_400
-Seconds = Annotated[float, Field(ge=0, le=_MONTH_S)]
-SomeSeconds = Annotated[float, Field(ge=1, le=_MONTH_S)]
+Seconds = Annotated[float, Field(ge=0, le=_MONTH_S), SECONDS]
+SomeSeconds = Annotated[float, Field(ge=1, le=_MONTH_S), SECONDS]
 
 
 class Place(Section):
@@ -24,17 +24,17 @@ class Place(Section):
 
 
 class Reclaim(Section):
-    utilization: Annotated[float, Field(gt=0, le=0.2)] = IDLE_UTILIZATION
+    utilization: Annotated[float, Field(gt=0, le=0.2), SHARE] = IDLE_UTILIZATION
     idle_s: SomeSeconds = 3600
     startup_s: Seconds = 3600
     grace_s: SomeSeconds = 1800
-    coverage: Annotated[float, Field(ge=0.5, le=1)] = 0.9
+    coverage: Annotated[float, Field(ge=0.5, le=1), SHARE] = 0.9
     stale_s: SomeSeconds = 300
     require_power: bool = True
     unrated_idle_w: Annotated[float, Field(ge=0)] = 100  # for a GPU model that is not known
     max_extension_s: Seconds = 8 * 3600
     max_actions: Annotated[int, Field(ge=1)] = 5
-    implausible_share: Annotated[float, Field(gt=0, le=1)] = 0.5
+    implausible_share: Annotated[float, Field(gt=0, le=1), SHARE] = 0.5
     implausible_jobs: Annotated[int, Field(ge=1)] = 6
     exempt_kinds: list[Literal["train", "dev", "inference", "hpc"]] = Field(default=["inference"])
     exempt: list[Match] = Field(default=[])

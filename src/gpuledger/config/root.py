@@ -20,7 +20,7 @@ from gpuledger.config.findings import FindingsKeys
 from gpuledger.config.notify import NotifyKeys
 from gpuledger.config.reclaim import ReclaimKeys
 from gpuledger.config.rules import Rule
-from gpuledger.config.section import Section, problem, suggest
+from gpuledger.config.section import DAYS, SECONDS, SHARE, Section, problem, suggest
 from gpuledger.config.yaml_file import Keys, YamlTree, read_model
 
 FILE_NAME = "gpuledger.yaml"
@@ -48,8 +48,8 @@ def find_config() -> Path | None:
 class StoreKeys(Section):
     """Keys at the top of the file."""
 
-    compact_after_s: Annotated[float, Field(ge=0, le=86_400)] = 3600
-    keep_samples_days: Annotated[int, Field(ge=1, le=36_600)] | None = None
+    compact_after_s: Annotated[float, Field(ge=0, le=86_400), SECONDS] = 3600
+    keep_samples_days: Annotated[int, Field(ge=1, le=36_600), DAYS] | None = None
 
 
 class Training(Section):
@@ -69,7 +69,7 @@ class TrainingKeys(Section):
 
 
 Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(ge=0, le=1), SHARE]
 
 
 class GpuEntry(Section):

@@ -1,14 +1,18 @@
 """What every part of a configuration or policy file has in common."""
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, time, tzinfo
+from functools import partial
 from types import NoneType
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
+from gpuledger.errors import InputError
+from gpuledger.parsing import durations, quantities
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window, to_ms
 
 
@@ -22,6 +26,36 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     by_case = {choice.lower(): choice for choice in known}
     close = difflib.get_close_matches(word.lower(), by_case, n=1, cutoff=0.65)
     return f"Did you mean {by_case[close[0]]!r}?" if close else f"Use one of: {', '.join(known)}."
+
+
+def _typed(read: Callable[[str, str], float], unit: float = 1) -> BeforeValidator:
+    """Lets a number also be written as on the command line: 2h, 60%, 500k.
+
+    A plain number stays as it is. What `read` makes of any other text is divided by `unit`.
+    """
+
+    def validate(given: Any) -> Any:
+        if not isinstance(given, str) or not re.search(r"\d *(?![eE][-+\d])[A-Za-z%]", given):
+            return given
+        try:
+            if "," in given:
+                raise InputError(f"{given[:80]!r} has a comma", "Decimals take a point.")
+            return read(given, "") / unit
+        except InputError as error:
+            raise problem(error.cause, error.cure) from None
+
+    return BeforeValidator(validate)
+
+
+_short_s = partial(durations.duration_s, short=True)
+# Each goes last in an `Annotated` number. In a time that is never months, `m` is minutes.
+SECONDS = _typed(_short_s)
+MINUTES = _typed(_short_s, 60)
+LONG_SECONDS = _typed(durations.duration_s)
+DAYS = _typed(durations.duration_s, durations.DAY_S)
+YEARS = _typed(durations.duration_s, durations.YEAR_S)
+SHARE = _typed(quantities.share)
+AMOUNT = _typed(quantities.amount)
 
 
 class Section(BaseModel):

@@ -1,4 +1,7 @@
-"""Numbers as people say them: 70B, 15T, $500k, 60%, 3y, 200ms. `option` names one in errors."""
+"""Numbers as people type them: 70B, 15T, $500k, 60%.
+
+Every option and configuration value that takes one is read here. `option` names it in errors.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -6,30 +9,16 @@ from decimal import Decimal
 
 from gpuledger.errors import InputError
 
-HOUR_S = 3600
-DAY_S = 24 * HOUR_S
-YEAR_S = 365 * DAY_S
-LARGEST = 1e30
+_LARGEST = 1e30
 
 
-def _spelled(units: Mapping[str, float]) -> dict[str, float]:
+def spelled(units: Mapping[str, float]) -> dict[str, float]:
+    """One entry for each spelling in keys such as `k|thousand`."""
     return {name: size for names, size in units.items() for name in names.split("|")}
 
 
-_SCALES = _spelled(
+_SCALES = spelled(
     {"": 1, "k|thousand": 1e3, "m|million": 1e6, "b|bn|g|billion": 1e9, "t|trillion": 1e12}
-)
-_SECONDS = _spelled(
-    {
-        "ms|millisecond|milliseconds": 0.001,
-        "s|sec|secs|second|seconds": 1,
-        "min|mins|minute|minutes": 60,
-        "h|hr|hrs|hour|hours": HOUR_S,
-        "d|day|days": DAY_S,
-        "w|wk|wks|week|weeks": 7 * DAY_S,
-        "mo|month|months": YEAR_S / 12,
-        "y|yr|yrs|year|years": YEAR_S,
-    }
 )
 _SYMBOLS = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "₹": "INR"}
 _NUMBER = re.compile(
@@ -41,69 +30,50 @@ _NUMBER = re.compile(
 
 def amount(text: str, option: str) -> float:
     """A number of zero or more: `2.5`, `1e21`, `1.5M`."""
-    return _read(text, option, _SCALES, "a number", "2.5, 1,024, 70B or 1e21")
+    return with_unit(text, option, _SCALES, "a number", "2.5, 1,024, 70B or 1e21")
 
 
 def count(text: str, option: str) -> int:
     """A whole number of one or more: `1,024`, `70B`, `15T`."""
-    value = _read(text, option, _SCALES, "a count", "1,024, 70B or 15T")
+    value = with_unit(text, option, _SCALES, "a count", "1,024, 70B or 15T")
     if value < 1 or not value.is_integer():
-        raise InputError(f"{option} {text!r} is not a whole number", "Give 1 or more.")
+        raise InputError(f"{named(text, option)} is not a whole number", "Give 1 or more.")
     return int(Decimal(repr(value)))
 
 
 def money(text: str, option: str, currency: str = "USD") -> float:
     """`2.50`, `$500k`, `1.2M EUR`. Another currency is refused, never converted."""
-    bare = text.strip()
-    if re.match(r"$|0\d|\.|,", bare):  # what a shell leaves of $4, $500k, $2.50 or $1,200
-        cure = "A shell eats a $ and the digit after it: write 500k or 0.50, or quote '$500k'."
-        raise InputError(f"{option} {text!r} is not a price", cure)
-    if sign := re.search(r"[$€£¥₹]|(?<![A-Za-z])[A-Z]{3}(?![A-Za-z])", bare):
-        named = _SYMBOLS.get(sign[0], sign[0])
-        dollars = sign[0] == "$" and currency in ("CAD", "AUD", "NZD", "SGD", "HKD")
-        if named != currency and not dollars:
-            cure = f"Give it in {currency}, or set `currency` in the configuration."
-            raise InputError(f"{option} {text!r} is not in {currency}", cure)
-        bare = bare.replace(sign[0], "", 1)
-    if re.fullmatch(r"[1-9]\d{0,2}\.000", bare.strip()):
-        cause = f"{option} {text!r} could have a decimal point or a thousands mark"
+    bare = _without_currency(text, option, currency)
+    if re.fullmatch(r"[1-9]\d{0,2}\.000", bare):
+        cause = f"{named(text, option)} could have a decimal point or a thousands mark"
         raise InputError(cause, "Write it as 500 or 500k.")
-    return _read(bare, option, _SCALES, "a price", "2.50, 500k or 500,000", typed=text)
+    return with_unit(bare, option, _SCALES, "a price", "2.50, 500k or 500,000", typed=text)
+
+
+def hourly_price(text: str, option: str, currency: str = "USD") -> float:
+    """The money for an hour. It seldom runs to thousands, so `1,125` is refused as a decimal."""
+    bare = _without_currency(text, option, currency)
+    if "," in bare:
+        cure = "Decimals take a point, and thousands no mark. Write it as 2.50."
+        raise InputError(f"{named(text, option)} is not a price", cure)
+    return with_unit(bare, option, _SCALES, "a price", "2.50", typed=text)
 
 
 def share(text: str, option: str) -> float:
     """From 0 to 1: `60%` or `0.6`."""
-    value = _read(text, option, {"": 1, "%": 0.01}, "a share", "60% or 0.6")
+    value = with_unit(text, option, {"": 1, "%": 0.01}, "a share", "60% or 0.6")
     if value > 1:
-        raise InputError(f"{option} {text!r} is over 100%", "Write it as 60% or 0.6.")
+        raise InputError(f"{named(text, option)} is over 100%", "Write it as 60% or 0.6.")
     return value
 
 
 def change(text: str, option: str) -> float:
     """Growth or decline: `150%`, `-10%`, `0.3`."""
-    value = _read(text, option, {"": 1, "%": 0.01}, "a change", "30% or -10%", signed=True)
+    value = with_unit(text, option, {"": 1, "%": 0.01}, "a change", "30% or -10%", signed=True)
     if abs(value) >= 1 and "%" not in text:
-        raise InputError(f"{option} {text!r} has no % sign", "Write it as 30% or -10%.")
+        raise InputError(f"{named(text, option)} has no % sign", "Write it as 30% or -10%.")
     if value <= -1:
-        raise InputError(f"{option} {text!r} leaves nothing", "Give more than -100%.")
-    return value
-
-
-def duration_s(text: str, option: str, bare_unit: str | None = None) -> float:
-    """`200ms`, `6w`, `3 years`. A year has 365 days; a bare `m` could be minutes or months."""
-    units = _SECONDS | ({"": _SECONDS[bare_unit]} if bare_unit else {})
-    if text.strip() == "0":
-        return 0.0
-    return _read(text, option, units, "a length of time", "200ms, 30min, 12h, 7d, 6w, 18mo or 3y")
-
-
-def rate_per_s(text: str, option: str) -> float:
-    """`20/s`, `600 a minute`, `1.5M/mo`. More than none, and never without its unit."""
-    parts = re.fullmatch(r"(.+?)(?:/| per | an? )\s*([a-z]+)", text.strip().lower())
-    if not parts or parts[2] not in _SECONDS:
-        raise InputError(f"{option} {text!r} is not a rate", "Write it as 20/s, 5k/day or 1M/mo.")
-    if not 1e-9 <= (value := amount(parts[1], option) / _SECONDS[parts[2]]) <= 1e6:
-        raise InputError(f"{option} {text!r} is out of range", "Give from 1/y to 1M/s.")
+        raise InputError(f"{named(text, option)} leaves nothing", "Give more than -100%.")
     return value
 
 
@@ -122,13 +92,20 @@ def span(text: str, option: str, read: Callable[[str, str], float]) -> tuple[flo
         if sizes[0] <= sizes[1]:
             first += right[2]
         elif sizes[0] < 1000:
-            raise InputError(f"{option} {text!r} is unclear", "Give both ends a unit: 800k-1.2M.")
+            raise InputError(
+                f"{named(text, option)} is unclear", "Give both ends a unit: 800k-1.2M."
+            )
     if (low := read(first, option)) > high:
-        raise InputError(f"{option} {text!r} runs backwards", "Put the lower end first.")
+        raise InputError(f"{named(text, option)} runs backwards", "Put the lower end first.")
     return low, high
 
 
-def _read(
+def named(text: str, option: str) -> str:
+    """How an error begins. A configuration's value has no `option`: its key is added later."""
+    return f"{option} {text[:80]!r}".lstrip()
+
+
+def with_unit(
     text: str,
     option: str,
     units: Mapping[str, float],
@@ -138,7 +115,8 @@ def _read(
     signed: bool = False,
     typed: str | None = None,
 ) -> float:
-    given, cure = f"{option} {typed or text!r}", f"Write it as {examples}."
+    """A number times the size of its unit. Errors quote `typed`, if `text` is only a part of it."""
+    given, cure = named(typed or text, option), f"Write it as {examples}."
     match = _NUMBER.fullmatch(" ".join(text.lower().replace("−", "-").split()))
     if not match or match["unit"] not in units:
         if not match and re.search(r"\d,\d", text):
@@ -149,6 +127,20 @@ def _read(
     value = float(digits * Decimal(repr(units[match["unit"]])))
     if value < 0 and not signed:
         raise InputError(f"{given} is negative", cure)
-    if abs(value) > LARGEST:
+    if abs(value) > _LARGEST:
         raise InputError(f"{given} is too large", cure)
     return value
+
+
+def _without_currency(text: str, option: str, currency: str) -> str:
+    bare = text.strip()
+    if re.match(r"$|0\d|\.|,", bare):  # what a shell leaves of $4, $500k, $2.50 or $1,200
+        cure = "A shell eats a $ and the digit after it: write 500k or 0.50, or quote '$500k'."
+        raise InputError(f"{named(text, option)} is not a price", cure)
+    if not (sign := re.search(r"[$€£¥₹]|(?<![A-Za-z])[A-Z]{3}(?![A-Za-z])", bare)):
+        return bare
+    dollars = sign[0] == "$" and currency in ("CAD", "AUD", "NZD", "SGD", "HKD")
+    if _SYMBOLS.get(sign[0], sign[0]) != currency and not dollars:
+        cure = f"Give it in {currency}, or set `currency` in the configuration."
+        raise InputError(f"{named(text, option)} is not in {currency}", cure)
+    return bare.replace(sign[0], "", 1).strip()

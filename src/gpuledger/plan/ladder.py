@@ -14,15 +14,15 @@ from genai_prices import Usage, calc_price
 from gpuledger.catalog.flops import flops_per_token
 from gpuledger.catalog.models import ModelShape
 from gpuledger.errors import InputError
-from gpuledger.parsing import quantities
-from gpuledger.parsing.quantities import DAY_S, HOUR_S
+from gpuledger.parsing import durations, quantities
+from gpuledger.parsing.durations import DAY_S, HOUR_S
 from gpuledger.plan.serve.fleet import Fleet, Offer, Workload, layouts
 from gpuledger.plan.serve.replica import peak_16_tflops
 from gpuledger.plan.serve.speed import Lengths
 from gpuledger.plan.serve.traffic import Targets, Traffic
 from gpuledger.plan.size import best_of_size
 
-MONTH_S = quantities.YEAR_S / 12
+MONTH_S = durations.YEAR_S / 12
 NEEDS = {
     "citations": "answers name their sources",
     "permissions": "users may see different parts of the knowledge",
@@ -72,7 +72,7 @@ def read_changes(text: str, option: str) -> float:
     if (word := text.strip().lower()) == "never":
         return math.inf
     try:
-        seconds = quantities.duration_s(_EVERY.get(word, word.removeprefix("every ")), option)
+        seconds = durations.duration_s(_EVERY.get(word, word.removeprefix("every ")), option)
     except InputError:
         cure = f"Give {', '.join(_EVERY)}, never, or a time such as 6h."
         raise InputError(f"{option} {text!r} does not say how often", cure) from None

@@ -2,7 +2,7 @@
 
 import math
 
-from gpuledger.parsing.quantities import DAY_S
+from gpuledger.parsing.durations import DAY_S
 from gpuledger.render import numbers
 
 

@@ -7,15 +7,14 @@ from itertools import count
 
 from gpuledger.config.reclaim import Reclaim
 from gpuledger.notify import Message
+from gpuledger.parsing.durations import DURATION, duration_s
 from gpuledger.reclaim.journal import Case
 from gpuledger.reclaim.workloads import JobStatus, Workload
 from gpuledger.records.times import from_ms
 from gpuledger.render import dates, numbers
 from gpuledger.render.text import printable
 
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_PART = r"([0-9]{1,6}(?:\.[0-9]+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ecs?)?)"
-_REQUEST = re.compile(rf"gpuledger\s*[:/]\s*extend\s*[=: ]\s*((?:{_PART}\s*)+)(?<=\s)", re.I)
+_REQUEST = re.compile(rf"gpuledger\s*[:/]\s*extend\s*[=: ]\s*({DURATION.pattern})(?<=\s)", re.I)
 
 
 def reason(workload: Workload, finding: str, rules: Reclaim) -> str:
@@ -58,11 +57,9 @@ def freed(workload: Workload, status: JobStatus, why: str) -> Message:
 
 
 def asked_s(request: str) -> float | None:
-    """The seconds that a request asks for; None if it cannot be understood."""
-    if not (match := _REQUEST.match(request[:200] + " ")):
-        return None
-    parts = re.findall(_PART, match[1].lower())
-    return sum(float(number) * _UNITS_S[unit[0]] for number, unit in parts) or None
+    """The seconds that a comment or annotation asks for; None if it is not understood."""
+    match = _REQUEST.match(" ".join(request[:200].split()) + " ")
+    return (match and duration_s(match[1], "extend", short=True)) or None
 
 
 def left_s(case: Case, rules: Reclaim) -> float:

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from gpuledger.config import Section, load_yaml_model
-from gpuledger.config.section import problem
+from gpuledger.config.section import LONG_SECONDS, SECONDS, problem
 
 Gpus = Annotated[float, Field(ge=0, le=1e7)]
-Seconds = Annotated[float, Field(ge=0, le=1e9)]
+Seconds = Annotated[float, Field(ge=0, le=1e9), SECONDS]
 ShareMode = Literal["exclusive", "gpu_slice", "mig"]
 
-DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 PRIORITIES = {"low": -10, "normal": 0, "high": 10, "critical": 20}
 
 
@@ -44,7 +44,7 @@ class Tide(Section):
         else:
             within = clock >= self.start or clock < self.end
             weekday -= clock < self.start
-        return within and (self.days is None or DAYS[weekday] in self.days)
+        return within and (self.days is None or _WEEKDAYS[weekday] in self.days)
 
 
 class Queue(Section):
@@ -108,7 +108,7 @@ class Placement(Section):
 class ReclaimIdle(Section):
     """Ends a job once all its GPUs have been measured idle for `after_s`."""
 
-    after_s: Annotated[float, Field(gt=0, le=1e9)] = 3600
+    after_s: Annotated[float, Field(gt=0, le=1e9), SECONDS] = 3600
     exempt_kinds: list[str] = Field(default=["inference"])
 
 
@@ -124,7 +124,7 @@ class Outages(Section):
     # The recorded jobs already ended when their nodes failed, so by default none is hit again.
     recorded: Literal["drain", "fail", "ignore"] = "drain"
     failures_per_node_day: Annotated[float, Field(ge=0, le=1)] = 0
-    repair_s: Annotated[float, Field(gt=0, le=1e9)] = 4 * 3600
+    repair_s: Annotated[float, Field(gt=0, le=1e9), SECONDS] = 4 * 3600
 
 
 class ExtraNodes(Section):
@@ -143,8 +143,9 @@ class Policy(Section):
     queues: list[Queue] = Field(default=[])
     placement_policy: Placement = Field(default_factory=Placement)
     share_mode: ShareMode = "exclusive"
-    default_time_limit_s: Seconds | None = None  # for jobs that have none
-    fair_share_half_life_s: Annotated[float, Field(gt=0, le=1e9)] = 7 * 86400
+    # For jobs that have none.
+    default_time_limit_s: Annotated[float, Field(ge=0, le=1e9), LONG_SECONDS] | None = None
+    fair_share_half_life_s: Annotated[float, Field(gt=0, le=1e9), LONG_SECONDS] = 7 * 86400
     checkpoint_interval_s: Seconds = 3600  # 0: an interrupted job loses no work
     restart_s: Seconds = 300
     seed: int = 0

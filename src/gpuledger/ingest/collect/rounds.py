@@ -1,7 +1,6 @@
 """Rounds over all sources: one, or one at each interval."""
 
 import math
-import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,11 +10,10 @@ from gpuledger.errors import InputError
 from gpuledger.ingest.collect.one_source import Collected, Progress, collect_source, explained
 from gpuledger.ingest.compaction import compact_if_due
 from gpuledger.ledger.question import parse_moment
+from gpuledger.parsing.durations import DURATION, YEAR_S, duration_s
 from gpuledger.sources.live import Collector
 
 MIN_BACKFILL_S = 30
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(s|m|h|d)(?:ec|in|r|our|ay|econd|inute)?s?")
 
 
 def rounds(
@@ -59,26 +57,17 @@ def rounds(
 
 
 def parse_every_s(text: str) -> float:
-    seconds = _duration_s(text)
-    if seconds is None or not 1 <= seconds <= 31 * 86_400:
-        raise InputError(
-            f"--every {text!r} is not an interval from 1s to 31d", "Write it as 30s, 1m or 2h."
-        )
-    return seconds
+    return duration_s(text, "--every", within=("1s", "31d"), short=True)
 
 
 def parse_past_ms(text: str, option: str, config: Config) -> int:
     """A time, or how long ago."""
-    now_s, ago_s = time.time(), _duration_s(text)
+    now_s = time.time()
+    ago_s = duration_s(text, option) if DURATION.fullmatch(text.strip()) else None
     moment_ms = parse_moment(text if ago_s is None else now_s - ago_s, zone_of(config))
-    if not 0 <= now_s - moment_ms / 1000 <= 20 * 366 * 86_400:
+    if not 0 <= now_s - moment_ms / 1000 <= 20.1 * YEAR_S:
         raise InputError(
             f"{option} {text!r} is not in the last 20 years",
             "Give a date such as 2026-03-01, or how long ago, such as 90d.",
         )
     return moment_ms
-
-
-def _duration_s(text: str) -> float | None:
-    match = _DURATION.fullmatch(text.strip().lower())
-    return float(match[1]) * _UNITS_S[match[2]] if match and match[0][-2:] != "ms" else None

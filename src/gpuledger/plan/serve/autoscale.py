@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpuledger.parsing.quantities import HOUR_S
+from gpuledger.parsing.durations import HOUR_S
 from gpuledger.plan.serve.fleet import Fleet
 
 SYNC_S = 15  # the autoscaler's period

@@ -15,7 +15,7 @@ from gpuledger.catalog.models import ModelShape
 from gpuledger.config import Config
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
-from gpuledger.parsing.quantities import HOUR_S, YEAR_S
+from gpuledger.parsing.durations import HOUR_S, YEAR_S
 from gpuledger.plan.names import nearest_gpu, with_named_memory
 from gpuledger.plan.prices import configured
 from gpuledger.plan.serve import speed

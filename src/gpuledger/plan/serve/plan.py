@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuledger.catalog.models import ModelShape, shipped_models
-from gpuledger.parsing.quantities import HOUR_S
+from gpuledger.parsing.durations import HOUR_S
 from gpuledger.plan.buy import Interruptions
 from gpuledger.plan.serve import autoscale, speed
 from gpuledger.plan.serve import fleet as capacity

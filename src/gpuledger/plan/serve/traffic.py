@@ -12,8 +12,8 @@ import pyarrow as pa
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
 from gpuledger.parsing.cells import numbers, text, times
+from gpuledger.parsing.durations import DAY_S
 from gpuledger.parsing.files import BadRows, InputFile, ReadOptions, rereadable
-from gpuledger.parsing.quantities import DAY_S
 from gpuledger.parsing.table import Rows, Shape, Table, containers, simplified
 from gpuledger.parsing.table_formats import Container
 from gpuledger.plan.serve.speed import Lengths

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gpuledger.errors import InputError
-from gpuledger.parsing.quantities import DAY_S, HOUR_S
+from gpuledger.parsing.durations import DAY_S, HOUR_S
 from gpuledger.plan.train.layout import Cluster, Workload
 from gpuledger.plan.train.search import Fixed, Prediction, search, usual_batch
 from gpuledger.plan.train.step import OPTIMIZER_BYTES, WEIGHT_BYTES, fitted

@@ -14,7 +14,7 @@ from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.job import make_job_report
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import JobReport
-from gpuledger.parsing.quantities import DAY_S
+from gpuledger.parsing.durations import DAY_S
 from gpuledger.plan.names import typical_shape
 from gpuledger.plan.prices import rates_today
 from gpuledger.plan.train.layout import Cluster, Workload, cluster_of, find_gpu

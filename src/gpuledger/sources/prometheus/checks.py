@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 
 from gpuledger.config.collect import PrometheusSource
+from gpuledger.parsing.durations import DAY_S, DURATION, duration_s
 from gpuledger.records.times import DAY_MS
 from gpuledger.sources.live import Check, SourceError
 from gpuledger.sources.prometheus.client import PrometheusClient, selector
@@ -22,7 +23,6 @@ _WANTED = {  # by our reading: its name, and what is unknown without it
 }
 _OTHER_KINDS = {"kube_state": "kube-state-metrics", "serving": "serving metrics"}
 _ANY_GPU = {"gpu_id": "0", "clock_type": "system"}
-_UNIT_DAYS = {"y": 365, "w": 7, "d": 1, "h": 1 / 24, "m": 1 / 1440, "s": 1 / 86_400, "": 31}
 
 
 def check_server(source: PrometheusSource, window_ms: int) -> Iterator[Check]:
@@ -87,11 +87,12 @@ def _retention(
 def _stated_retention(client: PrometheusClient) -> tuple[float | None, str]:
     with suppress(SourceError, KeyError, TypeError):
         stated = client.data("/api/v1/status/runtimeinfo")["storageRetention"]
-        if parts := re.findall(r"(\d+)([ywdhms])(?![a-z])", stated):
-            days = sum(int(count) * _UNIT_DAYS[unit] for count, unit in parts)
+        if time_limit := DURATION.search(stated):  # 15d, or "15d or 100GiB"
+            days = duration_s(time_limit[0], "retention", short=True) / DAY_S
             return days, "--storage.tsdb.retention.time"
     with suppress(SourceError):
         flags = client.get("/flags").read().decode(errors="replace")
-        if found := re.search(r'-retentionPeriod="?(\d+(?:\.\d+)?)([ywdh]?)', flags):
-            return float(found[1]) * _UNIT_DAYS[found[2]], "-retentionPeriod"
+        if found := re.search(r'-retentionPeriod="?(\d{1,9}(?:\.\d+)?)([ywdh]?)', flags):
+            unit_s = duration_s(f"1{found[2]}" if found[2] else "31d", "")  # bare: in months
+            return float(found[1]) * unit_s / DAY_S, "-retentionPeriod"
     return None, ""
