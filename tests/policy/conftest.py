@@ -12,7 +12,7 @@ from tests.rigs.slurm import Slurm
 
 @pytest.fixture(scope="module")
 def own_slurm():
-    for program in ("slurmctld", "slurmdbd", "slurmd", "sacctmgr", "munged", "mariadbd"):
+    for program in ("slurmctld", "slurmdbd", "slurmd", "sacctmgr", "munged", "mariadbd", "cc"):
         require(shutil.which(program), f"{program} is not installed")
     require(os.geteuid() == 0, "Slurm's daemons need root")
     with running("slurm", NODES=2) as variables:

@@ -43,7 +43,7 @@ class Slurm:
         deadline = time.monotonic() + 60
         while not condition():
             assert time.monotonic() < deadline, f"gave up on {what}:\n{self.run('squeue', '-l')}"
-            time.sleep(0.25)
+            time.sleep(0.1)
 
     def await_state(self, job_id, state):
         """In the controller, and then in accounting, which lags."""
@@ -54,7 +54,7 @@ class Slurm:
 
 @pytest.fixture(scope="session")
 def slurm():
-    for program in ("slurmctld", "slurmdbd", "slurmd", "sacct", "munged", "mariadbd"):
+    for program in ("slurmctld", "slurmdbd", "slurmd", "sacct", "munged", "mariadbd", "cc"):
         require(shutil.which(program), f"{program} is not installed")
     require(os.geteuid() == 0, "Slurm's daemons need root")
     with running("slurm") as variables:

@@ -13,7 +13,7 @@ all_idle() { [ "$(sinfo -h -p gpu -t idle -o '%D %t')" = "$NODES idle" ]; }
 no_jobs() { [ -z "$(squeue -h)" ]; }
 
 install_programs() {
-  need munge slurmctld slurmd slurmdbd slurm-client slurm-wlm-mysql-plugin mariadb-server
+  need munge slurmctld slurmd slurmdbd slurm-client slurm-wlm-mysql-plugin mariadb-server gcc libc6-dev
 }
 
 up() {
@@ -21,8 +21,10 @@ up() {
   [[ $(getent ahostsv4 "$(hostname)") = 127.* ]] || die "the host name must resolve to loopback"
   claim $(seq "$PORT" $((PORT + 1 + NODES)))
   trap stop_all EXIT
+  local source; source=$(realpath "$(dirname "$0")/no_delay.c")
   cd "$DIR"; rm -rf etc db state spool dev jobs
   mkdir -p etc db state spool dev jobs run; chmod 755 . etc spool run; chmod 1777 jobs
+  cc -shared -fPIC -o run/no_delay.so "$source"
   local i node host; host=$(hostname -s)
 
   (umask 077; head -c 128 /dev/urandom >etc/munge.key)
@@ -97,7 +99,7 @@ END
   chmod 644 etc/slurm.conf etc/gres.conf etc/topology.conf
   export SLURM_CONF=$DIR/etc/slurm.conf
 
-  start slurmdbd env MYSQL_UNIX_PORT="$DIR/run/db" slurmdbd -D
+  start slurmdbd env MYSQL_UNIX_PORT="$DIR/run/db" LD_PRELOAD="$DIR/run/no_delay.so" slurmdbd -D
   await slurmdbd sacctmgr -n show cluster
   { sacctmgr -i add cluster rig
     sacctmgr -i add account vision,nlp,infra
