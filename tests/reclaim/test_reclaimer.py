@@ -201,7 +201,8 @@ def test_only_one_claim_succeeds_even_without_the_lock(survey_at):
 @pytest.mark.parametrize(
     ("text", "seconds"),
     [("2h", 7200), ("1h30m", 5400), ("1.5 Hours please", 5400), ("90 min", 5400)]
-    + [(text, None) for text in ("2", "-2h", "0h", "2 months", "", "1,5h")],
+    + [(text, None) for text in ("2", "-2h", "0h", "2 moons", "", "1,5h")]
+    + [("2 months", 2 * 730 * 3600), ("2w", 14 * 86_400)],
 )
 def test_durations(text, seconds):
     assert asked_s(f"gpuledger:extend={text}") == seconds
