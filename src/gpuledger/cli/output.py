@@ -8,22 +8,65 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
-
-from rich.console import Console
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from gpuledger.errors import NO_ROOM, InputError
 from gpuledger.render import csv
 from gpuledger.render.caveats import Caveats
-from gpuledger.render.screen import Screen
+from gpuledger.render.document import Document
 from gpuledger.render.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_FILE_WIDTH = 100
+
+
+def show_document(document: Document, format: str, output: Path | None = None) -> None:
+    """Write a document as `table`, `html`, `json` or `csv`. Each loads only what it needs."""
+    has_warned = False
+    try:
+        if format == "table" and output is None:
+            has_warned = _draw(document)
+        elif output is None:
+            sys.stdout.buffer.write(_as_text(document, format).encode())
+            sys.stdout.flush()
+        else:
+            save(output, _as_text(document, format).encode(), "--output")
+    finally:  # last, so that they stay on the screen
+        missing = document.missing if format == "csv" else None  # rows have no place for it
+        warn([*(document.warnings or ()), *(missing or ())], footnotes=not has_warned)
+
+
+def _as_text(document: Document, format: str) -> str:
+    if format == "json":
+        return json.dumps(document.as_json(), indent=2, allow_nan=False) + "\n"
+    if format == "html":
+        from gpuledger.render import html
+
+        return html.page(document)
+    text = io.StringIO()
+    if format == "csv":
+        csv.write(document.rows(), text, document.columns)
+    else:
+        _draw(document, text)
+    return text.getvalue()
+
+
+def _draw(document: Document, file: io.StringIO | None = None) -> bool:
+    from rich.console import Console
+
+    from gpuledger.render import terminal
+
+    return terminal.draw(document, Console(file=file, width=_FILE_WIDTH if file else None))
+
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Views(Generic[Result]):
-    draw: Callable[[Result, Console], None]
+    draw: Callable[[Result, "Console"], None]
     as_json: Callable[[Result], dict[str, Any]]
     as_rows: Callable[[Result], list[dict[str, Any]]]
     render: Callable[[Result], str] | None = None
@@ -42,6 +85,8 @@ def show(
 
 
 def _deliver(result: Result, views: Views[Result], format: str, output: Path | None) -> None:
+    from rich.console import Console
+
     if format == "table" and output is None:
         views.draw(result, Console())
         return
@@ -80,17 +125,23 @@ def save(path: Path, content: bytes, option: str) -> None:
 
 
 def warn(warnings: Sequence[str], *, footnotes: bool = True) -> None:
-    console, caveats = Console(stderr=True), Caveats(warnings)
+    """Write warnings to standard error; without `footnotes`, only those that name no figure."""
+    caveats = Caveats(warnings)
     said = [
         ("warning: ", text, "yellow") for text in (caveats.grave if footnotes else caveats.loose)
     ]
     said += [("notes: ", caveats.notes, "dim")] if caveats.notes else []
-    for lead, text, style in said:
-        if console.is_terminal:
-            screen = Screen(console)
-            screen.say(text, "dim" * (style == "dim"), lead=screen.text(lead, style))
-        else:  # a log is searched line by line
+    if not (said and sys.stderr.isatty()):
+        for lead, text, _ in said:  # a log is searched line by line
             tell(lead + text)
+        return
+    from rich.console import Console
+
+    from gpuledger.render.screen import Screen
+
+    screen = Screen(Console(stderr=True))
+    for lead, text, style in said:
+        screen.say(text, "dim" * (style == "dim"), lead=screen.text(lead, style))
 
 
 def tell(text: str) -> None:

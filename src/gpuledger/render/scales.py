@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from gpuledger.render.answer import Axis, Chart
+from gpuledger.render.document import Axis, Chart
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,13 @@ class Scale:
 
 
 def scales(chart: Chart, x_ticks: int, y_ticks: int) -> tuple[Scale, Scale]:
+    """The scales across and up, with at most so many ticks."""
     xs = [x for line in chart.lines for x in line.x]
     ys = [y for line in chart.lines for edge in (line.y, *(line.band or ())) for y in edge]
-    return _scale(chart.x, xs, x_ticks), _scale(chart.y, [0, *ys], y_ticks, rounded=True)
+    if chart.stacked:
+        ys = list(map(sum, zip(*(line.y for line in chart.lines), strict=True)))
+    up = _scale(chart.y, [0, *ys], y_ticks, rounded=not chart.stacked)
+    return _scale(chart.x, xs, x_ticks), up
 
 
 def _scale(axis: Axis, values: list[float], most_ticks: int, rounded: bool = False) -> Scale:

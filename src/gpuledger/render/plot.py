@@ -3,8 +3,8 @@
 import numpy as np
 from rich.text import Text
 
-from gpuledger.render.answer import Chart
-from gpuledger.render.charts.scales import Scale, scales
+from gpuledger.render.document import Chart
+from gpuledger.render.scales import Scale, scales
 from gpuledger.render.screen import Screen
 
 # Lines differ by sign as well as colour, for output that has none.
@@ -21,7 +21,7 @@ def draw(screen: Screen, chart: Chart) -> None:
     margin = max(screen.text(text).cell_len for text in labels.values())
     width = max(screen.width - margin - 3, 10)
     cells = _cells(chart, across, up, width, height)
-    screen.line()
+    screen.gap()
     screen.say(chart.y.title, "dim")
     for row in reversed(range(height)):
         label = screen.text(labels.get(row, ""), "dim")

@@ -1,0 +1,376 @@
+"""The one model of what a command or a page shows.
+
+A subject builds a Document out of the blocks here. Blocks hold finished text and plain numbers,
+and the renderers lay them out: terminal.py, pages.py and mail.py. A colour is the name of a
+variable in templates/style.css, such as `idle`.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Self
+
+from gpuledger.render import caveats
+
+Style = Literal["", "strong", "note", "good", "warning", "bad", "hint"]
+
+
+class Span(str):
+    """Text with a link, a style, or the marks of a figure's warnings. It goes wherever text does.
+
+    `figure` is a value of `Document.labels`. Only pages show links.
+    """
+
+    link: str | None
+    style: Style
+    figure: str
+
+    def __new__(
+        cls, text: str, style: Style = "", *, link: str | None = None, figure: str = ""
+    ) -> Self:
+        span = super().__new__(cls, text)
+        span.link, span.style, span.figure = link, style, figure
+        return span
+
+
+@dataclass(frozen=True)
+class Block:
+    page_only: bool = field(default=False, kw_only=True)
+
+
+# Plain text is a paragraph. None and empty text are left out.
+Blocks = Iterable[Block | str | None]
+
+
+# Words
+
+
+@dataclass(frozen=True)
+class Headline(Block):
+    """The answer in one sentence, and the sentences that lead on from it."""
+
+    text: str
+    lead: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Text(Block):
+    """A paragraph, which may be made of several spans. In a terminal it hangs from its label."""
+
+    text: str | Sequence[str]
+    style: Style = ""
+    label: str = ""  # with its own padding and final space
+    indent: int = 0  # in characters
+    wrap: bool = True  # False for a path or a log line
+
+
+@dataclass(frozen=True)
+class Listing(Block):
+    """Lines to copy, which are never wrapped."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Facts(Block):
+    """Short values by name."""
+
+    values: Mapping[str, str]
+
+
+class Item(NamedTuple):
+    label: str  # may be empty
+    text: str
+    source: str = ""  # where it came from, or what changes it: "default; --growth"
+
+
+@dataclass(frozen=True)
+class Items(Block):
+    items: Sequence[Item]
+
+
+@dataclass(frozen=True)
+class Issue:
+    """Something to mend, with its evidence and its fix."""
+
+    kind: str
+    amount: str  # "$1,200 for 480 GPU-hours"
+    subject: str
+    summary: str  # completes the sentence that the subject begins
+    owner: str
+    evidence: str
+    fix: str
+    gain: str = ""  # "Saves cash"
+
+
+@dataclass(frozen=True)
+class Issues(Block):
+    """A ranked list."""
+
+    issues: Sequence[Issue]
+
+
+@dataclass(frozen=True)
+class Warnings(Block):
+    """Where warnings stand: those of the document, or else `texts`.
+
+    Without this block a page shows them under its headline, and a terminal leaves them to
+    standard error.
+    """
+
+    texts: Sequence[str] | None = None
+
+
+# Figures and tables
+
+
+@dataclass(frozen=True)
+class Trend:
+    """A figure over time, drawn small under its value on a page."""
+
+    edges: Sequence[float]  # of the steps; one more than there are shares
+    shares: Sequence[float | None]  # of the height; None leaves a gap
+    colour: str = "effective"
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    value: str
+    range: str = ""  # with what it is a range of: "41–52 days if MFU is 35–45%"
+    note: str = ""
+    aside: str = ""  # on a line of its own
+    trend: Trend | None = None
+
+
+@dataclass(frozen=True)
+class Figures(Block):
+    figures: Sequence[Figure]
+
+
+class Segment(NamedTuple):
+    """A part of a stacked bar."""
+
+    name: str
+    share: float  # of the full width
+    colour: str = ""  # left out: the name
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[str]
+    bar: Sequence[Segment] = ()  # drawn after the first cell, where there is room
+    detail: str = ""  # explains the first cell, on a page
+    depth: int = 0  # indents the first cell, on a page and in a tree
+    bar_start: float = 0  # a share of the full width
+    style: Style = ""
+
+
+@dataclass(frozen=True)
+class Table(Block):
+    """Text is aligned left, and numbers right.
+
+    A table that is too wide may `split` its columns over several tables that repeat the first, or
+    `list` each row's values under one another. In a `tree`, a terminal draws branches and bars,
+    and a row in the style `note` is a part of its parent and no branch.
+    """
+
+    header: Sequence[str]
+    rows: Sequence[Row]
+    notes: Sequence[str] = ()
+    text_columns: int | Collection[int] = 1  # how many come first, or their positions
+    total: bool = False  # the last row is one
+    bar_title: str = ""
+    tree: bool = False
+    if_wide: Literal["split", "list"] | None = None
+
+    def is_text(self, column: int) -> bool:
+        texts = self.text_columns
+        return column < texts if isinstance(texts, int) else column in texts
+
+    def split(self, width: int, gap: int) -> list[Self]:
+        """The fewest tables, of even size, that are at most `width` characters wide."""
+        lines = [self.header, *(row.cells for row in self.rows)]
+        first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
+        room = width - min(first, width // 3)
+        for count in range(1, len(widths) + 1):
+            size = -(-len(widths) // count)
+            parts = [slice(start, start + size) for start in range(0, len(widths), size)]
+            if all(sum(widths[part]) + gap * len(widths[part]) <= room for part in parts):
+                break
+        return [
+            replace(
+                self,
+                header=[self.header[0], *self.header[1:][part]],
+                rows=[replace(r, cells=[r.cells[0], *r.cells[1:][part]]) for r in self.rows],
+                notes=self.notes if part is parts[-1] else (),
+            )
+            for part in parts
+        ]
+
+
+def more_note(count: int, format: str = "csv") -> list[str]:
+    """The note under a table that leaves out `count` rows; none if it leaves out none."""
+    return [f"… and {count:,} more; --format {format} lists them all."] if count > 0 else []
+
+
+# Charts
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str = ""
+    label: Callable[[float], str] = "{:,g}".format
+    ticks: dict[float, str] | None = None  # left out: round values
+    log: bool = False
+    most: float | None = None  # what lies beyond is cut off
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    x: Sequence[float]
+    y: Sequence[float]
+    band: tuple[Sequence[float], Sequence[float]] | None = None  # low and high
+    dashed: bool = False
+    colour: str = ""  # left out: the next of a fixed series
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A point that the reader should see: a break-even, an optimum."""
+
+    x: float
+    y: float
+    label: str
+
+
+class Step(NamedTuple):
+    """A span of time, in epoch seconds, with what a pointer reads out there."""
+
+    start_s: float
+    end_s: float
+    tip: str  # its name, then `name: value` pairs, all joined by `|`
+
+
+@dataclass(frozen=True)
+class Chart(Block):
+    """Lines; or, if `stacked`, areas that share their x and keep each y until the next x."""
+
+    description: str  # for those who cannot see it
+    x: Axis
+    y: Axis
+    lines: Sequence[Line]
+    marks: Sequence[Mark] = ()
+    unrecorded: Sequence[tuple[float, float]] = ()  # spans of x
+    stacked: bool = False
+    steps: Sequence[Step] = ()
+
+
+class Bar(NamedTuple):
+    label: str
+    value: str
+    segments: Sequence[Segment]
+
+
+@dataclass(frozen=True)
+class Bars(Block):
+    """Stacked bars, for pages and HTML mail."""
+
+    bars: Sequence[Bar]
+
+
+@dataclass(frozen=True)
+class Meter:
+    """Progress towards a limit. The numbers are shares of the meter's width."""
+
+    label: str
+    detail: str
+    verdict: Span  # its style colours the meter
+    reached: float
+    projected: float
+    limit: float
+    facts: Mapping[str, str]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Meters(Block):
+    """For pages."""
+
+    meters: Sequence[Meter]
+
+
+# Structure
+
+
+@dataclass(frozen=True)
+class Section(Block):
+    """Blocks under a title. In a terminal, one without a title is set off by a blank line.
+
+    A terminal shows the `summary`, if there is one, in place of all else; if the section is
+    `bare`, it shows the blocks alone. The dashboard finds a section by its `name`.
+    """
+
+    title: str
+    blocks: Sequence[Block | str | None]
+    summary: Sequence[str] | None = None
+    bare: bool = False
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Sheet(Block):
+    """A part to hand on alone, with its own Warnings. It is printed on a new page."""
+
+    blocks: Sequence[Block | str | None]
+
+
+@dataclass(frozen=True)
+class Document:
+    """A result in all its forms. Each is worked out only if it is asked for.
+
+    `blocks` is told whether it builds for a page, which has room for more than a terminal.
+    """
+
+    title: str  # of the page or the mail
+    blocks: Callable[[bool], Blocks]
+    json: Callable[[], dict[str, Any]] = dict  # unrounded
+    rows: Callable[[], Sequence[Mapping[str, Any]]] = list  # of the CSV
+    warnings: Sequence[str] | None = None  # None: its JSON has no place for any
+    subtitle: str = ""  # above a page's headline; left out: the title
+    labels: Mapping[str, str] | None = None  # what it calls each figure that warnings bear on
+    columns: Sequence[str] = ()  # of the CSV, even if it has no rows
+    missing: Sequence[str] | None = None  # what a plan lacks, and how to give it
+    assumptions: Sequence[Item] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        """`json`, and then what is missing and the warnings, unless it has placed them itself."""
+        data = self.json()
+        if self.missing is not None:
+            data = data | {"missing": list(self.missing)}
+        if self.warnings is not None and "warnings" not in data:
+            data = data | caveats.as_json(self.warnings)
+        return data
+
+    def content(self, *, page: bool) -> list[Block]:
+        """All that a reader is shown."""
+        lists = {
+            "Not known": [Item("", text) for text in self.missing or ()],
+            "Assumptions": self.assumptions,
+        }
+        last = [Section(title, [Items(items)]) for title, items in lists.items() if items]
+        return shown([*self.blocks(page), *last], page=page)
+
+
+def shown(blocks: Blocks, *, page: bool) -> list[Block]:
+    """Without what is empty or is not for this medium, and with plain text as paragraphs."""
+    found = [Text(block) if isinstance(block, str) else block for block in blocks if block]
+    return [block for block in found if page or not block.page_only]
+
+
+def walk(blocks: Blocks) -> Iterator[Block]:
+    """Each block, and those inside it."""
+    for block in shown(blocks, page=True):
+        yield block
+        if isinstance(block, Section | Sheet):
+            yield from walk(block.blocks)
