@@ -1,8 +1,7 @@
 """The errors that a user can cure, and the notices that they should see."""
 
-from dataclasses import dataclass
-
 import errno
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,13 +24,9 @@ class InputError(Exception):
         return partial(InputError, file=self.file, line=self.line), (self.cause, self.cure)
 
 
-
-
 @dataclass(frozen=True)
 class Notice:
     """Something the user should know about a result, with its cure where there is one."""
 
     code: str
     text: str
-
-

@@ -8,9 +8,9 @@ from gpuledger.billing import export, labels
 from gpuledger.billing.budgets import Budgets, Standing
 from gpuledger.records.times import iso_utc
 from gpuledger.render import caveats, dates, numbers
+from gpuledger.render.document import Row, Table
 from gpuledger.render.screen import Screen
 from gpuledger.render.sections import Section
-from gpuledger.render.tables import Row, Table
 
 _MONEY = ("amount", "spent", "projected")
 

@@ -18,10 +18,10 @@ from gpuledger.ledger.show.selection import titled
 from gpuledger.records.times import iso_utc
 from gpuledger.render import csv, numbers
 from gpuledger.render.caveats import IN_BILL, Caveats
+from gpuledger.render.document import Row, Table
 from gpuledger.render.pages import render_page
 from gpuledger.render.screen import Screen
 from gpuledger.render.sections import Section
-from gpuledger.render.tables import Row, Table
 
 
 def line_table(bill: Bill, most: int) -> Table:

@@ -11,13 +11,14 @@ from gpuledger.ledger.book import Book
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.ledger.selection import Selection
+from gpuledger.ledger.show.lines import footnotes
 from gpuledger.ledger.show.report.groups import keys_name
 from gpuledger.ledger.wording import size
 from gpuledger.records.caveats import HELD, IDLE, bearing_on, of_figure
 from gpuledger.records.times import from_ms, iso_utc
 from gpuledger.render import caveats, dates, numbers
+from gpuledger.render.document import Row, Table
 from gpuledger.render.screen import Screen
-from gpuledger.render.tables import Row, Table, footnotes
 
 _FACTORS = {
     "kwh": "1",

@@ -269,5 +269,3 @@ def _mlps(config: Config, layers: int, ffn: int) -> dict[str, Any]:
         "dense_layers": dense_layers,
         "dense_ffn": _size(config, "intermediate_size_mlp", default=ffn) if dense_layers else 0,
     }
-
-

@@ -227,7 +227,7 @@ def forecast(
     """
     from gpuledger.billing.forecast.document import answer
     from gpuledger.billing.forecast.export import Forecast, Plan
-    from gpuledger.cli.plan_output import show_answer
+    from gpuledger.cli.output import show_document
     from gpuledger.plan.buy import size, spare
 
     settings, filters = site.settings(), options.parse_where(asked.where)
@@ -261,7 +261,7 @@ def forecast(
                 leases[case] = spare(demand.capacity_gpus, down, peak, margin, cost, paid)
         plans.append(Plan(model, prices, sizings, leases))
     result = Forecast(outlook, plans, margin, paid, settings.currency)
-    show_answer(answer(result, list(dict.fromkeys(warnings))), format, output)
+    show_document(answer(result, list(dict.fromkeys(warnings))), format, output)
 
 
 def register(app: typer.Typer) -> None:

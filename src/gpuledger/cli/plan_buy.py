@@ -75,7 +75,7 @@ def run(
     Example:
       gpuledger plan buy --price 500k-700k --gpus 8 --on-demand 4 --utilization 70%
     """
-    from gpuledger.cli.plan_output import show_answer
+    from gpuledger.cli.output import show_document
     from gpuledger.config.settings import settle, store_of
     from gpuledger.ingest.files import Inputs
     from gpuledger.plan.buy import Comparison, at_utilization, size
@@ -130,7 +130,7 @@ def run(
     elif use:
         result = replace(result, options=at_utilization(count or 1, use, prices, stops))
     shown = answer(result, scenario if model else None, settings.currency, warnings + notes)
-    show_answer(shown, format, output)
+    show_document(shown, format, output)
 
 
 def _interruptions(every: str, checkpoint: str, restart: str) -> "Interruptions":

@@ -76,7 +76,7 @@ def run(
       gpuledger plan ladder --knowledge '300 pages' --changes monthly --queries 100k/mo --rate 2.50
     """
     from gpuledger.cli.buying import years_of
-    from gpuledger.cli.plan_output import show_answer
+    from gpuledger.cli.output import show_document
     from gpuledger.config.settings import settle, zone_of
     from gpuledger.plan import ladder as asked
     from gpuledger.plan.ladder import Models, OpenModel, climb, hosted_model
@@ -111,7 +111,7 @@ def run(
     own = OpenModel(shape, published_precision(model, shape), offer, window or _OPEN_WINDOW)
     months = 12 * years_of(years, "--years", "y", least_days=30)
     ladder = climb(problem, Models(hosted, own), months, _setups(setup or []))
-    show_answer(answer(ladder, warnings + doubts), format, output)
+    show_document(answer(ladder, warnings + doubts), format, output)
 
 
 def _setups(texts: list[str]) -> dict[str, float]:

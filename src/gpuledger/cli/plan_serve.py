@@ -87,7 +87,7 @@ def run(
       gpuledger plan serve --model llama-3-70b --requests 20/s \\
         --input-tokens 1500 --output-tokens 300 --gpu h100=2.50 --gpu l40s=0.90
     """
-    from gpuledger.cli.plan_output import show_answer
+    from gpuledger.cli.output import show_document
     from gpuledger.config.settings import settle, zone_of
     from gpuledger.plan.serve import cases as serve_cases
     from gpuledger.plan.serve import document
@@ -100,7 +100,7 @@ def run(
     if cases:
         _refuse_other_options(context)
         predicted = predictions(read_cases(cases, settings.catalog()))
-        show_answer(serve_cases.answer(predicted), format, output)
+        show_document(serve_cases.answer(predicted), format, output)
         return
     if model is None:
         raise InputError("no model is named", "Give --model, as in llama-3-70b; or --cases FILE.")
@@ -113,7 +113,7 @@ def run(
     reused = quantities.share(prefix_reuse, "--prefix-reuse")
     traffic, warnings = _traffic(requests, input_tokens, output_tokens, longest, trace, reused)
     plan = make_plan(model, Workload(shape, weights, traffic, targets), offers, delays, spot_hourly)
-    show_answer(document.answer(plan, settings.currency, warnings + doubts), format, output)
+    show_document(document.answer(plan, settings.currency, warnings + doubts), format, output)
 
 
 def _refuse_other_options(context: typer.Context) -> None:

@@ -62,7 +62,7 @@ def run(
       gpuledger plan size --budget 1M --rate 2
       gpuledger plan size --flops 1e24 --parameters 30B --served 10T
     """
-    from gpuledger.cli.plan_output import show_answer
+    from gpuledger.cli.output import show_document
     from gpuledger.config.settings import settle
     from gpuledger.plan import size
     from gpuledger.plan.prices import rates_today
@@ -113,7 +113,7 @@ def run(
         raise InputError(cause, "Give a size nearer the budget's, such as 7B.")
     volume = quantities.amount(served, "--served") if served else None
     sizing = size.Sizing(size.best_for(total), costs, mine, volume, money(api_price, "--api-price"))
-    show_answer(answer(sizing, found.name, settings.currency, warnings), format, output)
+    show_document(answer(sizing, found.name, settings.currency, warnings), format, output)
 
 
 def _mfu(text: str, option: str) -> float:

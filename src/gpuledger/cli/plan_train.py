@@ -125,7 +125,7 @@ def costs_of(texts: list[str], currency: str) -> dict[str, tuple[float, float]]:
 
 if TYPE_CHECKING:
     from gpuledger.config import Config
-    from gpuledger.render.answer import Answer
+    from gpuledger.render.document import Document
 
 _WITH_CASES = ("cases", "format", "output", "config", "store", "timezone")
 
@@ -180,7 +180,7 @@ def run(
       gpuledger plan train --job 4711
       gpuledger plan train --cases runs.csv --format json
     """
-    from gpuledger.cli.plan_output import show_answer
+    from gpuledger.cli.output import show_document
     from gpuledger.config.settings import settle, zone_of
     from gpuledger.ingest.files import Inputs
     from gpuledger.ledger.question import Question
@@ -194,7 +194,7 @@ def run(
             if name not in _WITH_CASES and context.params[name] not in (option.default, (), None):
                 cause = f"the rows of --cases say everything, so {option.opts[0]} does not apply"
                 raise InputError(cause, "Give one or the other.")
-        return show_answer(_of_cases(cases, settings), format, output)
+        return show_document(_of_cases(cases, settings), format, output)
     if tokens and days:
         raise InputError("--tokens and --days both say how long to train", "Give one of them.")
     if not job and (where or start or end):
@@ -235,10 +235,10 @@ def run(
 
     from gpuledger.plan.train.document import answer
 
-    return show_answer(answer(result), format, output)
+    return show_document(answer(result), format, output)
 
 
-def _of_cases(path: Path, config: "Config") -> "Answer":
+def _of_cases(path: Path, config: "Config") -> "Document":
     from gpuledger.plan.train.cases import answer, read_cases
     from gpuledger.plan.train.search import predict
 

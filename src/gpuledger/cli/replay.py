@@ -93,7 +93,7 @@ def run(
     Example:
       gpuledger replay sacct.txt nodes.txt --policy today.yaml shared.yaml
     """
-    from gpuledger.cli.output import Views, show
+    from gpuledger.cli.output import show_document
     from gpuledger.replay import document, export
     from gpuledger.replay.search import load_policies, replay
 
@@ -118,8 +118,7 @@ def run(
             "--policy-out",
             lambda stream: stream.write(export.first_policy_file(result)),
         )
-    views = Views(document.draw, export.as_json, export.as_rows, document.render, footnotes=True)
-    show(result, views, format, output, result.warnings)
+    show_document(document.document(result), format, output)
 
 
 def _check_targets(targets: dict[str, Path | None], inputs: Sequence[Path]) -> None:

@@ -11,8 +11,8 @@ from rich.console import Console
 from gpuledger.ledger.periods import period_text
 from gpuledger.records.times import DAY_MS, Window, from_ms, iso_utc
 from gpuledger.render import dates
+from gpuledger.render.document import Row, Table
 from gpuledger.render.screen import Screen
-from gpuledger.render.tables import Row, Table
 from gpuledger.store.origins import FORMAT_1, Entry, StoreLog
 
 MOST_PATHS = 6

@@ -10,18 +10,22 @@ from gpuledger.billing.forecast.outlook import Scenario
 from gpuledger.plan.buy import COMMITTED, Comparison, Option, useful_hour_prices
 from gpuledger.plan.prices import Ends, Prices
 from gpuledger.render import dates, numbers
-from gpuledger.render.answer import (
-    Answer,
+from gpuledger.render.document import (
     Assumption,
     Axis,
     Chart,
+    Document,
     Figure,
+    Figures,
+    Headline,
     Line,
     Mark,
-    Part,
-    between,
+    Row,
+    Section,
+    Table,
+    Warnings,
 )
-from gpuledger.render.tables import Row, Table
+from gpuledger.render.numbers import between
 
 NAMES = {"owned": "own", "reserved": "reserved", "on_demand": "on demand", "spot": "spot"}
 
@@ -168,7 +172,7 @@ _VERBS = {"owned": "Owning", "reserved": "Reserving"}
 
 def answer(
     result: Comparison, scenario: Scenario | None, currency: str, warnings: list[str]
-) -> Answer:
+) -> Document:
     prices = result.prices
     missing = [text for terms, text in _UNPRICED.items() if terms not in prices.hourly]
     if not result.options:
@@ -187,17 +191,20 @@ def answer(
         Assumption("Money", "prices stay as they are, and capital earns no interest")
     )
     headline, *lead = _sentences(result, currency)
-    return Answer(
-        subject="Own or rent" + (f": {result.gpu_model}" if result.gpu_model else ""),
-        headline=headline,
-        lead=lead,
-        figures=_figures(result, currency),
-        parts=[*_options(result, currency), *_break_even(result, currency)],
-        assumptions=assumptions,
-        missing=uncounted_costs(prices) + missing,
+    return Document(
+        title="Own or rent" + (f": {result.gpu_model}" if result.gpu_model else ""),
+        blocks=lambda page: [
+            Headline(headline, lead),
+            Figures(_figures(result, currency)),
+            Warnings(),
+            *_options(result, currency),
+            *_break_even(result, currency),
+        ],
+        json=lambda: as_json(result, scenario, currency),
+        rows=lambda: as_rows(result, currency),
         warnings=warnings,
-        json=as_json(result, scenario, currency),
-        rows=as_rows(result, currency),
+        missing=uncounted_costs(prices) + missing,
+        assumptions=assumptions,
     )
 
 
@@ -261,7 +268,7 @@ def _figures(result: Comparison, currency: str) -> list[Figure]:
     return figures
 
 
-def _options(result: Comparison, currency: str) -> list[Part]:
+def _options(result: Comparison, currency: str) -> list[Section]:
     rows = []
     for option in result.options:
         use = option.fleet.utilization
@@ -273,10 +280,10 @@ def _options(result: Comparison, currency: str) -> list[Part]:
         ]
         rows.append(Row(cells))
     header = ["", "in use", "a useful GPU-hour", f"over {length(result.years)}"]
-    return [Part("The same work, each way", tables=[Table(header, rows)])] if rows else []
+    return [Section("The same work, each way", [Table(header, rows)])] if rows else []
 
 
-def _break_even(result: Comparison, currency: str) -> list[Part]:
+def _break_even(result: Comparison, currency: str) -> list[Section]:
     rows = []
     for years in result.lives_years:
         assert result.prices.purchase
@@ -286,7 +293,7 @@ def _break_even(result: Comparison, currency: str) -> list[Part]:
         )
     header = ["kept for", "a GPU-hour", *(f"against {NAMES[t]}" for t in result.break_evens())]
     tables = [Table(header, rows)] if rows else []
-    return [Part("Break-even utilization", chart=_chart(result, currency), tables=tables)]
+    return [Section("Break-even utilization", [_chart(result, currency), *tables])]
 
 
 def _chart(result: Comparison, currency: str) -> Chart:

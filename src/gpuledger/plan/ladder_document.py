@@ -9,18 +9,22 @@ from gpuledger.plan import ladder as rungs
 from gpuledger.plan.ladder import EMBEDDER, MONTH_S, NEEDS, PRICE_LIST, Ladder, PricedRung
 from gpuledger.plan.wording import latency, small_money
 from gpuledger.render import numbers
-from gpuledger.render.answer import (
-    Answer,
+from gpuledger.render.document import (
     Assumption,
     Axis,
     Chart,
+    Document,
     Figure,
+    Figures,
+    Headline,
     Line,
     Mark,
-    Part,
-    between,
+    Row,
+    Section,
+    Table,
+    Warnings,
 )
-from gpuledger.render.tables import Row, Table
+from gpuledger.render.numbers import between
 
 
 def short(count: float) -> str:
@@ -157,24 +161,27 @@ _WORTH_SAYING = 0.95  # of the cost of the lowest rung
 _money = partial(numbers.money, currency="USD")
 
 
-def answer(ladder: Ladder, warnings: list[str]) -> Answer:
+def answer(ladder: Ladder, warnings: list[str]) -> Document:
     chosen, queries = ladder.recommended, ladder.problem.queries_per_month
     headline = "No rung can do all that is needed."
     if chosen:
         headline = f"Start with {_name(chosen)}, the lowest rung that can work"
         cost = chosen.per_month(queries)
         headline += "." if cost is None else f": {_money(cost)} a month."
-    return Answer(
-        "Should we train our own?",
-        headline,
-        as_json(ladder),
-        as_rows(ladder),
-        lead=_lead(ladder),
-        figures=_figures(chosen, queries) if chosen else [],
-        parts=[_rungs(ladder), *_volume(ladder)],
-        assumptions=assumptions(ladder),
-        missing=missing(ladder),
+    return Document(
+        title="Should we train our own?",
+        blocks=lambda page: [
+            Headline(headline, _lead(ladder)),
+            Figures(_figures(chosen, queries) if chosen else []),
+            Warnings(),
+            _rungs(ladder),
+            *_volume(ladder),
+        ],
+        json=lambda: as_json(ladder),
+        rows=lambda: as_rows(ladder),
         warnings=warnings,
+        missing=missing(ladder),
+        assumptions=assumptions(ladder),
     )
 
 
@@ -209,7 +216,7 @@ def _figures(chosen: PricedRung, queries: float) -> list[Figure]:
     ]
 
 
-def _rungs(ladder: Ladder) -> Part:
+def _rungs(ladder: Ladder) -> Section:
     queries, rows, notes = ladder.problem.queries_per_month, [], []
     for each in ladder.rungs:
         verdict = "start here" if each is ladder.recommended else "can work"
@@ -224,10 +231,10 @@ def _rungs(ladder: Ladder) -> Part:
         rows.append(Row([_name(each), verdict, *cells]))
     header = ["", "", "up front", "updates", "queries", "a month"]
     said = f"A month has its updates, its queries and 1/{ladder.months:.3g} of the up-front cost."
-    return Part("The five rungs", [said], tables=[Table(header, rows, notes, text_columns=2)])
+    return Section("The five rungs", [said, Table(header, rows, notes, text_columns=2)])
 
 
-def _volume(ladder: Ladder) -> list[Part]:
+def _volume(ladder: Ladder) -> list[Section]:
     lines = []
     for each in ladder.working:
         if costs := [cost for volume in ladder.volumes if (cost := each.per_month(volume))]:
@@ -258,4 +265,4 @@ def _volume(ladder: Ladder) -> list[Part]:
         lines,
         marks,
     )
-    return [Part("Cost against volume", [" ".join(said)] * bool(said), chart)]
+    return [Section("Cost against volume", [*[" ".join(said)] * bool(said), chart])]

@@ -7,15 +7,28 @@ from gpuledger.plan import size
 from gpuledger.plan.buy_document import ends_json
 from gpuledger.plan.size import Model, Sizing
 from gpuledger.render import numbers, rounded
-from gpuledger.render.answer import Answer, Assumption, Axis, Chart, Figure, Line, Mark, Part
+from gpuledger.render.document import (
+    Assumption,
+    Axis,
+    Chart,
+    Document,
+    Figure,
+    Figures,
+    Headline,
+    Line,
+    Mark,
+    Row,
+    Section,
+    Table,
+    Warnings,
+)
 from gpuledger.render.numbers import percent
 from gpuledger.render.rounded import count
-from gpuledger.render.tables import Row, Table
 
 _CHARTED_EXTRA = 2  # times the budget
 
 
-def answer(sizing: Sizing, gpu_model: str, currency: str, warnings: list[str]) -> Answer:
+def answer(sizing: Sizing, gpu_model: str, currency: str, warnings: list[str]) -> Document:
     best, costs = sizing.best, sizing.costs
     near, hours = size.nearly_best(best), costs.training_gpu_hours(best)
     unknown = {
@@ -23,24 +36,38 @@ def answer(sizing: Sizing, gpu_model: str, currency: str, warnings: list[str]) -
         "The tokens that it will serve: give --served.": sizing.served is None,
         "When training pays back against an API: give --api-price.": sizing.api_price is None,
     }
-    return Answer(
-        subject="Model size",
-        headline=f"The best use of {best.flops:.3g} FLOPs is {_named(best)}.".replace("e+", "e"),
-        lead=_sentences(sizing, currency),
-        figures=[
-            Figure(
-                "Parameters", count(best.parameters), f"{rounded.ends(near)} for 5% more compute"
+    return Document(
+        title="Model size",
+        blocks=lambda page: [
+            Headline(
+                f"The best use of {best.flops:.3g} FLOPs is {_named(best)}.".replace("e+", "e"),
+                _sentences(sizing, currency),
             ),
-            Figure("Tokens", count(best.tokens), note=f"{_ratio(best)} a parameter"),
-            Figure("Loss", f"{best.loss:.3f}", note="on Chinchilla's data; yours will differ"),
-            Figure("Cost", rounded.money(costs.money(hours), currency), note=_hours(hours)),
+            Figures(
+                [
+                    Figure(
+                        "Parameters",
+                        count(best.parameters),
+                        f"{rounded.ends(near)} for 5% more compute",
+                    ),
+                    Figure("Tokens", count(best.tokens), note=f"{_ratio(best)} a parameter"),
+                    Figure(
+                        "Loss", f"{best.loss:.3f}", note="on Chinchilla's data; yours will differ"
+                    ),
+                    Figure("Cost", rounded.money(costs.money(hours), currency), note=_hours(hours)),
+                ]
+            ),
+            Warnings(),
+            _straying(sizing, currency),
+            _serving(sizing, currency),
         ],
-        parts=[_straying(sizing, currency), _serving(sizing, currency)],
-        assumptions=_assumptions(sizing, gpu_model, currency),
-        missing=[text for text, applies in unknown.items() if applies],
+        json=lambda: _as_json(sizing, gpu_model, currency),
+        rows=lambda: [
+            _model_json(each, sizing) | {"currency": currency} for each in size.strays(best)
+        ],
         warnings=warnings,
-        json=_as_json(sizing, gpu_model, currency),
-        rows=[_model_json(each, sizing) | {"currency": currency} for each in size.strays(best)],
+        missing=[text for text, applies in unknown.items() if applies],
+        assumptions=_assumptions(sizing, gpu_model, currency),
     )
 
 
@@ -89,7 +116,7 @@ def _sentences(sizing: Sizing, currency: str) -> list[str]:
     return said
 
 
-def _straying(sizing: Sizing, currency: str) -> Part:
+def _straying(sizing: Sizing, currency: str) -> Section:
     best, costs, rows = sizing.best, sizing.costs, []
     for model in size.strays(best):
         repaid = costs.tokens_to_repay(model, best)
@@ -115,10 +142,10 @@ def _straying(sizing: Sizing, currency: str) -> Part:
         ],
         [Mark(best.parameters, 0, "best")],
     )
-    return Part("The cost of straying", chart=chart, tables=[Table(header, rows, notes)])
+    return Section("The cost of straying", [chart, Table(header, rows, notes)])
 
 
-def _serving(sizing: Sizing, currency: str) -> Part:
+def _serving(sizing: Sizing, currency: str) -> Section:
     costs, rows = sizing.costs, []
     for served in sizing.volumes():
         model = costs.best_to_serve(sizing.best, served)
@@ -127,7 +154,7 @@ def _serving(sizing: Sizing, currency: str) -> Part:
         rows.append(Row([*cells, percent(_saved_share(model, served, sizing))]))
     unit = "GPU-hours" if costs.rate is None else "cost"
     header = ["tokens served", "parameters", "trained on", f"lifetime {unit}", "saved"]
-    return Part("The same loss, counting inference", tables=[Table(header, rows)])
+    return Section("The same loss, counting inference", [Table(header, rows)])
 
 
 def _assumptions(sizing: Sizing, gpu_model: str, currency: str) -> list[Assumption]:

@@ -7,8 +7,8 @@ from rich.console import Console
 from gpuledger.reclaim.results import VERDICTS, Backtest, Entry, Round
 from gpuledger.records.times import from_ms, iso_utc
 from gpuledger.render import dates, numbers
+from gpuledger.render.document import Row, Table
 from gpuledger.render.screen import Screen
-from gpuledger.render.tables import Row, Table
 
 _MOST_SHOWN = 15
 _RESUMED = {True: "resumed work", False: "never worked", None: "unknown"}

@@ -67,8 +67,6 @@ LOG_EVENTS = pa.schema(
 TRAINED = ("adapters", "part")
 
 
-
-
 def trainer_flops_per_token(shape: ModelShape) -> float:
     """As the Hugging Face Trainer counts: every expert and frozen weight, and no tied head."""
     return 6.0 * (shape.total_parameters - shape.embedding_parameters)

@@ -80,6 +80,12 @@ class Facts(Block):
 class Item(NamedTuple):
     label: str  # may be empty
     text: str
+    source: str = ""
+
+
+class Assumption(NamedTuple):
+    name: str
+    value: str
     source: str = ""  # where it came from, or what changes it: "default; --growth"
 
 
@@ -341,7 +347,7 @@ class Document:
     labels: Mapping[str, str] | None = None  # what it calls each figure that warnings bear on
     columns: Sequence[str] = ()  # of the CSV, even if it has no rows
     missing: Sequence[str] | None = None  # what a plan lacks, and how to give it
-    assumptions: Sequence[Item] = ()
+    assumptions: Sequence[Assumption] = ()
 
     def as_json(self) -> dict[str, Any]:
         """`json`, and then what is missing and the warnings, unless it has placed them itself."""
@@ -356,7 +362,7 @@ class Document:
         """All that a reader is shown."""
         lists = {
             "Not known": [Item("", text) for text in self.missing or ()],
-            "Assumptions": self.assumptions,
+            "Assumptions": [Item(*one) for one in self.assumptions],
         }
         last = [Section(title, [Items(items)]) for title, items in lists.items() if items]
         return shown([*self.blocks(page), *last], page=page)

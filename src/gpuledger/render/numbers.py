@@ -1,5 +1,7 @@
 """Numbers and money as people read them. Nothing above zero is ever rounded to zero."""
 
+from collections.abc import Callable
+
 from gpuledger.config.billing import SYMBOLS
 
 UNKNOWN = "unknown"
@@ -47,6 +49,17 @@ def points(now: float | None, then: float | None) -> str:
         return DASH
     change = round(100 * (now - then), 1)
     return f"{change:+.1f}" if change else "0.0"
+
+
+def between(low: float, high: float, spell: Callable[[float], str]) -> str:
+    """`$2.38–3.33`, `59–83%`; one value where both ends read the same."""
+    first, last = spell(low), spell(high)
+    if first == last:
+        return first
+    if low < 0 or not (first[-1].isdigit() or first[-1] == last[-1] == "%"):
+        return f"{first} to {last}"
+    symbol = first[: next(at for at, sign in enumerate(first) if sign.isdigit())]
+    return f"{first.removesuffix('%')}–{last.removeprefix(symbol)}"
 
 
 def fixed(value: float, decimals: int, symbol: str = "") -> str:

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from gpuledger.ledger.results import PARTS
 from gpuledger.ledger.show import lines, ratios
-from gpuledger.render import caveats, tables
+from gpuledger.render import caveats
 from gpuledger.render.prose import prose
 from gpuledger.render.text import printable
 
@@ -34,7 +34,7 @@ def _environment() -> Environment:
         IN_LEDGER=caveats.IN_LEDGER,
         Caveats=caveats.Caveats,
         prose=prose,
-        step_label=tables.step_label,
+        step_label=lines.step_label,
     )
     environment.filters["leaves"] = lines.leaves
     return environment

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuledger.render.tables import Table
+from gpuledger.render.document import Table
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,27 @@
 """Waits and changes, short enough to stand side by side."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
-
-from rich.console import Console
 
 from gpuledger.records.times import from_ms
-from gpuledger.render import answer_terminal, dates, numbers
-from gpuledger.render.answer import Answer, Axis, Chart, Line, Part
+from gpuledger.render import dates, numbers
+from gpuledger.render.document import (
+    Axis,
+    Bar,
+    Bars,
+    Blocks,
+    Chart,
+    Document,
+    Headline,
+    Line,
+    Row,
+    Section,
+    Segment,
+    Table,
+    Warnings,
+)
 from gpuledger.render.numbers import DASH, UNKNOWN
-from gpuledger.render.screen import GAP, Screen
-from gpuledger.render.tables import Row, Table
+from gpuledger.replay import export
 from gpuledger.replay.figures import Column, Replay, Search, Waits
 
 UNITS_S = {"s": 1, "min": 60, "h": 3600, "d": 86400}
@@ -163,7 +173,7 @@ MOST_GROUPS, MOST_JOBS = 20, 10
 _Cells = tuple[str, Sequence[str]]
 
 
-def outcomes(replay: Replay, width: int) -> list[Table]:
+def outcomes(replay: Replay) -> Table:
     columns = replay.columns
     notes = ["* Knows the future: it orders jobs by their true length, which no scheduler knows."]
     notes *= any(column.knows_future for column in columns)
@@ -181,12 +191,10 @@ def outcomes(replay: Replay, width: int) -> list[Table]:
     known = [
         (label, cells) for label, cells in lines if set(cells) != {DASH} or label == "occupancy"
     ]
-    return _side_by_side("", columns, known, notes, width)
+    return _side_by_side("", columns, known, notes)
 
 
-def waits_by(
-    replay: Replay, title: str, of: Callable[[Column], dict[str, Waits]], width: int
-) -> list[Table]:
+def waits_by(replay: Replay, title: str, of: Callable[[Column], dict[str, Waits]]) -> Table:
     columns = replay.columns
     jobs = {group: max(of(c)[group].jobs for c in columns) for group in of(columns[0])}
     largest = set(sorted(jobs, key=lambda group: -jobs[group])[:MOST_GROUPS])
@@ -197,7 +205,7 @@ def waits_by(
     ]
     more = len(jobs) - len(largest)
     notes = [f"… and {more:,} more with fewer jobs; --format json lists them all."] * bool(more)
-    return _side_by_side(f"{title} (jobs)", columns, lines, notes, width)
+    return _side_by_side(f"{title} (jobs)", columns, lines, notes)
 
 
 def never_finished(replay: Replay) -> list[Table]:
@@ -296,30 +304,10 @@ def _mean_and_p95(waits: Waits) -> str:
 
 
 def _side_by_side(
-    corner: str,
-    columns: Sequence[Column],
-    lines: Sequence[_Cells],
-    notes: list[str],
-    width: int,
-) -> list[Table]:
-    """Columns that would pass `width` characters are spread evenly over several tables."""
-    headings = list(map(heading, columns))
-    by_column = zip(headings, *(cells for _, cells in lines), strict=True)
-    widths = [GAP + max(map(len, cells)) for cells in by_column]
-    room = width - min(max(len(label) for label, _ in lines), width // 3)
-    for count in range(1, len(columns) + 1):
-        each = -(-len(columns) // count)
-        parts = [slice(first, first + each) for first in range(0, len(columns), each)]
-        if all(sum(widths[part]) <= room for part in parts):
-            break
-    return [
-        Table(
-            [corner, *headings[part]],
-            [Row([label, *cells[part]], depth=int(label[0] == " ")) for label, cells in lines],
-            notes if part is parts[-1] else [],
-        )
-        for part in parts
-    ]
+    corner: str, columns: Sequence[Column], lines: Sequence[_Cells], notes: list[str]
+) -> Table:
+    rows = [Row([label, *cells], depth=int(label[0] == " ")) for label, cells in lines]
+    return Table([corner, *map(heading, columns)], rows, notes, if_wide="split")
 
 
 _TICKS_S = (1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400)
@@ -329,30 +317,22 @@ CAUSE_COLOURS = {label: _COLOURS.get(cause, "overhead") for cause, label in CAUS
 CAUSE_COLOURS["not recorded"] = "unmeasured"
 
 
-class Bar(NamedTuple):
-    name: str
-    value: str
-    length: float  # a share of the longest
-    parts: dict[str, float]  # shares of it, by cause
-
-
-def bars(replay: Replay) -> list[Bar]:
-    """Mean waits, split by their causes."""
+def _wait_bars(replay: Replay) -> list[Bar]:
+    """Mean waits against the longest, split by their causes."""
     longest_s = max(column.waits.mean_wait_s or 0 for column in replay.columns)
-    return [
-        Bar(
-            heading(column),
-            wait(column.waits.mean_wait_s),
-            (column.waits.mean_wait_s or 0) / longest_s,
-            {CAUSE_LABELS[cause]: share for cause, share in (column.wait_causes or {}).items()}
-            or {"not recorded": 1},
-        )
-        for column in replay.columns
-        if longest_s
-    ]
+    bars = []
+    for column in replay.columns if longest_s else ():
+        length = (column.waits.mean_wait_s or 0) / longest_s
+        shares = {CAUSE_LABELS[cause]: part for cause, part in (column.wait_causes or {}).items()}
+        segments = [
+            Segment(label, part * length, CAUSE_COLOURS[label])
+            for label, part in (shares or {"not recorded": 1}).items()
+        ]
+        bars.append(Bar(heading(column), wait(column.waits.mean_wait_s), segments))
+    return bars
 
 
-def parts(replay: Replay) -> Iterator[Part]:
+def parts(replay: Replay) -> Iterator[Section]:
     waited = [column for column in replay.columns if column.wait_percentiles_s]
     longest_s = max((column.wait_percentiles_s[-1] for column in waited), default=0)
     if longest_s > 1:
@@ -366,7 +346,7 @@ def parts(replay: Replay) -> Iterator[Part]:
                 for c in waited
             ],
         )
-        yield Part("How long jobs waited", chart=chart)
+        yield Section("How long jobs waited", [chart])
 
     unit = unit_of(max(column.makespan_s for column in replay.columns))
     lines = []
@@ -382,7 +362,7 @@ def parts(replay: Replay) -> Iterator[Part]:
     ]
     description = "GPUs held over time, under each policy."
     chart = Chart(description, across, Axis("GPUs held"), lines, unrecorded=holes)
-    yield Part("GPUs held", chart=chart)
+    yield Section("GPUs held", [chart])
 
 
 def _line(replay: Replay, column: Column, x: list[float], y: list[float]) -> Line:
@@ -390,40 +370,29 @@ def _line(replay: Replay, column: Column, x: list[float], y: list[float]) -> Lin
     return Line(heading(column) + " (dashed)" * dashed, x, y, dashed=dashed)
 
 
-_PAGE_CHARACTERS = 125
-
-
-def draw(replay: Replay, console: Console) -> None:
-    answer_terminal.draw(_answer(replay, Screen(console).width), console)
-
-
-def render(replay: Replay) -> str:
-    from gpuledger.render.charts.curves import (
-        colour,
-        curves,  # the chart library is slow to load
-    )
-    from gpuledger.render.pages import render_page
-
-    return render_page(
-        "replay.html",
-        answer=_answer(replay, _PAGE_CHARACTERS, parts(replay)),
-        bars=bars(replay),
-        cause_colours=CAUSE_COLOURS,
-        curves=curves,
-        colour=colour,
+def document(replay: Replay) -> Document:
+    return Document(
+        "Replay",
+        partial(_blocks, replay),
+        partial(export.as_json, replay),
+        partial(export.as_rows, replay),
+        replay.warnings,
     )
 
 
-def _answer(replay: Replay, width: int, drawn: Iterable[Part] = ()) -> Answer:
-    parts = [Part("Outcomes", tables=outcomes(replay, width)), *drawn]
+def _blocks(replay: Replay, page: bool) -> Blocks:
+    yield Headline(headline(replay), list(_lead(replay)))
+    yield Warnings()
+    if page and (bars := _wait_bars(replay)):
+        yield Section("Mean wait, and why jobs waited", [Bars(bars)])
     if replay.search:
-        parts.insert(0, Part("Search", list(of_search(replay, replay.search))))
-    groups = waits_by(replay, "GPUs", lambda column: column.by_size, width)
+        yield Section("Search", list(of_search(replay, replay.search)))
+    yield Section("Outcomes", [outcomes(replay)])
+    if page:
+        yield from parts(replay)
+    groups = [waits_by(replay, "GPUs", lambda column: column.by_size)]
     if replay.policies[0].by_team.keys() != {"unknown"}:
-        groups = waits_by(replay, "team", lambda column: column.by_team, width) + groups
-    parts.append(Part("Mean / p95 wait, by team and by size", tables=groups))
+        groups.insert(0, waits_by(replay, "team", lambda column: column.by_team))
+    yield Section("Mean / p95 wait, by team and by size", groups)
     if stuck := never_finished(replay):
-        parts.append(Part("Jobs that never finish", tables=stuck))
-    lead = list(_lead(replay))
-    title = headline(replay)
-    return Answer("Replay", title, {}, [], lead, parts=parts, warnings=replay.warnings)
+        yield Section("Jobs that never finish", stuck)

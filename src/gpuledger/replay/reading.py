@@ -252,8 +252,6 @@ def _shares(book: Book) -> dict[int, float]:
     return shares
 
 
-
-
 def read_workload(book: Book, question: Question, policies: Sequence[Policy]) -> Workload:
     """Samples are read only if one of the policies needs them."""
     question.window(None)

@@ -15,7 +15,7 @@ from gpuledger.billing.results import Bill, Job, Line, Period
 from gpuledger.ledger.show.selection import titled
 from gpuledger.records.times import iso_utc
 from gpuledger.render import dates
-from gpuledger.render.tables import Table
+from gpuledger.render.document import Table
 from gpuledger.service.frame import Frame, linked
 
 _MOST_LINES, _MOST_MONTHS = 200, 13

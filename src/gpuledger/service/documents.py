@@ -18,8 +18,8 @@ from gpuledger.render.charts import heat as heat_chart
 from gpuledger.render.charts.heat import step_names
 from gpuledger.render.charts.spark import spark
 from gpuledger.render.charts.timeline import timeline
+from gpuledger.render.document import Table
 from gpuledger.render.sections import Section
-from gpuledger.render.tables import Table
 from gpuledger.service.frame import Frame, Links, anchor, linked
 from gpuledger.service.results import Band, Heat, JobDetail, JobList, Overview
 

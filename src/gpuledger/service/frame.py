@@ -13,9 +13,9 @@ from gpuledger.ledger.question import KEYS
 from gpuledger.ledger.show.report.headline import GENERATED
 from gpuledger.ledger.show.selection import only_where
 from gpuledger.render import dates
+from gpuledger.render.document import Table
 from gpuledger.render.pages import render_page
 from gpuledger.render.prose import kind_name
-from gpuledger.render.tables import Table
 from gpuledger.render.text import printable
 
 WINDOW = ("start", "end", "last")

@@ -11,15 +11,27 @@ from gpuledger.plan import buy_document as words
 from gpuledger.plan.buy_document import gpus, length, money
 from gpuledger.records.times import HOUR_MS, from_ms
 from gpuledger.render import dates, numbers
-from gpuledger.render.answer import Answer, Assumption, Axis, Chart, Figure, Line, Part, between
-from gpuledger.render.numbers import UNKNOWN, percent
-from gpuledger.render.tables import Row, Table
+from gpuledger.render.document import (
+    Assumption,
+    Axis,
+    Chart,
+    Document,
+    Figure,
+    Figures,
+    Headline,
+    Line,
+    Row,
+    Section,
+    Table,
+    Warnings,
+)
+from gpuledger.render.numbers import UNKNOWN, between, percent
 
 _METHODS = {"pattern": "level and pattern", "same_as_last_week": "same as last week"}
 _WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 
 
-def demand_parts(outlook: Outlook, model: ModelOutlook, prefix: str) -> list[Part]:
+def demand_parts(outlook: Outlook, model: ModelOutlook, prefix: str) -> list[Section]:
     sentences = [_trust(model.as_is), _rhythm(model)]
     chart, table = _over_time(outlook, model), _ahead(outlook, model)
     hours = Axis("hour of the day", ticks={hour: f"{hour:02}:00" for hour in range(0, DAY, 3)})
@@ -33,8 +45,8 @@ def demand_parts(outlook: Outlook, model: ModelOutlook, prefix: str) -> list[Par
     if model.by_weekday:
         weekly = [Table(["", *_WEEKDAYS], [Row(["mean GPUs", *map(gpus, model.by_weekday)])])]
     return [
-        Part(f"{prefix}Demand", sentences, chart, [table]),
-        Part(f"{prefix}Daily and weekly pattern", chart=daily, tables=weekly, page_only=True),
+        Section(f"{prefix}Demand", [*sentences, chart, table]),
+        Section(f"{prefix}Daily and weekly pattern", [daily, *weekly], page_only=True),
     ]
 
 
@@ -110,7 +122,7 @@ def _over_time(outlook: Outlook, model: ModelOutlook) -> Chart:
     return Chart("Hourly demand, past and forecast.", Axis(ticks=ticks), Axis("GPUs"), lines)
 
 
-def answer(result: Forecast, warnings: list[str]) -> Answer:
+def answer(result: Forecast, warnings: list[str]) -> Document:
     outlook, plans, scenario = result.outlook, result.plans, result.outlook.scenario
     parts, assumptions, missing = [], words.scenario_assumptions(scenario), []
     assumptions += [
@@ -143,17 +155,22 @@ def answer(result: Forecast, warnings: list[str]) -> Answer:
     tested = (
         "" if plans[0].model.as_is.backtest else " That is too little for more than a rough guide."
     )
-    return Answer(
-        subject="Demand, and what to buy",
-        headline=f"{when}, expect demand for {', '.join(amounts)} GPUs on average.",
-        lead=[f"From the history of {span}.{tested}"],
-        figures=_figures(result, hours),
-        parts=parts,
-        assumptions=assumptions,
-        missing=missing,
+    return Document(
+        title="Demand, and what to buy",
+        blocks=lambda page: [
+            Headline(
+                f"{when}, expect demand for {', '.join(amounts)} GPUs on average.",
+                [f"From the history of {span}.{tested}"],
+            ),
+            Figures(_figures(result, hours)),
+            Warnings(),
+            *parts,
+        ],
+        json=lambda: export.as_json(result),
+        rows=lambda: export.as_rows(result),
         warnings=warnings,
-        json=export.as_json(result),
-        rows=export.as_rows(result),
+        missing=missing,
+        assumptions=assumptions,
     )
 
 
@@ -175,7 +192,7 @@ def _figures(result: Forecast, hours: int) -> list[Figure]:
     return [*figures, Figure("Could lease out", gpus(lease.gpus if lease else None), note=note)]
 
 
-def _buying(result: Forecast, plan: Plan, prefix: str) -> list[Part]:
+def _buying(result: Forecast, plan: Plan, prefix: str) -> list[Section]:
     rows, sentences, currency = [], [], result.currency
     for case, sizing in plan.sizings.items():
         for number, option in enumerate(sizing.options):
@@ -207,7 +224,7 @@ def _buying(result: Forecast, plan: Plan, prefix: str) -> list[Part]:
     header = ["demand", "cheapest first", "in use", "work rented", "a year"]
     tables = [Table(header, rows, text_columns=2)] if rows else []
     return (
-        [Part(f"{prefix}What to buy, in this scenario", sentences, tables=tables)]
+        [Section(f"{prefix}What to buy, in this scenario", [*sentences, *tables])]
         if rows or sentences
         else []
     )

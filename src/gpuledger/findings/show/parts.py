@@ -4,8 +4,8 @@ from gpuledger.findings.results import CAUSES, Amount, Finding, Findings
 from gpuledger.findings.rules import CAUSE_OF
 from gpuledger.findings.show import data, words
 from gpuledger.render import numbers
+from gpuledger.render.document import Row, Table
 from gpuledger.render.sections import Section
-from gpuledger.render.tables import Row, Table
 
 TOP_IN_TERMINAL, TOP_ON_PAGE = 3, 10
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from gpuledger.ledger.serving import Service, ServingFigures
 from gpuledger.render import numbers
+from gpuledger.render.document import Row, Table
 from gpuledger.render.sections import Section
-from gpuledger.render.tables import Row, Table
 
 _IN_SUMMARY, _IN_TABLES, _REPLICAS_SHOWN = 3, 20, 8
 _NO_JOB = (

@@ -1,9 +1,11 @@
 """The ledger's lines, worded and laid out once for terminals and pages."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuledger.ledger.results import LEAVES, LINES, PARENTS, PARTS, Figures
+from gpuledger.ledger.results import LEAVES, LINES, PARENTS, PARTS, Figures, NextStep
 from gpuledger.render import numbers
+from gpuledger.render.document import Segment, more_note
 
 MEANINGS = {
     "capacity": "all GPU time",
@@ -21,6 +23,7 @@ MEANINGS = {
     "effective": "model math, at the GPU’s peak speed",
     "lost": "redone after a restart",
 }
+POOLED_NOTE = "* Partly pooled: a share of the activity of a node or GPU that jobs shared."
 _ONLY_IF_ANY = ("unrecorded", *PARTS)
 _NEED_EVIDENCE = ("overhead", "effective", "lost")
 _NEED_TELEMETRY = ("idle", "active", "unrated", *_NEED_EVIDENCE)
@@ -127,9 +130,21 @@ def tree(figures: Figures, currency: str, shown: list[str]) -> list[Line]:
     ]
 
 
-def leaves(figures: Figures) -> list[tuple[str, float]]:
+def leaves(figures: Figures) -> list[Segment]:
     """The shares of a stacked bar, the most useful first."""
-    return [(leaf, part) for leaf in reversed(LEAVES) if (part := share(figures, leaf))]
+    return [Segment(leaf, part) for leaf in reversed(LEAVES) if (part := share(figures, leaf))]
+
+
+def footnotes(shown: Sequence[Figures], total: int) -> list[str]:
+    """The notes under a table that shows these, of `total` rows."""
+    return more_note(total - len(shown)) + [POOLED_NOTE] * any(map(pooled, shown))
+
+
+def step_label(step: NextStep) -> str:
+    line = step.line.replace("_", " ")
+    if step.gpu_hours is None:
+        return line
+    return f"{numbers.quantity(step.gpu_hours)} GPU-hours {line}"
 
 
 def _depth(name: str) -> int:

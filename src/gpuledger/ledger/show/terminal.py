@@ -6,11 +6,11 @@ from rich.text import Text
 
 from gpuledger.ledger.results import PARENTS, PARTS, Figures, NextStep
 from gpuledger.ledger.show import lines
+from gpuledger.ledger.show.lines import step_label
 from gpuledger.ledger.show.ratios import KeyFigure
 from gpuledger.render.caveats import Caveats
 from gpuledger.render.screen import GAP, Screen
 from gpuledger.render.sections import Section
-from gpuledger.render.tables import step_label
 
 _TITLE_WIDTH = 10
 # The terminal's own sixteen colours, so that they suit a light background and a dark one.
@@ -63,7 +63,7 @@ def draw_tree(
         bars = [Text(" " * room), *(_bar(screen, line, room) for line in tree)]
         rows = [[row[0], bar, *row[1:]] for row, bar in zip(rows, bars, strict=True)]
     screen.line()
-    screen.columns(rows, text_columns=1 + (room >= 8))
+    screen.columns(rows, [column <= (room >= 8) for column in range(len(rows[0]))])
     screen.footnotes(caveats)
 
 

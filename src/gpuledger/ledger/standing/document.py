@@ -4,9 +4,9 @@ from dataclasses import asdict
 
 from gpuledger.ledger.standing import Standing
 from gpuledger.render import numbers
+from gpuledger.render.document import Row, Table
 from gpuledger.render.numbers import percent
 from gpuledger.render.sections import Section
-from gpuledger.render.tables import Row, Table
 
 
 def section(of: Standing, currency: str) -> Section:

@@ -6,9 +6,9 @@ from typing import Any
 from gpuledger.ledger.results import JobReport, Report
 from gpuledger.ledger.show.ratios import CONVENTIONS
 from gpuledger.ledger.training import TrainingRun, training_totals
+from gpuledger.render.document import Row, Table
 from gpuledger.render.numbers import DASH, hours, percent, quantity
 from gpuledger.render.sections import Section
-from gpuledger.render.tables import Row, Table
 
 _PHASES = {
     "startup": "start-up",

@@ -10,10 +10,11 @@ from gpuledger.billing import budget_document
 from gpuledger.findings.show import words
 from gpuledger.ledger.results import Figures
 from gpuledger.ledger.show import lines, ratios
+from gpuledger.ledger.show.lines import POOLED_NOTE
 from gpuledger.notify.digest.compose import Digest, Week
 from gpuledger.render import dates, numbers
+from gpuledger.render.document import Row, Table
 from gpuledger.render.pages import render_page
-from gpuledger.render.tables import POOLED_NOTE, Row, Table
 from gpuledger.render.text import printable
 
 MOST_TEAMS = 10

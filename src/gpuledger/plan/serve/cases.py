@@ -20,8 +20,7 @@ from gpuledger.plan.serve.fleet import cautions, variants
 from gpuledger.plan.serve.replica import Replica, named_precision, place, splits_heads, stack
 from gpuledger.plan.serve.speed import Efficiencies, shipped_calibration
 from gpuledger.render import numbers
-from gpuledger.render.answer import Answer, Part
-from gpuledger.render.tables import Row, Table
+from gpuledger.render.document import Document, Headline, Row, Section, Table, Warnings
 
 MODES = ("saturated", "closed_loop", "static_batch")
 MOST_CASES = 100_000
@@ -207,7 +206,7 @@ _MOST_SHOWN, _MOST_WARNED = 50, 10
 _FIGURES = ("output_tokens_per_s", "ttft_ms", "itl_ms")
 
 
-def answer(predictions: Sequence[Prediction]) -> Answer:
+def answer(predictions: Sequence[Prediction]) -> Document:
     rows = [_row(prediction) for prediction in predictions]
     broken = [each.case for each in predictions if each.case.error]
     warnings = [f"Line {case.line} has no prediction: {case.error}" for case in broken]
@@ -236,13 +235,17 @@ def answer(predictions: Sequence[Prediction]) -> Answer:
     more = len(rows) - len(shown)
     notes = [f"… and {more:,} more; --format csv lists them all."] * bool(more)
     header = ["id", "GPU", "output tokens/s", "first token, ms", "a token, ms", "fits"]
-    return Answer(
-        "Serving cases",
-        f"Predicted {len(rows) - len(broken):,} of {len(rows):,} cases.",
-        {"cases": rows},
-        rows,
-        parts=[Part("Cases", tables=[Table(header, shown, notes, text_columns=2)])],
+    return Document(
+        title="Serving cases",
+        blocks=lambda page: [
+            Headline(f"Predicted {len(rows) - len(broken):,} of {len(rows):,} cases."),
+            Warnings(),
+            Section("Cases", [Table(header, shown, notes, text_columns=2)]),
+        ],
+        json=lambda: {"cases": rows},
+        rows=lambda: rows,
         warnings=warnings,
+        missing=[],
     )
 
 

@@ -16,28 +16,33 @@ from gpuledger.plan.serve.speed import STEP_TIMES
 from gpuledger.plan.serve.traffic import PEAK_S
 from gpuledger.plan.wording import counted, latency, request_rate, small_money, two_digits
 from gpuledger.render import numbers
-from gpuledger.render.answer import (
-    Answer,
+from gpuledger.render.document import (
     Assumption,
     Axis,
     Chart,
+    Document,
     Figure,
+    Figures,
+    Headline,
     Line,
+    Listing,
     Mark,
-    Part,
-    between,
+    Row,
+    Section,
+    Table,
+    Warnings,
 )
-from gpuledger.render.tables import Row, Table
+from gpuledger.render.numbers import between
 
 _MOST_POINTS = 400
 
 
-def parts(plan: ServingPlan, currency: str) -> list[Part]:
+def parts(plan: ServingPlan, currency: str) -> list[Section]:
     scaling = [_scaling(plan, currency)] if plan.scalings else []
     return [_hardware(plan, currency), _load(plan), _levers(plan, currency), *scaling, _setup(plan)]
 
 
-def _hardware(plan: ServingPlan, currency: str) -> Part:
+def _hardware(plan: ServingPlan, currency: str) -> Section:
     rows = [
         Row(
             [
@@ -62,10 +67,10 @@ def _hardware(plan: ServingPlan, currency: str) -> Part:
         if not fleet.works
     ]
     header = ["", "fleet", "first token", "a token", "a month", "cost", "kWh"]
-    return Part("The smallest fleet of each kind", tables=[Table(header, rows, notes)])
+    return Section("The smallest fleet of each kind", [Table(header, rows, notes)])
 
 
-def _load(plan: ServingPlan) -> Part:
+def _load(plan: ServingPlan) -> Section:
     best, target_ms = plan.fleets[0], 1000 * plan.fleets[0].work.targets.itl_s
     most_per_s = min(1.3 * best.capacity_per_s, float(best.curve.requests_per_s[-1]))
     per_s = np.linspace(0, most_per_s, 60).tolist()
@@ -88,12 +93,12 @@ def _load(plan: ServingPlan) -> Part:
         lines,
         [Mark(best.peak_per_s / best.replicas, 1000 * best.itl_s, "planned")],
     )
-    return Part(
-        "Latency against load", [f"As its load grows, a replica first reaches {best.limit}."], chart
+    return Section(
+        "Latency against load", [f"As its load grows, a replica first reaches {best.limit}.", chart]
     )
 
 
-def _levers(plan: ServingPlan, currency: str) -> Part:
+def _levers(plan: ServingPlan, currency: str) -> Section:
     rows = []
     for lever in plan.levers:
         cells = ["misses the targets", numbers.DASH, numbers.DASH]
@@ -108,10 +113,10 @@ def _levers(plan: ServingPlan, currency: str) -> Part:
     notes = ["Fewer bits and smaller models change the answers too, which is not priced."]
     said = f"One change at a time, on {plan.fleets[0].offer.gpu.name} replicas that are kept full "
     said += "and have the tensor parallelism that then carries most."
-    return Part("What each lever is worth", [said], tables=[Table(header, rows, notes)])
+    return Section("What each lever is worth", [said, Table(header, rows, notes)])
 
 
-def _scaling(plan: ServingPlan, currency: str) -> Part:
+def _scaling(plan: ServingPlan, currency: str) -> Section:
     offer, rows = plan.fleets[0].offer, []
     for outcome in plan.scalings:
         paid, idle = (
@@ -132,7 +137,7 @@ def _scaling(plan: ServingPlan, currency: str) -> Part:
         f"and the cooldown is {numbers.quantity(plan.delays.cooldown_s, 's')} (--cooldown). "
         "A request is late if it comes while the replicas hold more than the targets allow."
     )
-    return Part("Autoscaling on the trace", [said], _replicas(plan), [Table(header, rows, notes)])
+    return Section("Autoscaling on the trace", [said, _replicas(plan), Table(header, rows, notes)])
 
 
 def _policy(policy: Policy) -> str:
@@ -161,7 +166,7 @@ def _replicas(plan: ServingPlan) -> Chart:
     )
 
 
-def _setup(plan: ServingPlan) -> Part:
+def _setup(plan: ServingPlan) -> Section:
     best, name = plan.fleets[0], plan.manifest["metadata"]["name"]
     said = [
         f"Run the command in each replica of a Deployment named {name}, and set serverAddress "
@@ -173,7 +178,7 @@ def _setup(plan: ServingPlan) -> Part:
     if best.tp > 8:
         said.append(f"A replica of {counted(best.tp, 'GPU')} spans nodes, which must be joined.")
     manifest = yaml.safe_dump(plan.manifest, sort_keys=False, width=1000)
-    return Part("To run it", said, listings=[" \\\n  ".join(plan.command), manifest])
+    return Section("To run it", [*said, Listing(" \\\n  ".join(plan.command)), Listing(manifest)])
 
 
 def as_json(plan: ServingPlan, currency: str) -> dict[str, Any]:
@@ -244,22 +249,24 @@ def _scaling_json(outcome: Outcome, plan: ServingPlan) -> dict[str, Any]:
     }
 
 
-def answer(plan: ServingPlan, currency: str, warnings: list[str]) -> Answer:
+def answer(plan: ServingPlan, currency: str, warnings: list[str]) -> Document:
     best = plan.fleets[0]
     headline = f"Serve {best.work.shape.name or 'it'} on {best.gpus:,} × {best.offer.gpu.name}"
     if best.cost_per_month is not None:
         headline += f", for {numbers.money(best.cost_per_month, currency)} a month"
-    return Answer(
-        "A serving fleet",
-        f"{headline}.",
-        as_json(plan, currency),
-        as_rows(plan, currency),
-        lead=_lead(plan),
-        figures=_figures(plan, currency),
-        parts=parts(plan, currency),
-        assumptions=_assumptions(plan, currency),
-        missing=_missing(plan),
+    return Document(
+        title="A serving fleet",
+        blocks=lambda page: [
+            Headline(f"{headline}.", _lead(plan)),
+            Figures(_figures(plan, currency)),
+            Warnings(),
+            *parts(plan, currency),
+        ],
+        json=lambda: as_json(plan, currency),
+        rows=lambda: as_rows(plan, currency),
         warnings=warnings + cautions(best.offer.gpu),
+        missing=_missing(plan),
+        assumptions=_assumptions(plan, currency),
     )
 
 

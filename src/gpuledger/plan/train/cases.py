@@ -29,8 +29,7 @@ from gpuledger.plan.train.plan import speed_range
 from gpuledger.plan.train.search import Prediction, Run
 from gpuledger.plan.train.step import GIB
 from gpuledger.render import numbers, rounded
-from gpuledger.render.answer import Answer, Assumption, Part
-from gpuledger.render.tables import Row, Table
+from gpuledger.render.document import Assumption, Document, Headline, Row, Section, Table, Warnings
 
 REQUIRED = ("gpu", "gpus", "layers", "hidden")
 MOST_CASES = 20_000
@@ -173,7 +172,7 @@ def _choice(cells: Cells, name: str, choices: tuple[str, ...]) -> str:
     return text
 
 
-def answer(cases: list[Case], predictions: list[Prediction]) -> Answer:
+def answer(cases: list[Case], predictions: list[Prediction]) -> Document:
     """`predictions` are those of the cases that have a run."""
     made = iter(predictions)
     pairs = [(case, next(made) if case.run else None) for case in cases]
@@ -187,15 +186,21 @@ def answer(cases: list[Case], predictions: list[Prediction]) -> Answer:
     header = ["case", "layout", "tokens/s a GPU", "range", "MFU", "GiB", "fits"]
     table = Table(header, [Row([case.id, *_cells(each)]) for case, each in pairs], text_columns=2)
     too_large = sum(not each.fits for each in predictions)
-    return Answer(
-        subject="Training runs",
-        headline=f"Predicted: {len(predictions):,} of {len(cases):,} training runs.",
-        lead=[f"Runs that seem not to fit in memory: {too_large:,}."] * (too_large > 0),
-        parts=[Part("Cases", tables=[table])],
-        assumptions=[Assumption("Blank cells", "take their usual values", "docs/plan-train.md")],
+    return Document(
+        title="Training runs",
+        blocks=lambda page: [
+            Headline(
+                f"Predicted: {len(predictions):,} of {len(cases):,} training runs.",
+                [f"Runs that seem not to fit in memory: {too_large:,}."] * (too_large > 0),
+            ),
+            Warnings(),
+            Section("Cases", [table]),
+        ],
+        json=lambda: {"cases": entries},
+        rows=lambda: rows,
         warnings=warnings,
-        json={"cases": entries},
-        rows=rows,
+        missing=[],
+        assumptions=[Assumption("Blank cells", "take their usual values", "docs/plan-train.md")],
     )
 
 

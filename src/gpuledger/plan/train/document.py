@@ -8,19 +8,22 @@ from gpuledger.plan.train.request import Answered, Asked, Beside
 from gpuledger.plan.train.search import Prediction
 from gpuledger.plan.train.step import state_gb
 from gpuledger.render import dates, numbers, rounded
-from gpuledger.render.answer import (
-    Answer,
+from gpuledger.render.document import (
     Assumption,
     Axis,
     Chart,
+    Document,
     Figure,
+    Figures,
+    Headline,
     Line,
     Mark,
-    Part,
-    between,
+    Row,
+    Section,
+    Table,
+    Warnings,
 )
-from gpuledger.render.numbers import percent
-from gpuledger.render.tables import Row, Table
+from gpuledger.render.numbers import between, percent
 
 _RECOMPUTED = {
     "none": "nothing",
@@ -85,7 +88,7 @@ _STEP = {
 }
 
 
-def layouts(plan: Plan, currency: str) -> Part:
+def layouts(plan: Plan, currency: str) -> Section:
     rows = []
     for number, outcome in enumerate(plan.layouts + plan.narrower, start=1):
         each, x = outcome.prediction, outcome.prediction.layout
@@ -97,10 +100,10 @@ def layouts(plan: Plan, currency: str) -> Part:
     header = ["layout", "recompute", "ZeRO", "micro", "MFU", "GiB", "days", "cost"]
     notes = ["Layouts within a few percent are a tie: try them. pp8×5 has 5 interleaved chunks."]
     notes += ["MFU is of each precision's own peak."] * bool(plan.narrower)
-    return Part("The fastest layouts that fit", tables=[Table(header, rows, notes, 2)])
+    return Section("The fastest layouts that fit", [Table(header, rows, notes, 2)])
 
 
-def step(plan: Plan, currency: str) -> Part:
+def step(plan: Plan, currency: str) -> Section:
     rows = []
     for number, outcome in enumerate(plan.layouts + plan.narrower, start=1):
         each = outcome.prediction
@@ -118,10 +121,10 @@ def step(plan: Plan, currency: str) -> Part:
         *[f"The first layout's network time: {kinds}."] * bool(kinds),
     ]
     header = ["", "step", *_STEP.values(), "HFU", "energy", "point"]
-    return Part("Where a step's time goes", tables=[Table(header, rows, notes)])
+    return Section("Where a step's time goes", [Table(header, rows, notes)])
 
 
-def memory(plan: Plan) -> Part:
+def memory(plan: Plan) -> Section:
     best = plan.best.prediction
     whole = state_gb(best.work.shape.total_parameters)
     parts = ", ".join(f"{name} {gib:,.1f}" for name, gib in best.memory_parts_gib.items())
@@ -130,10 +133,10 @@ def memory(plan: Plan) -> Part:
         f"{best.memory_gib:,.1f} of {best.cluster.memory_gib:g} GiB on the fullest GPU: {parts}.",
         f"Before sharding, with float32 gradients and Adam: {state}.",
     ]
-    return Part("Memory", sentences)
+    return Section("Memory", sentences)
 
 
-def failures(plan: Plan, currency: str) -> Part:
+def failures(plan: Plan, currency: str) -> Section:
     best = plan.best
     ways = {"synchronous saves": best, "asynchronous saves": plan.asynchronous}
     ways |= {"on demand": plan.on_demand} if plan.on_demand.rate != best.rate else {}
@@ -147,10 +150,10 @@ def failures(plan: Plan, currency: str) -> Part:
         else f"Spot is cheaper below {percent(plan.spot_break_even_share)} of the on-demand price.",
     ]
     header = ["", "save every", "pausing", "time lost", "days", "cost"]
-    return Part("Failures", sentences, _interval_chart(plan), [Table(header, rows)])
+    return Section("Failures", [*sentences, _interval_chart(plan), Table(header, rows)])
 
 
-def scaling(plan: Plan, currency: str) -> list[Part]:
+def scaling(plan: Plan, currency: str) -> list[Section]:
     if len(plan.scaling) < 2:
         return []
     gpus, days = [o.prediction.cluster.gpus for o in plan.scaling], [o.days for o in plan.scaling]
@@ -176,10 +179,10 @@ def scaling(plan: Plan, currency: str) -> list[Part]:
         for count, each in zip(gpus, plan.scaling, strict=True)
     ]
     table = Table(["GPUs", "layout", "tokens a step", "MFU", "days", "cost"], rows, text_columns=2)
-    return [Part("On fewer or more GPUs", chart=chart, tables=[table])]
+    return [Section("On fewer or more GPUs", [chart, table])]
 
 
-def whole_bill(items: list[Item], currency: str) -> Part:
+def whole_bill(items: list[Item], currency: str) -> Section:
     names = {"experiments": "experiments, failed runs"}
     rows = [
         Row(
@@ -192,7 +195,7 @@ def whole_bill(items: list[Item], currency: str) -> Part:
         for item in items
     ]
     notes = ["--cost staff=2M puts your own figure in an item's place."]
-    return Part("The whole bill", tables=[Table(["", "basis", "cost"], rows, notes, 2)])
+    return Section("The whole bill", [Table(["", "basis", "cost"], rows, notes, 2)])
 
 
 def _failure_row(name: str, outcome: Outcome, currency: str) -> Row:
@@ -219,7 +222,7 @@ def _interval_chart(plan: Plan) -> Chart:
         Axis("time lost", lambda share: percent(share, 1), most=most),
         lines,
         marks,
-        in_terminal=False,
+        page_only=True,
     )
 
 
@@ -241,7 +244,7 @@ def verdict(beside: Beside, rate: float | None, currency: str) -> str:
     return f"{ran}. The best layout reaches {best}, {beside.speedup:.1f}× as fast: {saved} less."
 
 
-def part(beside: Beside) -> Part:
+def part(beside: Beside) -> Section:
     hours, best = beside.job.gpu_hours, beside.best
     measured = ("measured", beside.tokens_per_s_per_gpu, beside.mfu, hours)
     predicted = ("best layout", best.tokens_per_s_per_gpu, best.mfu, hours / beside.speedup)
@@ -252,7 +255,7 @@ def part(beside: Beside) -> Part:
     table = Table(
         ["", "tokens/s a GPU", "MFU", "GPU-hours"], rows, [_EVIDENCE[beside.job.evidence]]
     )
-    return Part(f"Job {beside.job.job_id}", tables=[table])
+    return Section(f"Job {beside.job.job_id}", [table])
 
 
 def stand_ins_verdict(besides: list[Beside]) -> str:
@@ -264,7 +267,7 @@ def stand_ins_verdict(besides: list[Beside]) -> str:
     )
 
 
-def stand_ins_part(besides: list[Beside]) -> Part:
+def stand_ins_part(besides: list[Beside]) -> Section:
     rows = [
         Row(
             [
@@ -279,7 +282,7 @@ def stand_ins_part(besides: list[Beside]) -> Part:
     ]
     header = ["if it is", "best layout", "measured MFU", "best MFU", "as fast"]
     table = Table(header, rows, [_EVIDENCE[besides[0].job.evidence]], text_columns=2)
-    return Part("Against dense models that fit", tables=[table])
+    return Section("Against dense models that fit", [table])
 
 
 _KERNELS = {
@@ -365,7 +368,7 @@ def _of_failures(asked: Asked, plan: Plan) -> list[Assumption]:
     ]
 
 
-def answer(result: Answered) -> Answer:
+def answer(result: Answered) -> Document:
     plan, currency = result.plan, result.currency
     if plan:
         sentences = [verdict(each, plan.best.rate, currency) for each in result.beside]
@@ -382,17 +385,19 @@ def answer(result: Answered) -> Answer:
     else:
         sentences = [stand_ins_verdict(result.beside)]
         sections = [stand_ins_part(result.beside)]
-    return Answer(
-        subject="Training plan",
-        headline=sentences[0],
-        lead=sentences[1:],
-        figures=_figures(plan, currency) if plan else [],
-        parts=sections,
-        assumptions=assumptions(result),
-        missing=_missing(plan),
+    return Document(
+        title="Training plan",
+        blocks=lambda page: [
+            Headline(sentences[0], sentences[1:]),
+            Figures(_figures(plan, currency) if plan else []),
+            Warnings(),
+            *sections,
+        ],
+        json=lambda: data.as_json(result),
+        rows=lambda: data.as_rows(result),
         warnings=result.warnings,
-        json=data.as_json(result),
-        rows=data.as_rows(result),
+        missing=_missing(plan),
+        assumptions=assumptions(result),
     )
 
 

@@ -2,8 +2,9 @@
 
 from gpuledger.ledger.results import Attempt, GpuUse, JobReport
 from gpuledger.ledger.show import lines, ratios
+from gpuledger.ledger.show.lines import footnotes
 from gpuledger.render import dates, numbers
-from gpuledger.render.tables import Row, Table, footnotes
+from gpuledger.render.document import Row, Table
 
 
 def title(report: JobReport) -> str:
@@ -78,7 +79,7 @@ def gpu_table(report: JobReport, limit: int) -> Table:
             numbers.quantity(use.mean_power_w and round(use.mean_power_w), "W"),
             numbers.UNKNOWN if memory_gib is None else f"{memory_gib:,.1f} GiB",
         ]
-        rows.append(Row(cells, use.figures))
+        rows.append(Row(cells, lines.leaves(use.figures)))
     first = "GPU" if len(uses) == len(report.gpus) else "least active"
     header = [first, "GPU-hours", "activity", "coverage", "MFU", "power", "peak memory"]
     return Table(header, rows, footnotes([use.figures for use in uses], len(report.gpus)))

@@ -2,9 +2,10 @@
 
 from gpuledger.ledger.results import Figures, Report
 from gpuledger.ledger.show import lines, ratios
+from gpuledger.ledger.show.lines import footnotes
 from gpuledger.ledger.show.report.groups import group_name, keys_name
+from gpuledger.render.document import Row, Table
 from gpuledger.render.numbers import DASH, percent, points
-from gpuledger.render.tables import Row, Table, footnotes
 
 NOTE = "A change is this period minus the other, in percentage points."
 _NOT_COMPARED = "Unrecorded time lowers a period's other shares, so only its ratios are compared."

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from gpuledger.ledger.results import Figures, Group, Report
 from gpuledger.ledger.show import lines, ratios
+from gpuledger.ledger.show.lines import footnotes
 from gpuledger.render import numbers
-from gpuledger.render.tables import Row, Table, footnotes
+from gpuledger.render.document import Row, Table
 
 
 def group_name(group: Group) -> str:
@@ -27,7 +28,10 @@ def group_table(report: Report, groups: Sequence[Group], by: Sequence[str], limi
     header, cells = _columns([group.figures for group in shown], report, columns)
     return Table(
         [keys_name(by), *header],
-        [Row([group_name(g), *row], g.figures) for g, row in zip(shown, cells, strict=True)],
+        [
+            Row([group_name(g), *row], lines.leaves(g.figures))
+            for g, row in zip(shown, cells, strict=True)
+        ],
         footnotes([group.figures for group in shown], len(groups)),
     )
 
@@ -40,7 +44,9 @@ def job_table(report: Report) -> Table:
         gpus = job.gpus and numbers.quantity(job.gpus, "GPU" if job.gpus == 1 else "GPUs")
         facts = (job.user or job.team, gpus, job.state and job.state.lower().replace("_", " "))
         detail = " · ".join(fact for fact in facts if fact)
-        rows.append(Row([f"{job.job_id} {job.name or ''}".strip(), *row], job.figures, detail))
+        rows.append(
+            Row([f"{job.job_id} {job.name or ''}".strip(), *row], lines.leaves(job.figures), detail)
+        )
     return Table(["job", *header], rows, footnotes([job.figures for job in jobs], len(jobs)))
 
 

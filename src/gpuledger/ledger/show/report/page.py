@@ -10,9 +10,9 @@ from gpuledger.ledger.show.selection import titled
 from gpuledger.render import dates
 from gpuledger.render.charts.timeline import timeline
 from gpuledger.render.charts.waterfall import waterfall
+from gpuledger.render.document import Table
 from gpuledger.render.pages import render_page
 from gpuledger.render.sections import Section
-from gpuledger.render.tables import Table
 
 _MOST_GROUPS = 100
 

@@ -18,9 +18,9 @@ from gpuledger.ledger.show.terminal import (
 )
 from gpuledger.render import dates
 from gpuledger.render.caveats import IN_LEDGER, Caveats
+from gpuledger.render.document import Row
 from gpuledger.render.screen import Screen
 from gpuledger.render.sections import Section
-from gpuledger.render.tables import Row
 
 _MOST_GROUPS, _MOST_PERIODS = 12, 31
 
