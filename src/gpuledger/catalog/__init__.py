@@ -1,4 +1,4 @@
-"""GPUs and their published figures. Imports nothing heavy."""
+"""GPUs, models and the FLOPs of training them. Imports nothing heavy."""
 
 from gpuledger.catalog.gpus import PRECISIONS, Catalog, Gpu, mig_gpus, mig_share
 

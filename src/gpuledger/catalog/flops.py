@@ -14,9 +14,10 @@ RECOMPUTATIONS = ("none", "selective", "full")
 def flops_per_token(
     shape: ModelShape, seq_len: float, convention: str = "full", *, frozen: bool = False
 ) -> float:
-    """Forward and backward, without recomputation. A forward pass alone is a third of it.
+    """The FLOPs of one token, forward and backward, without recomputation.
 
-    `frozen` weights, as under LoRA, pass gradients on and get none themselves: 4 FLOPs, not 6.
+    A forward pass alone is a third of it. `frozen` weights, as under LoRA, pass gradients on and
+    get none themselves: 4 FLOPs, not 6.
     """
     weights = (4.0 if frozen else 6.0) * shape.matmul_parameters
     return weights + attention_flops_per_token(shape, seq_len, convention)

@@ -1,8 +1,7 @@
-"""The many spellings of a GPU's name, brought to one."""
+"""GPU models: their published figures, the names that they go by, and their MIG instances."""
 
 import math
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,23 +22,6 @@ UNKNOWN_VARIANT = " (variant unknown)"
 _SHARING = {"mig", "shared"}
 _BRANDS = {"nvidia", "tesla", "geforce", "amd", "instinct", "gpu"}
 
-
-def words(text: str) -> tuple[str, ...]:
-    """`NVIDIA-A100-SXM4-40GB-MIG-1g.5gb` -> nvidia, a, 100, sxm, 4, 40, gb.
-
-    Numbers stay whole, so that H20 is no part of H200.
-    """
-    found = re.findall(
-        r"[^\W\d_]+|\d+", MIG_PROFILE.sub(" ", text.removesuffix(UNKNOWN_VARIANT)).lower()
-    )
-    return tuple(word for word in found if word not in _SHARING)
-
-
-def unbranded(text: str) -> str:
-    """The words without maker and product line, which sites leave out at will."""
-    return re.sub(r"^rtx (?=a )", "", " ".join(w for w in words(text) if w not in _BRANDS))
-
-
 PRECISIONS = ("tf32", "fp16", "bf16", "fp8", "int8", "fp4")
 FIGURES = (
     "memory_gb",
@@ -50,6 +32,37 @@ FIGURES = (
     "link_gb_s",
     "mig_slices",
 )
+
+# Their variants differ in peak, and clusters mostly hold the SXM part.
+_SXM_UNLESS_STATED = {"V100", "H100", "H200"}
+
+_FORM = re.compile(r" (sxm|pcie|nvl|oam)(?:(?<=sxm) [2-6])?(?= |$)")
+_PCI_NAME = re.compile(r"[^\[\]]*\[([^\[\]]+)\]")  # Aldebaran/MI200 [Instinct MI210]
+_MEMORY = re.compile(r"(?: m)? ([0-9]{2,3})(?: gb?)?")
+
+# Profiles, as (slices, GB), that only four-slice GPUs have: the A30 and the RTX PRO 6000.
+_OF_FOUR = {(1, 6), (2, 12), (4, 24), (2, 48), (4, 96)}
+_OF_A100_40GB = {(1, 5), (2, 10), (3, 20), (4, 20), (7, 40)}
+# One-slice profiles with a quarter of the memory, so that a GPU holds four and not seven.
+_QUARTER_MEMORY_GB = {20, 24, 35, 36, 45, 47, 67}
+
+
+@lru_cache(4096)
+def _words(text: str) -> tuple[str, ...]:
+    """`NVIDIA-A100-SXM4-40GB-MIG-1g.5gb` -> nvidia, a, 100, sxm, 4, 40, gb.
+
+    Numbers stay whole, so that H20 is no part of H200.
+    """
+    found = re.findall(
+        r"[^\W\d_]+|\d+", MIG_PROFILE.sub(" ", text.removesuffix(UNKNOWN_VARIANT)).lower()
+    )
+    return tuple(word for word in found if word not in _SHARING)
+
+
+@lru_cache(4096)
+def unbranded(text: str) -> str:
+    """A name in lower-case words, without the maker and product line that sites leave out."""
+    return re.sub(r"^rtx (?=a )", "", " ".join(w for w in _words(text) if w not in _BRANDS))
 
 
 @dataclass(frozen=True)
@@ -75,7 +88,9 @@ class Gpu:
 
 
 @cache
-def shipped_gpus() -> tuple[Gpu, ...]:
+def _shipped_gpus() -> tuple[Gpu, ...]:
+    import tomllib  # not every command names a GPU
+
     data = tomllib.loads(Path(__file__).with_name("gpus.toml").read_text(encoding="utf-8"))
     gpus = []
     for entry in data["gpu"]:
@@ -88,22 +103,17 @@ def shipped_gpus() -> tuple[Gpu, ...]:
     return tuple(gpus)
 
 
-# Their variants differ in peak, and clusters mostly hold the SXM part.
-_SXM_UNLESS_STATED = {"V100", "H100", "H200"}
-
-_FORM = re.compile(r" (sxm|pcie|nvl|oam)(?:(?<=sxm) [2-6])?(?= |$)")
-_PCI_NAME = re.compile(r"[^\[\]]*\[([^\[\]]+)\]")  # Aldebaran/MI200 [Instinct MI210]
-_MEMORY = re.compile(r"(?: m)? ([0-9]{2,3})(?: gb?)?")
-
-
 class Catalog:
-    """The shipped GPUs and `extra`, which replace any of the same name."""
+    """Finds the GPU that a driver, a Kubernetes label or a Slurm GRES type names.
+
+    It holds the shipped GPUs and `extra`, which replace any of the same name.
+    """
 
     def __init__(self, extra: Iterable[Gpu] = ()) -> None:
         added = list(extra)
-        self._by_name = {unbranded(gpu.name): gpu for gpu in (*shipped_gpus(), *added)}
+        self._by_name = {unbranded(gpu.name): gpu for gpu in (*_shipped_gpus(), *added)}
         named = [(name, gpu) for gpu in (*self, *added) for name in gpu.driver_names]
-        self._by_driver_name = {words(name): gpu for name, gpu in named}
+        self._by_driver_name = {_words(name): gpu for name, gpu in named}
         # "NVIDIA H200" is the SXM part, but "h200" is only its family.
         self._by_short_driver_name = {
             unbranded(name): gpu for name, gpu in named if unbranded(name) != unbranded(gpu.family)
@@ -116,12 +126,12 @@ class Catalog:
         return iter(self._by_name.values())
 
     def find(self, text: str) -> Gpu | None:
-        """The GPU, or what its possible variants have in common. Every word must fit."""
+        """The GPU, or what its possible variants have in common; None unless every word fits."""
         if listed := _PCI_NAME.fullmatch(text):
             text = listed[1]
         name = unbranded(text)
         exact = (
-            self._by_driver_name.get(words(text))
+            self._by_driver_name.get(_words(text))
             or self._by_name.get(name)
             or self._by_short_driver_name.get(name)
         )
@@ -173,12 +183,6 @@ def _in_common(name: str, variants: Sequence[Gpu]) -> Gpu:
     sources = {key: cited for key, cited in first.sources.items() if key in agreed or key in peaks}
     return Gpu(name, first.family, peaks, sources=sources, **agreed)
 
-
-# Profiles, as (slices, GB), that only four-slice GPUs have: the A30 and the RTX PRO 6000.
-_OF_FOUR = {(1, 6), (2, 12), (4, 24), (2, 48), (4, 96)}
-_OF_A100_40GB = {(1, 5), (2, 10), (3, 20), (4, 20), (7, 40)}
-# One-slice profiles with a quarter of the memory, so that a GPU holds four and not seven.
-_QUARTER_MEMORY_GB = {20, 24, 35, 36, 45, 47, 67}
 
 _catalog = cache(Catalog)
 

@@ -1,12 +1,27 @@
-"""The shapes of transformer models: presets, and Hugging Face configurations."""
+"""The shapes of transformer models: from a preset, or from a Hugging Face `config.json`."""
 
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+# Tuning and quantisation leave the shape as it was.
+_SAME_SHAPE = re.compile(
+    r"([-_ ](instruct|it|chat|base|thinking|hf|fp8|(nv|mx)?fp4|int[48]|awq|gptq|v0\.1|0528|2507))+$"
+)
+
+_Config = Mapping[str, Any]
+
+# A configuration does not say whether its MLP is gated; the model's class does.
+_UNGATED = {
+    *("bloom", "falcon", "gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox", "gptj", "mpt"),
+    *("nemotron", "opt", "phi", "starcoder2"),
+}
+_TIED_BY_DEFAULT = ("bloom", "cohere", "falcon", "gemma", "gpt2", "gpt_bigcode", "mpt", "opt")
+_OTHER_LAYERS = ("mamba", "ssm", "linear_", "conv_", "hybrid_", "block_configs", "cross_attention_")
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 @dataclass(frozen=True)
@@ -21,7 +36,10 @@ class LatentAttention:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelShape:
-    """Counts leave out biases and learned positions: under 0.1% of a billion-parameter model."""
+    """The dimensions of a transformer, and the parameter counts that follow from them.
+
+    Counts leave out biases and learned positions: under 0.1% of a billion-parameter model.
+    """
 
     layers: int
     hidden: int
@@ -121,14 +139,8 @@ class ModelShape:
         return (3 if self.gated else 2) * self.hidden * width
 
 
-# Tuning and quantisation leave the shape as it was.
-_SAME_SHAPE = re.compile(
-    r"([-_ ](instruct|it|chat|base|thinking|hf|fp8|(nv|mx)?fp4|int[48]|awq|gptq|v0\.1|0528|2507))+$"
-)
-
-
 def find_model(preset: str) -> ModelShape | None:
-    """By name or Hugging Face id, whatever the case and punctuation: `meta-llama/Llama-3.1-8B`."""
+    """The preset of this name or Hugging Face id, whatever the case and punctuation; or None."""
     return _by_key().get(_key(preset))
 
 
@@ -145,6 +157,8 @@ def _key(name: str) -> str:
 
 @cache
 def _by_key() -> dict[str, ModelShape]:
+    import tomllib  # not every command names a model
+
     data = tomllib.loads(Path(__file__).with_name("models.toml").read_text(encoding="utf-8"))
     shapes: dict[str, ModelShape] = {}
     for name, entry in data.items():
@@ -154,20 +168,11 @@ def _by_key() -> dict[str, ModelShape]:
     return shapes
 
 
-Config = Mapping[str, Any]
+def shape_from_hf_config(config: _Config) -> ModelShape:
+    """The shape in a parsed `config.json`.
 
-# A configuration does not say whether its MLP is gated; the model's class does.
-_UNGATED = {
-    *("bloom", "falcon", "gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox", "gptj", "mpt"),
-    *("nemotron", "opt", "phi", "starcoder2"),
-}
-_TIED_BY_DEFAULT = ("bloom", "cohere", "falcon", "gemma", "gpt2", "gpt_bigcode", "mpt", "opt")
-_OTHER_LAYERS = ("mamba", "ssm", "linear_", "conv_", "hybrid_", "block_configs", "cross_attention_")
-_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
-
-
-def shape_from_hf_config(config: Config) -> ModelShape:
-    """Raises ValueError, with the cause, for what is no decoder of attention and MLP layers."""
+    Raises ValueError, with the cause, for what is no decoder of attention and MLP layers.
+    """
     if not isinstance(config, Mapping):
         raise ValueError("a model's configuration is a JSON object, and this is not one")
     if isinstance(config.get("text_config"), Mapping):
@@ -196,7 +201,7 @@ def shape_from_hf_config(config: Config) -> ModelShape:
     )
 
 
-def _size(config: Config, *keys: str, default: int | None = None) -> int:
+def _size(config: _Config, *keys: str, default: int | None = None) -> int:
     for key in keys:
         value = config.get(key)
         if value is None:
@@ -209,7 +214,7 @@ def _size(config: Config, *keys: str, default: int | None = None) -> int:
     return default
 
 
-def _refuse_other_architectures(config: Config, family: str) -> None:
+def _refuse_other_architectures(config: _Config, family: str) -> None:
     name = family or "this model"
     if config.get("is_encoder_decoder"):
         raise ValueError(f"{name} has an encoder and a decoder, and only decoders are counted")
@@ -220,7 +225,7 @@ def _refuse_other_architectures(config: Config, family: str) -> None:
         raise ValueError(f"{name} has layers other than self-attention and MLPs")
 
 
-def _is_gated(config: Config, family: str) -> bool:
+def _is_gated(config: _Config, family: str) -> bool:
     if family in _UNGATED:
         return False
     if family.startswith(("gemma", "llama")) or config.get("hidden_act") in ("silu", "swiglu"):
@@ -228,7 +233,7 @@ def _is_gated(config: Config, family: str) -> bool:
     raise ValueError(f"it is not known whether the MLPs of model_type {family!r:.40} are gated")
 
 
-def _attention(config: Config, hidden: int, heads: int) -> dict[str, Any]:
+def _attention(config: _Config, hidden: int, heads: int) -> dict[str, Any]:
     if config.get("kv_lora_rank"):
         mla = LatentAttention(
             kv_rank=_size(config, "kv_lora_rank"),
@@ -244,7 +249,7 @@ def _attention(config: Config, hidden: int, heads: int) -> dict[str, Any]:
     return {"kv_heads": kv_heads, "head_dim": head_dim}
 
 
-def _mlps(config: Config, layers: int, ffn: int) -> dict[str, Any]:
+def _mlps(config: _Config, layers: int, ffn: int) -> dict[str, Any]:
     keys = ("num_local_experts", "n_routed_experts", "num_experts", "moe_num_experts")
     experts = _size(config, *keys, default=1)
     if experts <= 1:

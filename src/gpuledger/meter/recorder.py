@@ -1,4 +1,7 @@
-"""Turns steps and pauses into records. Only rank 0 writes, and speaks for all ranks."""
+"""Turns steps and pauses into the records of the meter's file.
+
+Only rank 0 writes, and it speaks for all ranks.
+"""
 
 import json
 import logging
@@ -25,30 +28,37 @@ _LAUNCHERS = (
 
 _TENSOR_AXES = ("tp", "tensor", "tensor_parallel")
 
+_MOST_WARNINGS = 10
 
-class Ranks(NamedTuple):
+_MOST_UNWRITTEN_BYTES = 1 << 20
+
+_RECORD_EVERY_S = 1.0  # quicker steps share a record
+_NO_FLOPS = "FLOPs are not recorded"
+
+
+class _Ranks(NamedTuple):
     rank: int
     world_size: int
 
 
-def ranks() -> Ranks:
+def _ranks() -> _Ranks:
     with suppress(Exception):
         group = sys.modules["torch.distributed"]
         if group.is_initialized():
-            return Ranks(int(group.get_rank()), int(group.get_world_size()))
+            return _Ranks(int(group.get_rank()), int(group.get_world_size()))
     for rank, count in _LAUNCHERS:
         with suppress(KeyError, ValueError):
-            found = Ranks(int(os.environ[rank]), int(os.environ[count]))
+            found = _Ranks(int(os.environ[rank]), int(os.environ[count]))
             if 0 <= found.rank < found.world_size:
                 return found
-    return Ranks(0, 1)
+    return _Ranks(0, 1)
 
 
-def ranks_to_a_batch(model: Any) -> float:
+def _ranks_to_a_batch(model: Any) -> float:
     """How many ranks share a batch, by Megatron's groups or the mesh of the model's weights."""
     with suppress(Exception):
         replicas = sys.modules["megatron.core.parallel_state"].get_data_parallel_world_size()
-        return max(ranks().world_size / int(replicas), 1)
+        return max(_ranks().world_size / int(replicas), 1)
     with suppress(Exception):
         for weight in model.parameters():
             mesh: Any = getattr(weight, "device_mesh", None)
@@ -59,7 +69,7 @@ def ranks_to_a_batch(model: Any) -> float:
 
 
 def job_id() -> str | None:
-    """Slurm's own id, which an array's task has too, or namespace/pod."""
+    """Slurm's own id, which an array's task has too, or namespace/pod; None outside both."""
     env = os.environ
     if env.get("SLURM_JOB_ID") or "KUBERNETES_SERVICE_HOST" not in env:
         return env.get("SLURM_JOB_ID") or None
@@ -69,10 +79,9 @@ def job_id() -> str | None:
     return f"{namespace}/{pod}" if namespace else pod
 
 
-_MOST_WARNINGS = 10
-
-
 class Guard:
+    """Keeps the meter's failures out of the training loop."""
+
     def __init__(self) -> None:
         self._warned: set[str] = set()
 
@@ -85,16 +94,15 @@ class Guard:
             if consequence not in self._warned and len(self._warned) < _MOST_WARNINGS:
                 self._warned.add(consequence)
                 # Not warnings.warn, which raises under -W error.
-                if ranks().rank == 0:
+                if _ranks().rank == 0:
                     logging.getLogger("gpuledger").warning(
                         "gpuledger.Meter: %s: %s", consequence, error
                     )
 
 
-_MOST_UNWRITTEN_BYTES = 1 << 20
-
-
 class Journal:
+    """The meter's file: JSON Lines, only ever appended to."""
+
     def __init__(self, path: str | os.PathLike[str] | None, job: str | None) -> None:
         # Without a job, nothing says that two runs are one.
         run = job or f"{time.strftime('%Y%m%dT%H%M%S')}-pid{os.getpid()}"
@@ -124,11 +132,9 @@ class Journal:
             del self._unwritten[: file.write(self._unwritten)]
 
 
-RECORD_EVERY_S = 1.0  # quicker steps share a record
-_NO_FLOPS = "FLOPs are not recorded"
-
-
 class Recorder:
+    """Sums steps into records, and holds them back while a step's FLOPs are being counted."""
+
     def __init__(self, guard: Guard) -> None:
         self.work = Work()
         self.journal: Journal | None = None
@@ -159,7 +165,7 @@ class Recorder:
             # The second step is counted: by then set-up is over, and a compiler has shown itself.
             with self._guard(_NO_FLOPS):
                 self.work.start_count()
-        if self._steps <= 2 or self._sums["seconds"] >= RECORD_EVERY_S:
+        if self._steps <= 2 or self._sums["seconds"] >= _RECORD_EVERY_S:
             self._end_record(size)
             self._flush()
 
@@ -189,8 +195,8 @@ class Recorder:
 
     def _writes(self) -> bool:
         if self.journal and not self._ranks:
-            rank, self._ranks = ranks()
-            self.model_parallel = self.model_parallel or ranks_to_a_batch(self.work.model)
+            rank, self._ranks = _ranks()
+            self.model_parallel = self.model_parallel or _ranks_to_a_batch(self.work.model)
             with self._guard("frozen weights are not allowed for"):
                 self.work.note_frozen_weights()
             shape = self.work.shape and asdict(self.work.shape)

@@ -1,4 +1,4 @@
-"""The FLOPs of each step: from the model's shape, or in proportion to one counted step."""
+"""The work in a step: the size of its batch, and its FLOPs from the model's shape or a count."""
 
 import json
 import math
@@ -15,14 +15,21 @@ from gpuledger.catalog.models import ModelShape, find_model, shape_from_hf_confi
 
 _INPUT_KEYS = ("input_ids", "tokens", "pixel_values")
 
+_LAYER = re.compile(r"\.\d+\.")
+
+_CURE = "give the model's shape with its batches and seq_len, or flops_per_step"
+
 
 class Size(NamedTuple):
+    """Of one rank's batch. None is unknown."""
+
     samples: float | None = None
     tokens: float | None = None
     seq_len: float | None = None
 
 
 def size_of(batch: Any) -> Size:
+    """Read from shapes alone, since reading a value would wait for the GPU."""
     if batch is None:
         return Size()
     if isinstance(batch, Mapping):
@@ -39,6 +46,7 @@ def size_of(batch: Any) -> Size:
 
 
 def number(value: Any, name: str, least: float = 0) -> float:
+    """`value` as a whole number from `least` up, or else a ValueError that calls it `name`."""
     if getattr(getattr(value, "device", None), "type", "cpu") != "cpu":
         raise ValueError(f"{name} is on a device, and reading it would wait for the device")
     is_whole_tensor = hasattr(value, "item") and "int" in str(value.dtype)
@@ -49,11 +57,8 @@ def number(value: Any, name: str, least: float = 0) -> float:
     return amount
 
 
-_LAYER = re.compile(r"\.\d+\.")
-
-
 def shape_of(model: Any) -> ModelShape | None:
-    """None for a module whose FLOPs do not follow from a shape, and must be counted."""
+    """The shape of a module, configuration, path or preset; None if FLOPs must be counted."""
     if model is None:
         return None
     if isinstance(model, str | os.PathLike):
@@ -71,7 +76,7 @@ def shape_of(model: Any) -> ModelShape | None:
         return None
 
 
-def trained_of(model: Any) -> str | None:
+def _trained_of(model: Any) -> str | None:
     """Where weights are frozen: "adapters" for LoRA in every layer, else "part"."""
     weights = list(model.named_parameters()) if hasattr(model, "named_parameters") else []
     trained = [name for name, weight in weights if weight.requires_grad]
@@ -89,7 +94,7 @@ def recomputation_of(model: Any) -> str | None:
     return "full" if getattr(model, "is_gradient_checkpointing", None) is True else None
 
 
-def uses_compiler() -> bool:
+def _uses_compiler() -> bool:
     dynamo = sys.modules.get("torch._dynamo.utils")
     counts = dynamo.counters if dynamo else {}
     return bool(counts.get("frames") or counts.get("stats", {}).get("unique_graphs"))
@@ -104,10 +109,9 @@ def _named(name: str) -> ModelShape:
     raise ValueError(f"{name!r} is neither a preset nor a config.json")
 
 
-_CURE = "give the model's shape with its batches and seq_len, or flops_per_step"
-
-
 class Work:
+    """The FLOPs of each step: from the model's shape, or in proportion to one counted step."""
+
     def __init__(self) -> None:
         self.shape: ModelShape | None = None
         self.model: object = None  # until training begins
@@ -120,18 +124,19 @@ class Work:
     def note_frozen_weights(self) -> None:
         """Called when training begins, as weights may be frozen after the meter is made."""
         model, self.model = self.model, None
-        self.trained = trained_of(model) or self.trained
+        self.trained = _trained_of(model) or self.trained
         if self.trained == "part":
             self.shape = None
 
     def by_shape(self, size: Size) -> float | None:
-        """For the whole model, however many ranks share the batch."""
+        """The FLOPs for the whole model, however many ranks share the batch; None if unknown."""
         if self.stated_flops or not self.shape or size.tokens is None or not size.seq_len:
             return None
         frozen = self.trained == "adapters"
         return size.tokens * flops_per_token(self.shape, size.seq_len, "full", frozen=frozen)
 
     def on_this_rank(self, size: Size) -> float | None:
+        """The stated FLOPs, or the counted step's scaled to this size; None without either."""
         if self.stated_flops or not self._counted:
             return self.stated_flops
         counted, flops = self._counted
@@ -143,7 +148,7 @@ class Work:
     def start_count(self) -> None:
         if "torch" not in sys.modules:
             raise ValueError(_CURE)
-        if uses_compiler():
+        if _uses_compiler():
             raise ValueError(f"counting would undo torch.compile; {_CURE}")
         from gpuledger.meter.counter import StepCounter
 

@@ -1,4 +1,4 @@
-"""Bringing a scheduler to a wanted state, one object at a time."""
+"""Bringing a scheduler to a wanted state, one object at a time, and the file that undoes it."""
 
 import os
 import tempfile
@@ -18,6 +18,10 @@ from gpuledger.sources.live import SourceError
 Fields = dict[str, Any]  # a field that is None is unset
 
 CONF_TITLE = "Merge these into slurm.conf, above its partitions, and restart slurmctld:"
+
+Scheduler = Literal["slurm", "kueue"]
+
+_MAX_BYTES = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Item:
 
 @dataclass
 class Change:
+    """One object as it is and as it should be, with only the fields that differ."""
+
     before: Item
     after: Item
     status: Literal["pending", "done", "failed"] = "pending"
@@ -60,6 +66,8 @@ class Change:
 
 @dataclass
 class Applied:
+    """The difference between a plan and a cluster, and how far applying it got."""
+
     scheduler: str
     cluster: str
     changes: list[Change]
@@ -70,11 +78,10 @@ class Applied:
     error: str | None = None
 
 
-Scheduler = Literal["slurm", "kueue"]
-
-
 @dataclass
 class Plan:
+    """What a policy asks of a scheduler. `conf` holds lines for slurm.conf."""
+
     items: list[Item]  # each comes after those that it refers to
     omissions: list[Omission] = field(default_factory=list)
     conf: list[str] = field(default_factory=list)
@@ -102,6 +109,7 @@ class Target(Protocol):
 
 
 def difference(target: Target, wanted: Iterable[Item]) -> list[Change]:
+    """The changes that would make the wanted items so, in their order."""
     changes = []
     for item in wanted:
         if (found := target.read(item)) == item.fields:
@@ -114,7 +122,7 @@ def difference(target: Target, wanted: Iterable[Item]) -> list[Change]:
 
 
 def carry_out(target: Target, applied: Applied) -> None:
-    """Stops at the first failure, since later objects may refer to that one."""
+    """Make the changes. It stops at the first failure, since later objects may refer to that."""
     for change in applied.changes:
         try:
             target.write(change)
@@ -129,10 +137,9 @@ def carry_out(target: Target, applied: Applied) -> None:
         change.status = "done"
 
 
-_MAX_BYTES = 16_000_000
-
-
 class Undo(BaseModel):
+    """The file that puts a cluster back as it was."""
+
     model_config = ConfigDict(extra="forbid")
 
     gpuledger_undo: Literal[1]
@@ -142,7 +149,7 @@ class Undo(BaseModel):
 
 
 def save_undo(undo: Undo, folder: Path, now: datetime) -> Path:
-    """On disk when this returns, and never over an earlier one."""
+    """Write a new file in `folder`. It is on disk when this returns, and replaces no other."""
     prefix = f"undo-{now.astimezone(UTC):%Y%m%dT%H%M%SZ}-"
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -22,14 +22,13 @@ from gpuledger.policy.changes import (
     load_undo,
     save_undo,
 )
-from gpuledger.policy.files import policy_file, shell_script, yaml_file
 from gpuledger.policy.kueue import translate as kueue
 from gpuledger.policy.kueue.objects import manifest
 from gpuledger.policy.kueue.target import KueueTarget
 from gpuledger.policy.slurm import translate as slurm
-from gpuledger.policy.slurm.commands import script
+from gpuledger.policy.slurm.commands import shell_script
 from gpuledger.policy.slurm.target import SlurmTarget
-from gpuledger.replay.policy import Policy, load_policy
+from gpuledger.replay.policy import Policy, load_policy, policy_file, yaml_file
 from gpuledger.sources.kubernetes.objects import MALFORMED
 from gpuledger.sources.live import SourceError
 
@@ -38,6 +37,8 @@ Source = TypeVar("Source", SlurmSource, KubernetesSource)
 
 @dataclass(frozen=True)
 class Where:
+    """Which scheduler to ask or write for. `gpus` and `plugin_namespace` are Kueue's."""
+
     scheduler: Scheduler
     cluster: str | None = None  # one of several under `collect`
     gpus: int | None = None
@@ -45,7 +46,7 @@ class Where:
 
 
 def import_policy(where: Where, config: Config) -> tuple[str, list[str]]:
-    """The file, and warnings."""
+    """The text of the policy nearest to the scheduler's settings, and warnings."""
     with _connected(where, config) as target:
         policy, omissions = drafted(target.draft)
     title = f"Drafted from {where.scheduler.title()} at {target.cluster}."
@@ -53,6 +54,7 @@ def import_policy(where: Where, config: Config) -> tuple[str, list[str]]:
 
 
 def drafted(draft: Callable[[], tuple[Policy, list[Omission]]]) -> tuple[Policy, list[Omission]]:
+    """Call `draft`, and turn a setting that it cannot read into an InputError."""
     try:
         return draft()
     except MALFORMED as error:
@@ -63,12 +65,12 @@ def drafted(draft: Callable[[], tuple[Policy, list[Omission]]]) -> tuple[Policy,
 
 
 def export_policy(path: Path, where: Where) -> tuple[str, list[str]]:
-    """The file, and warnings. No cluster is asked."""
+    """A script for Slurm or manifests for Kueue, and warnings. No cluster is asked."""
     policy = load_policy(path)
     title = f"The policy {policy.name}, for {where.scheduler.title()}."
     if where.scheduler == "slurm":
         plan = slurm.translate(policy, None)
-        text = shell_script(title, plan.omissions, plan.conf, list(script(plan, policy)))
+        text = shell_script(title, plan, policy)
     elif where.gpus is None:
         cause = "Kueue lends only GPUs that are in a quota, so it must know how many there are"
         raise InputError(cause, "Give the cluster's number of GPUs, such as --gpus 512.")
@@ -81,7 +83,7 @@ def export_policy(path: Path, where: Where) -> tuple[str, list[str]]:
 def apply_policy(
     path: Path, where: Where, config: Config, undo_dir: Path | None, now: datetime
 ) -> Applied:
-    """Without `undo_dir`, it only compares."""
+    """Put a policy in force, after saving an undo file. Without `undo_dir`, only compare."""
     try:
         policy = load_policy(path)
     except InputError as error:
@@ -96,6 +98,7 @@ def apply_policy(
 def apply_undo(
     path: Path, cluster: str | None, config: Config, undo_dir: Path | None, now: datetime
 ) -> Applied:
+    """Put back what an undo file holds. Without `undo_dir`, only compare."""
     undo = load_undo(path)
     with _connected(Where(undo.scheduler, cluster), config) as target:
         if target.cluster != undo.cluster:

@@ -1,4 +1,4 @@
-"""Listing what a scheduler cannot express. A key counts as left out until a target claims it."""
+"""What the translations for Slurm and Kueue share: whole quotas, and the keys left out."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -40,7 +40,10 @@ _NEUTRAL = {
 def untranslated(
     policy: Policy, scheduler: str, translated: Collection[str], reasons: Mapping[str, str]
 ) -> Iterator[Omission]:
-    """Each key that is set and not among `translated`, whose keys have no queue names in them."""
+    """Each key that is set and not among `translated`, whose keys have no queue names in them.
+
+    So a new key counts as left out until a scheduler's translation claims it.
+    """
     for key, place, value in _set_keys(policy, "", ""):
         if key in translated or key in _EVERYWHERE or _NEUTRAL.get(key) == value:
             continue
@@ -63,7 +66,7 @@ def _set_keys(section: BaseModel, key: str, place: str) -> Iterator[tuple[str, s
 
 
 def quota_at(queue: Queue, now: datetime | None) -> tuple[int, int | None]:
-    """The guarantee and maximum at `now`, in its named zone; given None, outside all tides."""
+    """The guarantee and maximum in whole GPUs at `now`; given None, outside the timetable."""
     guaranteed, most = queue.quota(None)
     if now and isinstance(now.tzinfo, ZoneInfo):
         for change in quota_changes(queue, now.timestamp(), now.tzinfo):
@@ -78,9 +81,10 @@ def whole(gpus: float | None) -> int | None:
 
 
 def quota_omissions(policy: Policy, now: datetime | None) -> Iterator[Omission]:
+    """Where rounding or a timetable keeps a quota from carrying over exactly."""
     for queue in policy.queues:
         place = f"queues[{queue.name}]"
-        quotas = [gpus for tide in [None, *queue.timetable] for gpus in queue.quota(tide)]
+        quotas = [gpus for period in [None, *queue.timetable] for gpus in queue.quota(period)]
         if any(gpus and gpus % 1 for gpus in [*quotas, queue.max_per_user]):
             yield Omission(place, "Quotas are rounded down to whole GPUs.")
         if queue.timetable and now is None:

@@ -1,4 +1,4 @@
-"""Several policies beside the history."""
+"""Several policies beside the history: the one nearest to it, and what each cannot be given."""
 
 import math
 from collections import Counter, defaultdict
@@ -20,16 +20,16 @@ PLAIN_POLICIES = (
 _FAIR = Policy(name="plain fair share", order="fair_share", backfill="easy")
 _APART = Policy(name="plain own nodes", backfill="skip", pooling=False)
 
-MOST_JOBS_FOR_PLAIN = 100_000
-CLOSE_SHARE, CLOSE_S = 0.25, 5
+_MOST_JOBS_FOR_PLAIN = 100_000
+_CLOSE_SHARE, _CLOSE_S = 0.25, 5
 
 
-def find_nearest(history: Column, given: Sequence[Column]) -> Nearest | None:
-    """Plain policies are tried beside those given, in case none of those is today's."""
+def _find_nearest(history: Column, given: Sequence[Column]) -> Nearest | None:
+    """The policy that best reproduces the recorded waits. Plain ones are tried too."""
     workload = history.trial.workload
     candidates = [column for column in given if _could_be_todays(column)]
     plain = [p for p in _plain(workload) if all(p.name != column.name for column in given)]
-    if len(workload.jobs) > MOST_JOBS_FOR_PLAIN:
+    if len(workload.jobs) > _MOST_JOBS_FOR_PLAIN:
         plain = [] if candidates else plain[:1]
     as_asked = workload.as_requested() if plain else workload
     candidates += [column_of(try_policy(as_asked, policy)) for policy in plain]
@@ -47,7 +47,7 @@ def find_nearest(history: Column, given: Sequence[Column]) -> Nearest | None:
         own_s / real_s - 1 if real_s else None,
         best.makespan_s / history.makespan_s - 1 if history.makespan_s else None,
         float(np.nanmedian(np.abs(waits_s(best.trial) - waits_s(history.trial)))),
-        close=abs(own_s - real_s) <= max(CLOSE_SHARE * real_s, CLOSE_S),
+        close=abs(own_s - real_s) <= max(_CLOSE_SHARE * real_s, _CLOSE_S),
     )
 
 
@@ -67,11 +67,11 @@ def _could_be_todays(column: Column) -> bool:
     return not (shrinks or policy.extra_nodes or policy.outages.failures_per_node_day)
 
 
-def cautions(trials: Iterable[Trial]) -> list[str]:
-    """Each once, after the names of the policies that it concerns."""
+def _policy_warnings(trials: Iterable[Trial]) -> list[str]:
+    """Where policies ask for what the records cannot give: each once, after their names."""
     names = defaultdict(list)
     for trial in trials:
-        for find in (_of_requests, _of_queues, _of_tides, _of_nodes):
+        for find in (_of_requests, _of_queues, _of_timetables, _of_nodes):
             for text in find(trial, trial.policy) if trial.policy else ():
                 names[text].append(trial.name)
     return [f"{', '.join(concerned)}: {text}" for text, concerned in names.items()]
@@ -122,10 +122,10 @@ def _of_queues(trial: Trial, policy: Policy) -> Iterator[str]:
         yield f"`max_per_user` holds each job of no known user ({nameless:,}) by itself."
 
 
-def _of_tides(trial: Trial, policy: Policy) -> Iterator[str]:
+def _of_timetables(trial: Trial, policy: Policy) -> Iterator[str]:
     takes_back = any(queue.allow_preempt for queue in policy.queues)
     for queue in (queue for queue in policy.queues if queue.timetable):
-        capped = any(queue.quota(tide)[1] != queue.max for tide in queue.timetable)
+        capped = any(queue.quota(period)[1] != queue.max for period in queue.timetable)
         if queue.preemptible and (takes_back or capped):
             continue
         jobs = zip(trial.workload.jobs, trial.outcome.queue_of, strict=True)
@@ -155,14 +155,14 @@ def _of_nodes(trial: Trial, policy: Policy) -> Iterator[str]:
 def compare(
     workload: Workload, policies: Sequence[Policy], currency: str, searched: Sequence[Policy] = ()
 ) -> Replay:
-    """Those that a search found follow the given ones, and are never taken for today's."""
+    """Replay each policy. The `searched` ones come last, and are never taken for today's."""
     columns = [column_of(try_policy(workload, policy)) for policy in (*policies, *searched)]
     history = column_of(history_of(workload)) if workload.has_history else None
-    warnings = [*workload.warnings, *cautions(column.trial for column in columns)]
+    warnings = [*workload.warnings, *_policy_warnings(column.trial for column in columns)]
     if not history and any(record.start_s is not None for record in workload.recorded):
         warnings.append("Only some jobs have a real start, so the history is not shown.")
     nearest = (
-        find_nearest(history, columns[: len(policies)]) if history and history.waits.jobs else None
+        _find_nearest(history, columns[: len(policies)]) if history and history.waits.jobs else None
     )
     if nearest and not nearest.close:
         warnings.append(

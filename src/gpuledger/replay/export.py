@@ -9,15 +9,21 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from gpuledger.policy.files import policy_file, policy_keys
 from gpuledger.records.times import from_ms, iso_utc
 from gpuledger.render import caveats
 from gpuledger.render.csv import inert
 from gpuledger.replay.figures import Column, Replay
-from gpuledger.replay.simulator import Run
-from gpuledger.replay.simulator.loop import CAUSES
+from gpuledger.replay.policy import policy_file, policy_keys
+from gpuledger.replay.simulator import CAUSES, Run
 from gpuledger.replay.simulator.model import members
 from gpuledger.replay.trial import Trial
+
+_HEADER = (
+    *("policy", "job_id", "wait_s", "gpus", "submit", "start", "end", "state", "nodes"),
+    *("gpu_indices", "gpu_model", "user", "team", "project", "queue", "kind", "name"),
+    *("time_limit_s", "cluster"),
+)
+_STATES = {"preempted": "PREEMPTED", "failed": "NODE_FAIL", "waiting": "GATHERING"}
 
 
 def as_json(replay: Replay) -> dict[str, Any]:
@@ -104,14 +110,6 @@ def _column(replay: Replay, column: Column) -> dict[str, Any]:
 
 def _iso(time_s: float) -> str:
     return iso_utc(from_ms(round(time_s * 1000)))
-
-
-_HEADER = (
-    *("policy", "job_id", "wait_s", "gpus", "submit", "start", "end", "state", "nodes"),
-    *("gpu_indices", "gpu_model", "user", "team", "project", "queue", "kind", "name"),
-    *("time_limit_s", "cluster"),
-)
-_STATES = {"preempted": "PREEMPTED", "failed": "NODE_FAIL", "waiting": "GATHERING"}
 
 
 def write(replay: Replay, stream: TextIO) -> None:

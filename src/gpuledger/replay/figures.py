@@ -1,4 +1,4 @@
-"""Summing a trial up."""
+"""The figures of a replay: waits, occupancy, losses and cost. None is unknown or does not apply."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -10,14 +10,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuledger.replay.simulator.loop import CAUSES
+from gpuledger.replay.simulator import CAUSES
 from gpuledger.replay.trial import Trial
 from gpuledger.replay.workload import Workload
+
+_Numbers = NDArray[np.float64]
+
+_SIZES = {"under 1": 0.999999, "1": 1, "2–4": 4, "5–8": 8, "9–64": 64, "over 64": np.inf}
+
+_CHART_STEPS = 120
 
 
 @dataclass(frozen=True)
 class Waits:
-    """From when a job could first have started until it did."""
+    """The waits of some jobs, from when each could first have started until it did."""
 
     jobs: int
     mean_wait_s: float | None
@@ -28,6 +34,8 @@ class Waits:
 
 @dataclass(frozen=True)
 class Reclaimed:
+    """What became of the time that reclaimed jobs would still have run."""
+
     jobs: int
     idle_gpu_hours: float
     wrongly_cut_jobs: int
@@ -88,6 +96,8 @@ class Nearest:
 
 @dataclass(frozen=True)
 class Search:
+    """What `--search` found for the policy of this name."""
+
     policy: str
     split_s: float  # tuned on jobs submitted before this, and reported on the rest
     p95_target_s: float
@@ -105,6 +115,8 @@ class Search:
 
 @dataclass
 class Replay:
+    """Several policies beside the history, if the records have one."""
+
     history: Column | None
     policies: list[Column]
     nearest: Nearest | None
@@ -133,13 +145,8 @@ class Replay:
         return own / base - 1 if base and own is not None and column is not self.history else None
 
 
-Numbers = NDArray[np.float64]
-
-SIZES = {"under 1": 0.999999, "1": 1, "2–4": 4, "5–8": 8, "9–64": 64, "over 64": np.inf}
-
-
-def waits_s(trial: Trial) -> Numbers:
-    """By job. NaN: it never started, or is not counted, like one from before the window."""
+def waits_s(trial: Trial) -> _Numbers:
+    """The wait of each job. NaN: it never started, or is not counted, like one carried over."""
     jobs, recorded = trial.workload.jobs, trial.workload.recorded
     known = np.array([record.submit_known for record in recorded])
     counted = np.array([j.gpus > 0 and not r.carried for j, r in zip(jobs, recorded, strict=True)])
@@ -149,26 +156,23 @@ def waits_s(trial: Trial) -> Numbers:
     return np.where(counted, starts_s - np.array([job.submit_s for job in jobs]), np.nan)
 
 
-def summarise(all_s: Numbers) -> Waits:
+def summarise(all_s: _Numbers) -> Waits:
     if not len(known_s := all_s[~np.isnan(all_s)]):
         return Waits(0, None, None, None, None)
     middle_s, high_s, most_s = np.percentile(known_s, [50, 95, 100]).tolist()
     return Waits(len(known_s), float(known_s.mean()), middle_s, high_s, most_s)
 
 
-def grouped(all_s: Numbers, keys: Iterable[str | None]) -> dict[str, Waits]:
+def grouped(all_s: _Numbers, keys: Iterable[str | None]) -> dict[str, Waits]:
     members = defaultdict(list)
     for position, key in enumerate(keys):
         members[key or "unknown"].append(position)
     return {key: summarise(all_s[members[key]]) for key in sorted(members)}
 
 
-def by_size(all_s: Numbers, gpus: Numbers) -> dict[str, Waits]:
-    sizes = np.where(gpus > 0, np.searchsorted(list(SIZES.values()), gpus), -1)
-    return {name: summarise(all_s[sizes == at]) for at, name in enumerate(SIZES) if at in sizes}
-
-
-CHART_STEPS = 120
+def _by_size(all_s: _Numbers, gpus: _Numbers) -> dict[str, Waits]:
+    sizes = np.where(gpus > 0, np.searchsorted(list(_SIZES.values()), gpus), -1)
+    return {name: summarise(all_s[sizes == at]) for at, name in enumerate(_SIZES) if at in sizes}
 
 
 def column_of(trial: Trial) -> Column:
@@ -181,7 +185,7 @@ def column_of(trial: Trial) -> Column:
     end_s = float(stop_s[gpus > 0].max(initial=begin_s))
     times_s, levels = _levels(start_s - begin_s, stop_s - begin_s, gpus)
     held_gpu_s = np.concatenate([[0], np.cumsum(levels[:-1] * np.diff(times_s))])
-    edges_s = np.linspace(0, max(end_s - begin_s, 1), CHART_STEPS + 1)
+    edges_s = np.linspace(0, max(end_s - begin_s, 1), _CHART_STEPS + 1)
 
     run_rates, server_rates = _rates(trial)
     amounts = {
@@ -221,7 +225,7 @@ def column_of(trial: Trial) -> Column:
         trial=trial,
         waits=summarise(all_s),
         by_team=grouped(all_s, (job.team for job in jobs)),
-        by_size=by_size(all_s, np.array([job.gpus for job in jobs], float)),
+        by_size=_by_size(all_s, np.array([job.gpus for job in jobs], float)),
         wait_percentiles_s=np.percentile(known_s, range(101)).tolist() if len(known_s) else [],
         mean_turnaround_s=_ratio(sum(turnarounds_s), len(turnarounds_s)),
         gpus=_gpus_at(trial, last_s),
@@ -244,14 +248,14 @@ def column_of(trial: Trial) -> Column:
     )
 
 
-def _levels(start_s: Numbers, stop_s: Numbers, gpus: Numbers) -> tuple[Numbers, Numbers]:
+def _levels(start_s: _Numbers, stop_s: _Numbers, gpus: _Numbers) -> tuple[_Numbers, _Numbers]:
     """Each moment of change, and the GPUs held from then on."""
     times_s, at = np.unique(np.concatenate([[0], start_s, stop_s]), return_inverse=True)
     steps = np.bincount(at, np.concatenate([[0], gpus, -gpus]))
     return times_s, np.cumsum(steps, dtype=np.float64).round(6)
 
 
-def _capacity_gpu_s(trial: Trial, end_s: float) -> Numbers:
+def _capacity_gpu_s(trial: Trial, end_s: float) -> _Numbers:
     begin_s, servers = trial.workload.begin_s, trial.servers
     spans_s = np.array([min(s.until_s, end_s) - max(s.from_s, begin_s) for s in servers])
     return np.asarray(np.maximum(spans_s, 0) * [server.node.gpus for server in servers], float)
@@ -261,7 +265,7 @@ def _gpus_at(trial: Trial, time_s: float) -> int:
     return sum(s.node.gpus for s in trial.servers if s.from_s <= time_s < s.until_s)
 
 
-def _rates(trial: Trial) -> tuple[Numbers, Numbers]:
+def _rates(trial: Trial) -> tuple[_Numbers, _Numbers]:
     """Of each run and each server; NaN is unknown."""
     rates, jobs = trial.workload.rates, trial.workload.jobs
     only = next(iter(rates.values())) if len(set(rates.values())) == 1 else None
@@ -273,7 +277,7 @@ def _rates(trial: Trial) -> tuple[Numbers, Numbers]:
     return np.array(of_runs, float), np.array(of_servers, float)
 
 
-def _cost(gpu_s: Numbers, rates: Numbers) -> float | None:
+def _cost(gpu_s: _Numbers, rates: _Numbers) -> float | None:
     total = float((gpu_s * rates)[gpu_s > 0].sum()) / 3600
     return None if np.isnan(total) or np.isnan(rates).all() else total
 
@@ -289,7 +293,7 @@ def _share(held: float, capacity: float) -> float | None:
 
 def _guarantees_missed(trial: Trial) -> dict[str, float] | None:
     queues, missed = trial.policy.queues if trial.policy else [], trial.outcome
-    owed = (q.name for q in queues if any(q.quota(tide)[0] for tide in [None, *q.timetable]))
+    owed = (q.name for q in queues if any(q.quota(period)[0] for period in [None, *q.timetable]))
     return {name: missed.guarantee_missed_gpu_s[name] / 3600 for name in owed} or None
 
 

@@ -1,14 +1,17 @@
-"""The policy file."""
+"""The policy file: its keys, and reading and writing it."""
 
 import re
+from collections.abc import Iterable, Sequence
 from datetime import time
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import yaml
 from pydantic import Field, field_validator, model_validator
 
 from gpuledger.config import Section, load_yaml_model
 from gpuledger.config.section import LONG_SECONDS, SECONDS, problem
+from gpuledger.render.text import printable
 
 Gpus = Annotated[float, Field(ge=0, le=1e7)]
 Seconds = Annotated[float, Field(ge=0, le=1e9), SECONDS]
@@ -18,7 +21,7 @@ _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 PRIORITIES = {"low": -10, "normal": 0, "high": 10, "critical": 20}
 
 
-class Tide(Section):
+class Period(Section):
     """A queue's quota from `start` to `end` on these days; it may run past midnight."""
 
     start: time
@@ -59,30 +62,34 @@ class Queue(Section):
     allow_preempt: bool = False
     preemptible: bool = True  # only while it is over its guarantee
     share_mode: ShareMode | None = None  # None: the policy's
-    timetable: list[Tide] = Field(default=[])
+    timetable: list[Period] = Field(default=[])
 
     @property
     def rank(self) -> int:
         return self.priority if isinstance(self.priority, int) else PRIORITIES[self.priority]
 
-    def quota(self, tide: Tide | None) -> tuple[float, float | None]:
-        """The guarantee and maximum during a tide, or outside all of them."""
-        guaranteed = self.guaranteed if tide is None or tide.guaranteed is None else tide.guaranteed
-        return guaranteed, self.max if tide is None or tide.max is None else tide.max
+    def quota(self, period: Period | None) -> tuple[float, float | None]:
+        """The guarantee and maximum during a period, or outside all of them."""
+        guaranteed = (
+            self.guaranteed if period is None or period.guaranteed is None else period.guaranteed
+        )
+        return guaranteed, self.max if period is None or period.max is None else period.max
 
     @property
-    def turns(self) -> list[time]:
+    def change_times(self) -> list[time]:
         """Midnight, and the times of day at which the quota may change."""
-        return sorted({time(), *(at for tide in self.timetable for at in (tide.start, tide.end))})
+        return sorted(
+            {time(), *(at for period in self.timetable for at in (period.start, period.end))}
+        )
 
     def quota_on(self, weekday: int, clock: time) -> tuple[float, float | None]:
-        """Where tides overlap, the first listed holds."""
+        """The guarantee and maximum then. Where periods overlap, the first listed holds."""
         return self.quota(next((t for t in self.timetable if t.holds(weekday, clock)), None))
 
     @property
     def highest_max(self) -> float | None:
-        """Of a week. A timetable with no gaps leaves the queue's own `max` no time."""
-        maxima = [self.quota_on(day, clock)[1] for clock in self.turns for day in range(7)]
+        """The highest maximum that holds at some time of the week; None if there is ever none."""
+        maxima = [self.quota_on(day, clock)[1] for clock in self.change_times for day in range(7)]
         return None if None in maxima else max(filter(None, maxima), default=0)
 
     @model_validator(mode="after")
@@ -180,5 +187,55 @@ class Policy(Section):
 
 
 def load_policy(path: Path) -> Policy:
+    """Read a policy file. Without a `name`, it is named for the file."""
     policy = load_yaml_model(path, Policy)
     return policy if policy.name else policy.model_copy(update={"name": path.stem})
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # Kubernetes reads a bare y, n or 1e3 as a boolean or a number, and PyYAML does not.
+        doubtful = data[:1].isdigit() or data in ("y", "n", "Y", "N")
+        style = "|" if "\n" in data else '"' if doubtful else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def policy_keys(policy: Policy) -> Any:
+    """The keys that were set, as one would type them."""
+    return _without_point_zero(
+        policy.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    )
+
+
+def policy_file(title: str, omissions: Sequence[object], policy: Policy) -> str:
+    return yaml_file(title, omissions, [policy_keys(policy)])
+
+
+def yaml_file(title: str, omissions: Sequence[object], documents: Iterable[Any]) -> str:
+    """YAML documents under a comment that lists what they leave out."""
+    body = yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return heading(title, omissions) + body
+
+
+def heading(title: str, omissions: Sequence[object]) -> str:
+    """The comment at the top of a written file."""
+    listed = ["", "Left out, or carried over only in part:", *(f"  {line}" for line in omissions)]
+    return comments([title, *(listed if omissions else [])])
+
+
+def _without_point_zero(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_point_zero(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_point_zero, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def comments(lines: Iterable[str]) -> str:
+    return "".join(f"# {printable(line)}".rstrip() + "\n" for line in lines)

@@ -16,7 +16,7 @@ from gpuledger.replay.compare import PLAIN_POLICIES, compare
 from gpuledger.replay.figures import Replay, Search, grouped, summarise, waits_s
 from gpuledger.replay.policy import ExtraNodes, Policy, Queue, load_policy
 from gpuledger.replay.reading import read_workload
-from gpuledger.replay.trial import HISTORY, Trial, history_of, try_policy, with_derived_tides
+from gpuledger.replay.trial import HISTORY, Trial, history_of, try_policy, with_derived_timetables
 from gpuledger.replay.workload import Workload
 
 MOST_QUOTA_TRIALS = 24
@@ -35,7 +35,7 @@ def tune(
     if not (earlier.own_job_count and later.own_job_count):
         cause = "--search needs earlier jobs to tune on, and later ones to report on"
         raise InputError(cause, "Give a longer history.")
-    policies = [with_derived_tides(policy, earlier) for policy in policies]
+    policies = [with_derived_timetables(policy, earlier) for policy in policies]
     tuner = _Tuner(earlier)
     first = tuner.run(policies[0])
     if target_s is None and earlier.has_history:

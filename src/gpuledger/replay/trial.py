@@ -1,4 +1,4 @@
-"""One workload under one policy."""
+"""One workload under one policy: its nodes, outages, timetables and reclaimed jobs, simulated."""
 
 import heapq
 import math
@@ -14,13 +14,15 @@ from zoneinfo import ZoneInfo
 from gpuledger.catalog import Catalog
 from gpuledger.config.rates import model_fits
 from gpuledger.errors import InputError
-from gpuledger.replay.policy import ExtraNodes, Outages, Policy, Queue, ReclaimIdle, Tide
+from gpuledger.replay.policy import ExtraNodes, Outages, Period, Policy, Queue, ReclaimIdle
 from gpuledger.replay.simulator import NodeChange, Outcome, QuotaChange, Run, simulate
 from gpuledger.replay.simulator.queues import queue_of
 from gpuledger.replay.workload import Server, Span, Workload
 
+HISTORY = "history"
 
-def servers_under(policy: Policy, workload: Workload) -> list[Server]:
+
+def _servers_under(policy: Policy, workload: Workload) -> list[Server]:
     servers = [server for server in workload.servers if server.until_s > workload.begin_s]
     numbers = count(1)
     for extra in policy.extra_nodes:
@@ -52,7 +54,9 @@ def _fits(server: Server, extra: ExtraNodes) -> bool:
     return not wanted or model_fits(wanted, server.gpu_model or "unknown", Catalog())
 
 
-def recorded_changes(servers: Sequence[Server], rules: Outages, begin_s: float) -> list[NodeChange]:
+def _recorded_changes(
+    servers: Sequence[Server], rules: Outages, begin_s: float
+) -> list[NodeChange]:
     changes = []
     for node, server in enumerate(servers):
         if server.from_s > begin_s:
@@ -67,8 +71,8 @@ def recorded_changes(servers: Sequence[Server], rules: Outages, begin_s: float) 
     return sorted(change for change in changes if change.time_s < math.inf)
 
 
-def drawn_failures(nodes: int, rules: Outages, begin_s: float, seed: int) -> Iterator[NodeChange]:
-    """Without end. Nodes fail independently, at a steady rate."""
+def _drawn_failures(nodes: int, rules: Outages, begin_s: float, seed: int) -> Iterator[NodeChange]:
+    """Failures and repairs without end. Nodes fail independently, at a steady rate."""
     draw, time_s = random.Random(seed), begin_s
     repairs: list[NodeChange] = []
     while rules.failures_per_node_day:
@@ -81,17 +85,20 @@ def drawn_failures(nodes: int, rules: Outages, begin_s: float, seed: int) -> Ite
 
 
 def quota_changes(queue: Queue, begin_s: float, zone: ZoneInfo) -> Iterator[QuotaChange]:
-    """Without end."""
+    """Every change of the queue's quota from the day of `begin_s` on, without end."""
     first, latest_s = datetime.fromtimestamp(begin_s, zone).date(), -math.inf
     for day in (first + timedelta(days) for days in count()):
-        for clock in queue.turns:
+        for clock in queue.change_times:
             # A time that the clocks skip falls after those that follow it.
             latest_s = max(latest_s, datetime.combine(day, clock, zone).timestamp())
             yield QuotaChange(latest_s, queue.name, *queue.quota_on(day.weekday(), clock))
 
 
-def with_derived_tides(policy: Policy, workload: Workload) -> Policy:
-    """Inference is guaranteed each hour's peak with headroom, and training the rest of the two."""
+def with_derived_timetables(policy: Policy, workload: Workload) -> Policy:
+    """The policy with `tidal` written out as the timetables of its two queues.
+
+    Inference is guaranteed each hour's peak with headroom, and training the rest of the two.
+    """
     if not (tidal := policy.tidal):
         return policy
     queues = {queue.name: queue for queue in policy.queues}
@@ -115,8 +122,8 @@ def with_derived_tides(policy: Policy, workload: Workload) -> Policy:
         hours = list(same)
         start, end = time(hours[0]), time((hours[-1] + 1) % 24)
         rest = min(both - gpus, math.inf if train.max is None else train.max)
-        serving.append(Tide(start=start, end=end, guaranteed=gpus))
-        training.append(Tide(start=start, end=end, guaranteed=rest))
+        serving.append(Period(start=start, end=end, guaranteed=gpus))
+        training.append(Period(start=start, end=end, guaranteed=rest))
     queues[serve.name] = serve.model_copy(update={"timetable": serving})
     queues[train.name] = train.model_copy(update={"timetable": training})
     return policy.model_copy(update={"queues": list(queues.values()), "tidal": None})
@@ -146,7 +153,7 @@ def _hourly_peaks(policy: Policy, queue: Queue, workload: Workload) -> dict[int,
 
 
 class Cut(NamedTuple):
-    """The rest of the job is idle time, work that would have been cut off wrongly, or unknown."""
+    """Where reclaim ends a job. The rest of it is idle, work cut off wrongly, or unknown."""
 
     after_s: float  # since its start
     idle_s: float
@@ -154,7 +161,7 @@ class Cut(NamedTuple):
     unmeasured_s: float
 
 
-def idle_cuts(workload: Workload, rule: ReclaimIdle | None) -> dict[int, Cut]:
+def _idle_cuts(workload: Workload, rule: ReclaimIdle | None) -> dict[int, Cut]:
     cuts: dict[int, Cut] = {}
     activity = workload.activity
     if not (rule and activity.idle):
@@ -177,11 +184,10 @@ def _within(spans: Iterable[Span], start_s: float, end_s: float) -> float:
     return sum(max(min(until_s, end_s) - max(from_s, start_s), 0) for from_s, until_s in spans)
 
 
-HISTORY = "history"
-
-
 @dataclass(frozen=True)
 class Trial:
+    """A simulation with what it was given. `cuts` are the reclaimed jobs, by position."""
+
     workload: Workload
     policy: Policy | None  # with its timetables written out; None: what really happened
     servers: list[Server]
@@ -194,8 +200,8 @@ class Trial:
 
 
 def try_policy(workload: Workload, policy: Policy) -> Trial:
-    policy, begin_s = with_derived_tides(policy, workload), workload.begin_s
-    servers, cuts = servers_under(policy, workload), idle_cuts(workload, policy.reclaim_idle)
+    policy, begin_s = with_derived_timetables(policy, workload), workload.begin_s
+    servers, cuts = _servers_under(policy, workload), _idle_cuts(workload, policy.reclaim_idle)
     if not policy.pooling and not any(server.node.team for server in servers):
         raise InputError(
             f"policy {policy.name} has `pooling: false`, and no node belongs to a team",
@@ -205,8 +211,8 @@ def try_policy(workload: Workload, policy: Policy) -> Trial:
     for position, cut in cuts.items():
         jobs[position] = jobs[position]._replace(duration_s=cut.after_s)
     streams: list[Iterable[NodeChange | QuotaChange]] = [
-        recorded_changes(servers, policy.outages, begin_s),
-        drawn_failures(len(servers), policy.outages, begin_s, policy.seed),
+        _recorded_changes(servers, policy.outages, begin_s),
+        _drawn_failures(len(servers), policy.outages, begin_s, policy.seed),
         *(quota_changes(q, begin_s, workload.zone) for q in policy.queues if q.timetable),
     ]
     changes = heapq.merge(*streams, key=lambda change: change.time_s)
@@ -215,6 +221,7 @@ def try_policy(workload: Workload, policy: Policy) -> Trial:
 
 
 def history_of(workload: Workload) -> Trial:
+    """What really happened, in the form of a trial."""
     outcome = Outcome(first_start_s=[record.start_s for record in workload.recorded])
     for position, (job, start_s) in enumerate(
         zip(workload.jobs, outcome.first_start_s, strict=True)
@@ -222,4 +229,4 @@ def history_of(workload: Workload) -> Trial:
         if start_s is not None:
             run = Run(position, start_s, start_s + job.duration_s, job.gpus, (), "finished")
             outcome.runs.append(run)
-    return Trial(workload, None, servers_under(Policy(), workload), outcome, {})
+    return Trial(workload, None, _servers_under(Policy(), workload), outcome, {})

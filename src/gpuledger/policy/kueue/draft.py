@@ -43,11 +43,13 @@ def cohort_of(queue: Object) -> str | None:
 
 
 def nominal_gpus(owner: Object) -> float:
+    """The nominal quota of a ClusterQueue or Cohort, over all its flavors."""
     quotas = entries(field_of(owner, "spec.resourceGroups"))
     return sum(quantity(entry["nominalQuota"]) for _, entry in quotas)
 
 
 def draft(found: Found) -> tuple[Policy, list[Omission]]:
+    """The policy, and the settings that a replay cannot model."""
     omissions, queues, strategies = list[Omission](), list[dict[str, Any]](), set()
     ranks = {each["metadata"]["name"]: each["value"] for each in found.priority_classes}
     for source in found.cluster_queues:

@@ -1,4 +1,4 @@
-"""Getting and changing single objects on an API server."""
+"""Kubernetes objects: getting and changing one, and the resource groups that hold quotas."""
 
 import json
 import re
@@ -26,6 +26,15 @@ KINDS = {
 }
 NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 CONTENT = ("spec", "data", "value")
+
+GPU, SHARED_GPU = "nvidia.com/gpu", "nvidia.com/gpu.shared"
+# Kueue admits no job that requests a resource which its queue does not cover.
+# Before 0.18 it adds up a cohort's quotas in 64 bits, which hold 8,191 times 1Pi but not 8 times
+# 1Ei. A queue that needs more borrows it.
+UNLIMITED = {"cpu": "1M", "memory": "1Pi", "ephemeral-storage": "1Pi"}
+FORMERLY_UNLIMITED = "1Ei"
+
+Quotas = dict[str, tuple[int, int | None]]  # resource -> nominal quota, borrowing limit
 
 
 class Objects(Api):
@@ -80,6 +89,7 @@ def address(item: Item) -> str:
 
 
 def check(item: Item) -> None:
+    """Raise InputError for an item that no policy could have led to."""
     names = [*item.name.split("."), *filter(None, [item.namespace])]
     ours = all(key.partition(".")[0] in CONTENT for key in item.fields or {})
     removes_namespace = item.kind == "Namespace" and item.fields is None
@@ -98,6 +108,7 @@ def manifest(item: Item) -> Object:
 
 
 def field_of(found: Object, path: str) -> Any:
+    """The value at a dotted path, or None."""
     value: Any = found
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
@@ -118,6 +129,7 @@ def selects(selector: Object, labels: Object) -> bool:
 
 
 def with_fields(found: Object, fields: Fields) -> Object:
+    """A copy with these dotted paths set. A value of None removes its path."""
     changed = deepcopy(dict(found))
     for path, value in fields.items():
         if value is None and field_of(changed, path) is None:
@@ -133,18 +145,8 @@ def with_fields(found: Object, fields: Fields) -> Object:
     return changed
 
 
-GPU, SHARED_GPU = "nvidia.com/gpu", "nvidia.com/gpu.shared"
-# Kueue admits no job that requests a resource which its queue does not cover.
-# Before 0.18 it adds up a cohort's quotas in 64 bits, which hold 8,191 times 1Pi but not 8 times
-# 1Ei. A queue that needs more borrows it.
-UNLIMITED = {"cpu": "1M", "memory": "1Pi", "ephemeral-storage": "1Pi"}
-FORMERLY_UNLIMITED = "1Ei"
-
-Quotas = dict[str, tuple[int, int | None]]  # resource -> nominal quota, borrowing limit
-
-
 def count(number: int) -> str:
-    """As the API server spells it, or it would read back as a difference."""
+    """A number as the API server spells it, or it would read back as a difference."""
     for suffix, size in (("M", 10**6), ("k", 1000)):
         if number and not number % size:
             return f"{number // size}{suffix}"
@@ -163,6 +165,7 @@ def entries(groups: list[Object] | None, resource: str = GPU) -> list[tuple[str,
 
 
 def fresh(flavor: str, quotas: Quotas, with_others: bool) -> list[Object]:
+    """Resource groups with these quotas; `with_others`, also unlimited CPUs, memory and disk."""
     others = UNLIMITED if with_others else {}
     resources = [{"name": name, "nominalQuota": amount} for name, amount in others.items()]
     resources += [_set({"name": name}, *quota) for name, quota in quotas.items()]
@@ -171,7 +174,7 @@ def fresh(flavor: str, quotas: Quotas, with_others: bool) -> list[Object]:
 
 
 def edited(groups: list[Object], flavor: str, quotas: Quotas) -> list[Object]:
-    """With these quotas, and every other real one as it was. GPUs have at most one flavor."""
+    """The groups with these quotas, and every other real one as it was. GPUs have one flavor."""
     groups = deepcopy(groups)
     for name in ("memory", "ephemeral-storage"):
         for _, entry in entries(groups, name):

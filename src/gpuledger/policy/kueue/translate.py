@@ -1,4 +1,4 @@
-"""The Kubernetes objects that a policy asks for."""
+"""The Kubernetes objects that a policy asks for: queues, tenants and the device plugin's modes."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -15,14 +15,14 @@ from gpuledger.replay.policy import Policy, Queue
 from gpuledger.sources.kubernetes.objects import Object
 
 OURS = "gpuledger"
-PLUGIN_CONFIG = "gpuledger-device-plugin"
+_PLUGIN_CONFIG = "gpuledger-device-plugin"
 REACH_LABEL = "gpuledger/reach-tenants"
-REPLICAS = 4
+_REPLICAS = 4
 
 _SLICING = {
     "renameByDefault": True,  # or a share would count as a whole GPU in every quota
     "failRequestsGreaterThanOne": True,
-    "resources": [{"name": GPU, "replicas": REPLICAS}],
+    "resources": [{"name": GPU, "replicas": _REPLICAS}],
 }
 _PLUGIN: dict[str, dict[str, object]] = {
     "exclusive": {"flags": {"migStrategy": "none"}},
@@ -30,35 +30,7 @@ _PLUGIN: dict[str, dict[str, object]] = {
     "mig": {"flags": {"migStrategy": "mixed"}},
 }
 
-
-def tenant(namespace: str, queue: str, most_gpus: int, sliced: bool) -> Iterator[Item]:
-    yield Item("Namespace", namespace, {})
-    yield Item("LocalQueue", queue, {"spec.clusterQueue": queue}, namespace)
-    # This also holds for pods that go around Kueue.
-    hard = {f"requests.{GPU}": count(most_gpus)}
-    if sliced:
-        hard[f"requests.{SHARED_GPU}"] = count(most_gpus * REPLICAS)
-    yield Item("ResourceQuota", OURS, {"spec.hard": hard}, namespace)
-    peers = [{"podSelector": {}}, {"namespaceSelector": {"matchLabels": {REACH_LABEL: "true"}}}]
-    isolation = {
-        "spec.podSelector": {},
-        "spec.policyTypes": ["Ingress"],
-        "spec.ingress": [{"from": peers}],
-    }
-    yield Item("NetworkPolicy", OURS, isolation, namespace)
-
-
-def device_plugin(modes: Collection[str], namespace: str) -> Item:
-    """One configuration for each mode; a node's label chooses among them."""
-    data = {
-        f"data.{mode}": yaml.safe_dump({"version": "v1", **settings}, sort_keys=False)
-        for mode, settings in _PLUGIN.items()
-        if mode in modes or mode == "exclusive"
-    }
-    return Item("ConfigMap", PLUGIN_CONFIG, data, namespace)
-
-
-NAMESPACE_NAME = "kubernetes.io/metadata.name"
+_NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _TRANSLATED = {"share_mode"} | {
     f"queues.{key}" for key in ("guaranteed", "timetable.guaranteed", "share_mode")
 }
@@ -74,8 +46,37 @@ _REASONS = {
 }
 
 
+def _tenant(namespace: str, queue: str, most_gpus: int, sliced: bool) -> Iterator[Item]:
+    yield Item("Namespace", namespace, {})
+    yield Item("LocalQueue", queue, {"spec.clusterQueue": queue}, namespace)
+    # This also holds for pods that go around Kueue.
+    hard = {f"requests.{GPU}": count(most_gpus)}
+    if sliced:
+        hard[f"requests.{SHARED_GPU}"] = count(most_gpus * _REPLICAS)
+    yield Item("ResourceQuota", OURS, {"spec.hard": hard}, namespace)
+    peers = [{"podSelector": {}}, {"namespaceSelector": {"matchLabels": {REACH_LABEL: "true"}}}]
+    isolation = {
+        "spec.podSelector": {},
+        "spec.policyTypes": ["Ingress"],
+        "spec.ingress": [{"from": peers}],
+    }
+    yield Item("NetworkPolicy", OURS, isolation, namespace)
+
+
+def _device_plugin(modes: Collection[str], namespace: str) -> Item:
+    """One configuration for each mode; a node's label chooses among them."""
+    data = {
+        f"data.{mode}": yaml.safe_dump({"version": "v1", **settings}, sort_keys=False)
+        for mode, settings in _PLUGIN.items()
+        if mode in modes or mode == "exclusive"
+    }
+    return Item("ConfigMap", _PLUGIN_CONFIG, data, namespace)
+
+
 @dataclass(frozen=True)
 class Site:
+    """What the cluster has already, which a translation must keep."""
+
     gpus: int  # those that the policy's queues share
     plugin_namespace: str
     cohort: str = OURS
@@ -85,6 +86,7 @@ class Site:
 
 
 def translate(policy: Policy, site: Site, now: datetime | None) -> Plan:
+    """The objects, with each timetable's quota at `now`; given None, outside the timetable."""
     _check(policy, site)
     guaranteed = sum(quota_at(queue, now)[0] for queue in policy.queues)
     items = [Item("ResourceFlavor", OURS, {})] * (site.flavor == OURS)
@@ -99,10 +101,10 @@ def translate(policy: Policy, site: Site, now: datetime | None) -> Plan:
         items.append(Item("WorkloadPriorityClass", queue.name, {"value": queue.rank}))
         items.append(_cluster_queue(queue, policy, site, sliced, now))
         for namespace in namespaces(queue):
-            items += tenant(namespace, queue.name, highest, sliced)
+            items += _tenant(namespace, queue.name, highest, sliced)
     modes = {queue.share_mode or policy.share_mode for queue in policy.queues} - {"exclusive"}
     if modes:
-        items.append(device_plugin(modes, site.plugin_namespace))
+        items.append(_device_plugin(modes, site.plugin_namespace))
     translated = _TRANSLATED | ({"order"} if policy.order in ("fifo", "priority") else set())
     translated |= {"backfill"} if policy.backfill != "easy" else set()
     omissions = [*untranslated(policy, "Kueue", translated, _REASONS), *_in_part(policy, modes)]
@@ -113,6 +115,7 @@ def translate(policy: Policy, site: Site, now: datetime | None) -> Plan:
 
 
 def namespaces(queue: Queue) -> list[str]:
+    """Those that submit to the queue: its teams, or else the one of its name."""
     return sorted(set(queue.teams)) or [queue.name]
 
 
@@ -122,13 +125,13 @@ def _cluster_queue(
     guaranteed, most = quota_at(queue, now)
     quotas: Quotas = {GPU: (guaranteed, None if most is None else most - guaranteed)}
     if sliced:
-        quotas[SHARED_GPU] = (site.gpus if most is None else most) * REPLICAS, 0
+        quotas[SHARED_GPU] = (site.gpus if most is None else most) * _REPLICAS, 0
     if today := site.groups.get(queue.name):
         groups = objects.edited(today, site.flavor, quotas)
     else:
         groups = objects.fresh(site.flavor, quotas, with_others=True)
     spaces = sorted([*namespaces(queue), *site.members.get(queue.name, [])])
-    members = {"key": NAMESPACE_NAME, "operator": "In", "values": spaces}
+    members = {"key": _NAMESPACE_NAME, "operator": "In", "values": spaces}
     preempts = queue.allow_preempt
     fields = {
         "spec.cohortName": site.cohort,
@@ -156,7 +159,7 @@ def _in_part(policy: Policy, modes: Collection[str]) -> Iterator[Omission]:
     }
     for mode in sorted(modes):
         reason = (
-            f"Point the device plugin at the ConfigMap {PLUGIN_CONFIG}, and label nodes "
+            f"Point the device plugin at the ConfigMap {_PLUGIN_CONFIG}, and label nodes "
             f"nvidia.com/device-plugin.config={mode}. {details.get(mode, '')}"
         )
         yield Omission(f"share_mode {mode}", reason)

@@ -1,18 +1,18 @@
 """The sacctmgr commands that set an object, to run or to write down."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from gpuledger.errors import InputError
-from gpuledger.policy.changes import Item, Plan
-from gpuledger.policy.files import command
+from gpuledger.policy.changes import CONF_TITLE, Item, Plan
 from gpuledger.policy.slurm.state import QOS_LIMITS
 from gpuledger.policy.slurm.translate import NAME
-from gpuledger.replay.policy import Policy
+from gpuledger.replay.policy import Policy, comments, heading
 
 # Each field, with the value that clears it. Limits on other resources than GPUs stay.
-UNSET = {
+_UNSET = {
     "qos": {
         "GrpTRES": "gres/gpu=-1",
         "MaxTRESPerUser": "gres/gpu=-1",
@@ -54,7 +54,8 @@ limits={",".join(QOS_LIMITS)}"""
 
 
 def check(item: Item) -> None:
-    known = UNSET.get(item.kind, {})
+    """Raise InputError for an item that sacctmgr could take for something else."""
+    known = _UNSET.get(item.kind, {})
     usable = all(
         key in known and (value is None or (isinstance(value, str) and _VALUE.fullmatch(value)))
         for key, value in (item.fields or {}).items()
@@ -76,7 +77,7 @@ def delete(item: Item) -> list[str]:
 def modify(item: Item, cluster: str, usable: Collection[str] = ()) -> list[str]:
     """Given the QOS that an account has, only the difference is sent, so it goes on inheriting."""
     where = [f"name={item.name}", *[f"cluster={cluster}"] * (item.kind == "account")]
-    fields, unset = item.fields or {}, UNSET[item.kind]
+    fields, unset = item.fields or {}, _UNSET[item.kind]
     settings = [f"{key}={value or unset[key]}" for key, value in fields.items()]
     if wanted := set((fields.get("QOS") or "").split(",")) - {""}:
         added, removed = (",".join(sorted(s)) for s in (wanted - {*usable}, {*usable} - wanted))
@@ -86,11 +87,18 @@ def modify(item: Item, cluster: str, usable: Collection[str] = ()) -> list[str]:
 
 
 def without(item: Item, keys: Collection[str]) -> Item:
+    """The item, less these fields."""
     return replace(item, fields={k: v for k, v in (item.fields or {}).items() if k not in keys})
 
 
-def script(plan: Plan, policy: Policy) -> Iterator[str]:
-    """Lines of shell, which can be run again."""
+def shell_script(title: str, plan: Plan, policy: Policy) -> str:
+    """A script that puts the plan in force, and can be run again."""
+    conf = comments(["", CONF_TITLE, *(f"  {line}" for line in plan.conf)])
+    lines = "".join(f"{line}\n" for line in _script_lines(plan, policy))
+    return f"#!/bin/sh\n{heading(title, plan.omissions)}{conf}set -eu\n{lines}"
+
+
+def _script_lines(plan: Plan, policy: Policy) -> Iterator[str]:
     teams = {team.lower() for queue in policy.queues for team in queue.teams}
     # One database can serve several clusters, and an account is changed on this one only.
     yield "cluster=$(scontrol show config | sed -n 's/^ClusterName *= *//p')"
@@ -99,19 +107,19 @@ def script(plan: Plan, policy: Policy) -> Iterator[str]:
     yield 'preempts() { [ -n "$(sacctmgr -nP show qos where "name=$1" format=Preempt)" ]; }'
     yield from _guards(plan, policy)
     for item in plan.items:
-        exists = command("exists", item.kind, item.name)
+        exists = _command("exists", item.kind, item.name)
         if item.kind == "account":
-            change = command(*modify(item, "")).replace(" cluster= ", ' cluster="$cluster" ')
+            change = _command(*modify(item, "")).replace(" cluster= ", ' cluster="$cluster" ')
             yield change if item.name in teams else f"if {exists}; then {change}; fi"
             continue
-        yield f"{exists} || {command(*add(item))}"
+        yield f"{exists} || {_command(*add(item))}"
         if (item.fields or {})["Preempt"]:
-            yield command(*modify(item, ""))
+            yield _command(*modify(item, ""))
             continue
         # Once its list has been emptied, slurmdbd 22.05 lets no other QOS preempt this one.
-        yield command(*modify(without(item, ["Preempt"]), ""))
-        clear = command(*modify(replace(item, fields={"Preempt": None}), ""))
-        yield f"if {command('preempts', item.name)}; then {clear}; fi"
+        yield _command(*modify(without(item, ["Preempt"]), ""))
+        clear = _command(*modify(replace(item, fields={"Preempt": None}), ""))
+        yield f"if {_command('preempts', item.name)}; then {clear}; fi"
 
 
 def _guards(plan: Plan, policy: Policy) -> Iterator[str]:
@@ -123,8 +131,12 @@ def _guards(plan: Plan, policy: Policy) -> Iterator[str]:
     for item in (item for item in plan.items if item.kind == "account"):
         fields = item.fields or {}
         if "GrpTRES" in fields:
-            yield command("no_qos_cap", queue_of[item.name])
+            yield _command("no_qos_cap", queue_of[item.name])
         if "DefaultQOS" in fields:
-            yield command("may_move", item.name, fields["DefaultQOS"])
+            yield _command("may_move", item.name, fields["DefaultQOS"])
         if fields.get("DefaultQOS") in caps:
-            yield command("no_account_cap", item.name)
+            yield _command("no_account_cap", item.name)
+
+
+def _command(*words: str) -> str:
+    return shlex.join(words)

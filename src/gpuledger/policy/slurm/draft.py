@@ -9,7 +9,7 @@ from gpuledger.policy.slurm.state import ASSOCIATION_SETTINGS, QOS_SETTINGS, Row
 from gpuledger.policy.slurm.translate import seconds
 from gpuledger.replay.policy import Policy
 
-Keys = dict[str, Any]
+_Keys = dict[str, Any]
 
 _PLAIN = {
     "GraceTime": "00:00:00",
@@ -20,15 +20,27 @@ _PLAIN = {
 }
 _QUOTAS = {"GrpTRES": "max", "MaxTRESPerUser": "max_per_user"}
 
+_ORDERS = {"PriorityWeightFairShare": "fair_share", "PriorityWeightQOS": "priority"}
+_UNMODELLED = ("SchedulerParameters", "PriorityFlags", "JobSubmitPlugins")
+_PLAIN_PARTITION = {
+    **dict.fromkeys(("AllowGroups", "AllowAccounts", "AllowQos"), "ALL"),
+    **dict.fromkeys(("DenyAccounts", "DenyQos"), ""),
+    **dict.fromkeys(("MaxNodes", "MaxTime"), "UNLIMITED"),
+    **dict.fromkeys(("PriorityTier", "PriorityJobFactor"), "1"),
+    **{"ExclusiveUser": "NO", "ExclusiveTopo": "NO", "State": "UP", "MinNodes": "0"},
+}
 
-class QueueDraft:
+
+class _QueueDraft:
+    """Queues from QOS, accounts and partitions. A job is in one queue, so some limits lose."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._preempts = state.config.get("PreemptType") == "preempt/qos"
-        self._queues: dict[str, Keys] = {}
+        self._queues: dict[str, _Keys] = {}
         self.omissions: list[Omission] = []
 
-    def make(self) -> list[Keys]:
+    def make(self) -> list[_Keys]:
         state = self._state
         for name, row in state.qos.items():
             self._queues[name] = self._of_qos(row)
@@ -51,8 +63,8 @@ class QueueDraft:
             self._omit("AccountingStorageEnforce", "It lacks `limits`, so these do not hold today.")
         return [{key: value for key, value in queue.items() if value != []} for queue in queues]
 
-    def _of_qos(self, row: Row) -> Keys:
-        queue: Keys = {"name": row["Name"], "teams": []}
+    def _of_qos(self, row: Row) -> _Keys:
+        queue: _Keys = {"name": row["Name"], "teams": []}
         if priority := int(row["Priority"] or 0):
             queue["priority"] = priority
         for field, key in _QUOTAS.items():
@@ -175,7 +187,7 @@ class QueueDraft:
                 self._omit(f"QOS {name}", reason)
         self._queues |= attached
 
-    def _matters(self, queue: Keys) -> bool:
+    def _matters(self, queue: _Keys) -> bool:
         named = queue["teams"] and queue["name"] != "normal"
         return bool(named or queue.keys() - {"name", "teams"})
 
@@ -193,19 +205,9 @@ class QueueDraft:
         self.omissions.append(Omission(setting, reason))
 
 
-_ORDERS = {"PriorityWeightFairShare": "fair_share", "PriorityWeightQOS": "priority"}
-_UNMODELLED = ("SchedulerParameters", "PriorityFlags", "JobSubmitPlugins")
-_PLAIN_PARTITION = {
-    **dict.fromkeys(("AllowGroups", "AllowAccounts", "AllowQos"), "ALL"),
-    **dict.fromkeys(("DenyAccounts", "DenyQos"), ""),
-    **dict.fromkeys(("MaxNodes", "MaxTime"), "UNLIMITED"),
-    **dict.fromkeys(("PriorityTier", "PriorityJobFactor"), "1"),
-    **{"ExclusiveUser": "NO", "ExclusiveTopo": "NO", "State": "UP", "MinNodes": "0"},
-}
-
-
 def draft(state: State, cluster: str) -> tuple[Policy, list[Omission]]:
-    queues, omissions = QueueDraft(state), list[Omission]()
+    """The policy, and the settings that a replay cannot model."""
+    queues, omissions = _QueueDraft(state), list[Omission]()
     keys: dict[str, Any] = {"name": f"{cluster}-today", "order": _order(state, omissions)}
     keys["backfill"] = "easy" if "backfill" in state.config.get("SchedulerType", "") else "none"
     if keys["order"] == "fair_share":

@@ -146,10 +146,11 @@ def limits(row: Row, fields: Iterable[str]) -> dict[str, str]:
 
 
 def gpu_limit(tres: str) -> int | None:
-    """The limit on GPUs of any model; 0 is a limit."""
+    """The limit on GPUs of any model in a TRES string; None if it has none. 0 is a limit."""
     match = re.search(r"(?:^|,)gres/gpu=(\d+)([KM]?)(?:,|$)", tres)
     return int(match[1]) * {"": 1, "K": 1024, "M": 1024**2}[match[2]] if match else None
 
 
 def in_order(names: str) -> str | None:
+    """A list of names with commas, sorted; None if it is empty."""
     return ",".join(sorted(set(names.split(",")) - {""})) or None

@@ -1,4 +1,4 @@
-"""The QOS and account settings that a policy asks for."""
+"""The QOS, account settings and slurm.conf lines that a policy asks for."""
 
 import math
 import re
@@ -14,8 +14,28 @@ from gpuledger.replay.policy import Policy, Queue
 _WEIGHT = 1_000_000
 _PARTITIONS = "PartitionName=DEFAULT "
 
+# sacctmgr splits its arguments again, at quotes, commas and =, and takes a number for a QOS's id.
+NAME = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,99}")
+_MAX_PRIORITY = 2**32 - 3
 
-def conf_lines(policy: Policy) -> list[str]:
+_TRANSLATED = {"queues.max_per_user", "default_time_limit_s"} | {
+    f"placement_policy.{key}" for key in ("bin_pack", "whole_node", "topology_aware")
+}
+_NO_GUARANTEE = "Slurm has no guarantees: accounts and QOS only have a maximum."
+_SLICES = "Shards and MIG are set up for each node, in gres.conf."
+_REASONS = {
+    "order": "Slurm does not know how long a job will run. It gets first come, first served.",
+    "backfill": "Slurm's backfill never delays an earlier job, as `easy` here. It gets that.",
+    "pooling": "Give each team a partition of its own nodes, with AllowAccounts.",
+    "queues.guaranteed": _NO_GUARANTEE,
+    "queues.timetable.guaranteed": _NO_GUARANTEE,
+    "share_mode": _SLICES,
+    "queues.share_mode": _SLICES,
+    "placement_policy.gang_scheduling": "Slurm always starts all of a job's nodes together.",
+}
+
+
+def _conf_lines(policy: Policy) -> list[str]:
     lines = [
         "AccountingStorageEnforce=associations,limits,qos",
         "AccountingStorageTRES=gres/gpu",
@@ -47,6 +67,8 @@ def conf_lines(policy: Policy) -> list[str]:
 def lacking(
     lines: Sequence[str], config: Mapping[str, str], partitions: Sequence[Mapping[str, str]]
 ) -> list[str]:
+    """The slurm.conf lines that are not in force."""
+
     def holds(line: str) -> bool:
         key, _, wanted = line.removeprefix(_PARTITIONS).partition("=")
         return all(
@@ -58,7 +80,10 @@ def lacking(
 
 
 def asked_for(lines: Sequence[str], policy: Policy) -> tuple[list[str], list[Omission]]:
-    """A default of the replay is no reason to turn off a cluster's backfill or fair share."""
+    """The lines that the policy file itself asks for, and omissions for the rest.
+
+    A default of the replay is no reason to turn off a cluster's backfill or fair share.
+    """
     defaults = {"SchedulerType=sched/builtin": "backfill", "PriorityType=priority/basic": "order"}
     stated = policy.model_fields_set
     unasked = {line: key for line, key in defaults.items() if line in lines and key not in stated}
@@ -85,27 +110,6 @@ def _span(span_s: float) -> str:
     hours, minutes = divmod(math.ceil(span_s / 60), 60)
     days, hours = divmod(hours, 24)
     return f"{f'{days}-' if days else ''}{hours:02}:{minutes:02}:00"
-
-
-# sacctmgr splits its arguments again, at quotes, commas and =, and takes a number for a QOS's id.
-NAME = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,99}")
-_MAX_PRIORITY = 2**32 - 3
-
-_TRANSLATED = {"queues.max_per_user", "default_time_limit_s"} | {
-    f"placement_policy.{key}" for key in ("bin_pack", "whole_node", "topology_aware")
-}
-_NO_GUARANTEE = "Slurm has no guarantees: accounts and QOS only have a maximum."
-_SLICES = "Shards and MIG are set up for each node, in gres.conf."
-_REASONS = {
-    "order": "Slurm does not know how long a job will run. It gets first come, first served.",
-    "backfill": "Slurm's backfill never delays an earlier job, as `easy` here. It gets that.",
-    "pooling": "Give each team a partition of its own nodes, with AllowAccounts.",
-    "queues.guaranteed": _NO_GUARANTEE,
-    "queues.timetable.guaranteed": _NO_GUARANTEE,
-    "share_mode": _SLICES,
-    "queues.share_mode": _SLICES,
-    "placement_policy.gang_scheduling": "Slurm always starts all of a job's nodes together.",
-}
 
 
 def translate(policy: Policy, now: datetime | None, state: State | None = None) -> Plan:
@@ -136,7 +140,7 @@ def translate(policy: Policy, now: datetime | None, state: State | None = None) 
         if holds
     }
     omissions = [*untranslated(policy, "Slurm", translated, _REASONS), *_in_part(policy, lift)]
-    return Plan(items, [*omissions, *quota_omissions(policy, now)], conf_lines(policy))
+    return Plan(items, [*omissions, *quota_omissions(policy, now)], _conf_lines(policy))
 
 
 def _accounts(queue: Queue, policy: Policy, state: State | None) -> list[str]:
@@ -147,7 +151,7 @@ def _accounts(queue: Queue, policy: Policy, state: State | None) -> list[str]:
 
 
 def _has_max(queue: Queue) -> bool:
-    return any(queue.quota(tide)[1] is not None for tide in [None, *queue.timetable])
+    return any(queue.quota(period)[1] is not None for period in [None, *queue.timetable])
 
 
 def _account_for_cap(queue: Queue, policy: Policy, state: State | None) -> str | None:

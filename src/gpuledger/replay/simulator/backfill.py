@@ -23,6 +23,8 @@ _NEVER_S, _FREE_NOW = 4 * NO_LIMIT_S, (-math.inf,)
 
 @dataclass
 class Reservation:
+    """When the first waiting job will start, and on which nodes."""
+
     start_s: float
     nodes: int
     spare: dict[int, int]  # on those nodes, the GPUs that will be free then and are not needed
@@ -49,7 +51,9 @@ class Reservation:
             self.spare[node] -= gpus.bit_count()
 
 
-class Planner:
+class Reserver:
+    """Works out reservations from the running jobs' time limits."""
+
     def __init__(self, machine: Machine) -> None:
         self._machine, fleet = machine, machine.fleet
         # [count, node]: when that many of its GPUs will be free

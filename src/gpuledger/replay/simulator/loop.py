@@ -14,21 +14,22 @@ from gpuledger.replay.simulator.placement import UNITS
 from gpuledger.replay.simulator.queues import Batch, Line, Quota, Task, make_tasks, to_units
 from gpuledger.replay.simulator.scheduler import Scheduler, shrink_to_maximum, stop_gathering
 
-# `order`: it would fit, but an earlier job goes first.
-CAUSES = ("quota", "fragmentation", "no_capacity", "order")
-MOST_JOBS_UNSAMPLED, SAMPLES = 2000, 500
-WAIT_SHARE = 0.004  # of all waiting so far, from one look to the next
+MOST_JOBS_UNSAMPLED, _SAMPLES = 2000, 500
+_WAIT_SHARE = 0.004  # of all waiting so far, from one look to the next
+
+# Timetables and drawn failures never end, so jobs that wait this long on an idle cluster give up.
+LONGEST_STANDSTILL_S = 366 * 86400
 
 
-class Sampler:
+class _Sampler:
     """Picks intervals to look at: the longer, and the more jobs wait in it, the likelier."""
 
     def __init__(self, jobs: Sequence[Job], gpus: int) -> None:
         self.skips = len(jobs) > MOST_JOBS_UNSAMPLED
         submits_s = [job.submit_s for job in jobs] or [0]
         work_s = sum(job.gpus * job.duration_s for job in jobs) / max(gpus, 1)
-        self._least_chance = SAMPLES / len(submits_s) / 2
-        self._chance_per_s = SAMPLES / max(max(submits_s) - min(submits_s), work_s, 1)
+        self._least_chance = _SAMPLES / len(submits_s) / 2
+        self._chance_per_s = _SAMPLES / max(max(submits_s) - min(submits_s), work_s, 1)
         self._waited_s = 60.0 * len(jobs)  # not 0, or the first few waits would weigh most
         self._credit = 0.0
 
@@ -38,7 +39,7 @@ class Sampler:
             return interval_s
         self._waited_s += (waited_s := interval_s * waiting)
         chance = self._least_chance + interval_s * self._chance_per_s
-        chance += waited_s / self._waited_s / WAIT_SHARE
+        chance += waited_s / self._waited_s / _WAIT_SHARE
         if chance >= 1:
             return interval_s
         self._credit += chance
@@ -48,7 +49,8 @@ class Sampler:
         return interval_s / chance
 
 
-def observe(machine: Machine, lines: Iterable[Line], seconds: float) -> None:
+def _record_causes(machine: Machine, lines: Iterable[Line], seconds: float) -> None:
+    """Book `seconds` of waiting to its causes, as things stand between two events."""
     fleet, outcome = machine.fleet, machine.outcome
     fragmented = usable = 0
     owed: dict[Quota, int] = defaultdict(int)
@@ -88,17 +90,13 @@ def _cause(machine: Machine, batch: Batch, free_units: dict[int, int]) -> str:
     return "quota" if elsewhere else "no_capacity"
 
 
-# Timetables and drawn failures never end, so jobs that wait this long on an idle cluster give up.
-LONGEST_STANDSTILL_S = 366 * 86400
-
-
 def simulate(
     jobs: Sequence[Job],
     nodes: Sequence[Node],
     policy: Policy,
     changes: Iterable[NodeChange | QuotaChange] = (),
 ) -> Outcome:
-    """`changes` are in order of time, and may go on without end."""
+    """Run the jobs on the nodes. `changes` are in order of time, and may go on without end."""
     return _Simulation(jobs, nodes, policy).run(changes)
 
 
@@ -115,13 +113,13 @@ class _Simulation:
         machine, jobs, outcome = self._machine, self._jobs, self._machine.outcome
         outcome.first_start_s = [None] * len(jobs)
         outcome.queue_of = [task.batch.quota.name for task in self._tasks]
-        sampler = Sampler(jobs, machine.fleet.free_gpus)
+        sampler = _Sampler(jobs, machine.fleet.free_gpus)
         outcome.sampled = sampler.skips
         arrivals = iter(sorted(self._tasks, key=lambda task: jobs[task.job].submit_s))
-        changes, ends, stirred = iter(all_changes), machine.ends, machine.stirred
+        changes, ends, unscheduled = iter(all_changes), machine.ends, machine.unscheduled
         arrival, change = next(arrivals, None), next(changes, None)
         # A quota can span lines, so that an end in one lets a job start in another.
-        stirs_all = len(self._lines) > 1 and len(self._quotas) > 1
+        affects_all = len(self._lines) > 1 and len(self._quotas) > 1
         began_s = min((job.submit_s for job in jobs), default=0)
         active_s = began_s
         while True:
@@ -139,7 +137,7 @@ class _Simulation:
             if now_s > machine.now_s >= began_s and (
                 weight_s := sampler.weight_s(now_s - machine.now_s, machine.waiting)
             ):
-                observe(machine, self._lines, weight_s)
+                _record_causes(machine, self._lines, weight_s)
             machine.now_s = now_s
 
             while ends and ends[0][0] <= now_s:
@@ -152,9 +150,9 @@ class _Simulation:
             while arrival and jobs[arrival.job].submit_s <= now_s:
                 self._admit(arrival)
                 arrival = next(arrivals, None)
-            while stirred:
-                lines = self._lines if stirs_all else list(stirred)
-                stirred.clear()
+            while unscheduled:
+                lines = self._lines if affects_all else list(unscheduled)
+                unscheduled.clear()
                 for line in lines:
                     if line.batches or line.gatherer:
                         self._scheduler.run(line)
@@ -174,7 +172,7 @@ class _Simulation:
         machine = self._machine
         for line in self._lines:
             stop_gathering(machine, line)
-            machine.stirred[line] = None
+            machine.unscheduled[line] = None
         if isinstance(change, QuotaChange):
             quota = self._quotas[change.queue]
             quota.guaranteed, quota.max = to_units(change.guaranteed), to_units(change.max)

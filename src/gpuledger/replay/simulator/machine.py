@@ -10,9 +10,13 @@ from gpuledger.replay.simulator.model import Ending, Node, Outcome, Places, Run
 from gpuledger.replay.simulator.placement import UNITS, Fleet, Placer, Shapes
 from gpuledger.replay.simulator.queues import Account, Batch, Line, Task
 
+MOST_FRUITLESS_RUNS = 50
+
+_new_run = partial(tuple.__new__, Run)  # a third of the time of Run(...)
+
 
 class Obstacles(dict[Batch, str | None]):
-    """By batch, found when first asked for. Clear it when a node retires."""
+    """Why a batch's jobs can never start, or None. Clear it when a node retires."""
 
     def __init__(self, shapes: Shapes) -> None:
         self._shapes = shapes
@@ -27,11 +31,6 @@ class Obstacles(dict[Batch, str | None]):
         return why
 
 
-MOST_FRUITLESS_RUNS = 50
-
-_new_run = partial(tuple.__new__, Run)  # a third of the time of Run(...)
-
-
 class Machine:
     def __init__(self, nodes: Sequence[Node], policy: Policy) -> None:
         self.policy, self.fleet = policy, Fleet(nodes)
@@ -42,7 +41,7 @@ class Machine:
         self.ends: list[tuple[float, int, int, Task]] = []  # a heap: time, job, stay
         # Each node's tasks, with when their time limit is up, once for each whole GPU held.
         self.on_node: list[dict[Task, tuple[float, ...]]] = [{} for _ in nodes]
-        self.stirred: dict[Line, None] = {}  # lines in which a job may now be able to start
+        self.unscheduled: dict[Line, None] = {}  # lines in which a job may now be able to start
         self._fair = policy.order == "fair_share"
         self._has_racks = len(self.fleet.nodes_by("rack").keys() - {None}) > 1
 
@@ -117,7 +116,7 @@ class Machine:
             del self.on_node[node][task]
         del batch.quota.running[task]
         self.charge(batch, -units)
-        self.stirred[batch.line] = None
+        self.unscheduled[batch.line] = None
         gpus, places, far = units / UNITS, task.places, task.across_racks
         self.outcome.runs.append(
             _new_run((task.job, task.start_s, self.now_s, gpus, places, ending, lost_s, far))

@@ -1,10 +1,17 @@
-"""What a simulation is given."""
+"""What a simulation is given, and what it gives."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+# `order`: it would fit, but an earlier job goes first.
+CAUSES = ("quota", "fragmentation", "no_capacity", "order")
+
+# For each node: its position, and a bit for each GPU held there.
+Places = tuple[tuple[int, int], ...]
+Ending = Literal["finished", "preempted", "failed", "waiting"]
 
 
 class Node(NamedTuple):
@@ -18,6 +25,8 @@ class Node(NamedTuple):
 
 
 class Job(NamedTuple):
+    """A request as it was submitted, and how long it runs once it has its GPUs."""
+
     submit_s: float
     duration_s: float
     gpus: float
@@ -42,15 +51,12 @@ class NodeChange(NamedTuple):
 
 
 class QuotaChange(NamedTuple):
+    """From `time_s` on, a queue has this guarantee and maximum in GPUs; None is no maximum."""
+
     time_s: float
     queue: str
     guaranteed: float
     max: float | None
-
-
-# For each node: its position, and a bit for each GPU held there.
-Places = tuple[tuple[int, int], ...]
-Ending = Literal["finished", "preempted", "failed", "waiting"]
 
 
 class Run(NamedTuple):
@@ -68,6 +74,8 @@ class Run(NamedTuple):
 
 @dataclass
 class Outcome:
+    """What came of a simulation. A job is named by its position among those given."""
+
     runs: list[Run] = field(default_factory=list)  # in order of their end
     first_start_s: list[float | None] = field(default_factory=list)  # by job
     queue_of: list[str | None] = field(default_factory=list)  # by job
@@ -82,6 +90,7 @@ class Outcome:
 
 
 def members(bits: int) -> Iterator[int]:
+    """The positions of the set bits. Sets of nodes, and of a node's GPUs, are such numbers."""
     while bits:
         lowest = bits & -bits
         yield lowest.bit_length() - 1

@@ -1,4 +1,7 @@
-"""Choosing GPUs for a job."""
+"""Which GPUs are free, and which of them a job gets.
+
+A set of nodes is a number with a bit for each, so that a search is a few ANDs.
+"""
 
 import math
 import random
@@ -17,9 +20,13 @@ Load = tuple[float, float]  # CPUs, and MiB of memory
 
 _FEW = 12  # up to this many nodes, a loop is quicker than NumPy
 
+UNITS = 7000  # to a GPU: thousandths and MIG's sevenths are both whole
+
+_MIG_UNITS = tuple(slices * UNITS // 7 for slices in (1, 2, 3, 4, 7))
+
 
 class Hosts:
-    """Sets of nodes have a bit for each."""
+    """Free CPUs and memory, where nodes and jobs state them. They bind only jobs of one node."""
 
     def __init__(self, nodes: Sequence[Node], units_per_gpu: int) -> None:
         self._cpus = array("d", (node.cpus or math.inf for node in nodes))
@@ -59,10 +66,9 @@ class Hosts:
         return min(self._cpus[node] / self._most_cpus, 1) + self._units[node] / self._most_units
 
 
-UNITS = 7000  # to a GPU: thousandths and MIG's sevenths are both whole
-
-
 class Fleet:
+    """The free GPUs of every node, whole and in part, and which nodes are up."""
+
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = nodes
         self.largest = max((node.gpus for node in nodes), default=0)
@@ -190,6 +196,8 @@ class Shape(NamedTuple):
 
 
 class Placer:
+    """Chooses free GPUs for a shape, by the policy's rules of placement."""
+
     def __init__(self, fleet: Fleet, policy: Placement, seed: int) -> None:
         self._fleet, self._policy = fleet, policy
         self._random = random.Random(seed)
@@ -212,6 +220,7 @@ class Placer:
         return any(self._several(gpus, node_count, allowed) for allowed in choices)
 
     def find(self, shape: Shape, without: int = 0) -> Places | None:
+        """GPUs for the shape on any nodes but `without`; None if it does not fit now."""
         units, choices, node_count, _, load = shape
         if load and (hosts := self._fleet.hosts):
             if not (able := hosts.with_room(self._able(units, choices[0] & ~without), load)):
@@ -338,10 +347,9 @@ class Placer:
         return node, free ^ rest
 
 
-_MIG_UNITS = tuple(slices * UNITS // 7 for slices in (1, 2, 3, 4, 7))
-
-
 class Shapes:
+    """What each job's request becomes under a policy. Equal requests get the same object."""
+
     def __init__(self, fleet: Fleet, policy: Policy) -> None:
         self._fleet, self._policy = fleet, policy
         self._models, self._teams = fleet.nodes_by("model"), fleet.nodes_by("team")

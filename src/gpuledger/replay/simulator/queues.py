@@ -18,8 +18,12 @@ from gpuledger.replay.simulator.placement import UNITS, Shape, Shapes
 NO_LIMIT_S = 1e15  # finite, so that jobs without a limit still have an order of ending
 _GONE = math.inf
 
+_KIND_NAMES = {"inference": "serve"}
+_request = attrgetter(*set(Job._fields) - {"submit_s", "duration_s", "time_limit_s"})
+
 
 def to_units(gpus: float | None) -> int:
+    """Whole units of a GPU. None, which is no limit, becomes a huge number."""
     return sys.maxsize if gpus is None else round(gpus * UNITS)
 
 
@@ -56,6 +60,8 @@ class Line:
 
 @dataclass(slots=True, eq=False)
 class Task:
+    """A job as the scheduler tracks it."""
+
     job: int
     batch: "Batch"
     left_s: float  # of work
@@ -73,7 +79,10 @@ class Task:
 
 
 class Batch:
-    """A tree over all jobs that ever wait here, in order, holds each half's least time limit."""
+    """Jobs that are alike but for their place in the order and their time limit.
+
+    A tree over all jobs that ever wait here, in order, holds each half's least time limit.
+    """
 
     __slots__ = (
         "_leaves",
@@ -146,11 +155,8 @@ class Batch:
         return self.tasks[position - self._leaves]
 
 
-_KIND_NAMES = {"inference": "serve"}
-_request = attrgetter(*set(Job._fields) - {"submit_s", "duration_s", "time_limit_s"})
-
-
 def queue_of(job: Job, queues: Sequence[Queue]) -> Queue | None:
+    """The queue of the job's team, or else one named for its queue, kind or team; or None."""
     if own := next((queue for queue in queues if job.team in queue.teams), None):
         return own
     by_name = {queue.name: queue for queue in queues if not queue.teams}
@@ -161,7 +167,7 @@ def queue_of(job: Job, queues: Sequence[Queue]) -> Queue | None:
 def make_tasks(
     jobs: Sequence[Job], policy: Policy, shapes: Shapes, quotas: dict[str | None, Quota]
 ) -> list[Task]:
-    """Ties in the order go to the job that is listed first."""
+    """Give each job its queue, its batch and its place in the order; ties go to the first."""
     lines: dict[str | None, Line] = {}
     users: dict[object, Account] = defaultdict(Account)
     teams: dict[str | None, Account] = defaultdict(Account)

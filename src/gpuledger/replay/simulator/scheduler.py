@@ -1,26 +1,30 @@
-"""One pass over a line: which waiting jobs start now."""
+"""One pass over a line of waiting jobs: which start now, and which are preempted for them."""
 
 from collections.abc import Iterable
 from itertools import islice
 from operator import attrgetter
 from typing import Any
 
-from gpuledger.replay.simulator.backfill import Planner
+from gpuledger.replay.simulator.backfill import Reserver
 from gpuledger.replay.simulator.machine import Machine
 from gpuledger.replay.simulator.model import Places, Run, members
 from gpuledger.replay.simulator.placement import UNITS, Load
 from gpuledger.replay.simulator.queues import NO_LIMIT_S, Batch, Line, Quota, Task
 
 
-def begin_gathering(machine: Machine, task: Task) -> None:
+def _begin_gathering(machine: Machine, task: Task) -> None:
+    """Without gang scheduling, a job holds the nodes that it gets while it waits for the rest.
+
+    One job in a line gathers at a time, as two could block each other for ever.
+    """
     batch = task.batch
     batch.remove(task)
     machine.charge(batch, batch.shape.units)
     batch.line.gatherer, task.places = task, ()
-    gather(machine, batch.line)
+    _gather(machine, batch.line)
 
 
-def gather(machine: Machine, line: Line) -> None:
+def _gather(machine: Machine, line: Line) -> None:
     task = line.gatherer
     if task is None:
         return
@@ -70,7 +74,7 @@ def _book(machine: Machine, task: Task) -> None:
         machine.outcome.runs.append(run)
 
 
-def preempt_for(machine: Machine, batch: Batch, quotas: Iterable[Quota]) -> Places | None:
+def _preempt_for(machine: Machine, batch: Batch, quotas: Iterable[Quota]) -> Places | None:
     """Make room for the batch's next job, if that can be done; otherwise change nothing.
 
     A queue within its guarantee takes from any queue over its own; past it, only from those of
@@ -117,7 +121,7 @@ def preempt_for(machine: Machine, batch: Batch, quotas: Iterable[Quota]) -> Plac
 
 
 def shrink_to_maximum(machine: Machine, quota: Quota) -> None:
-    """After the tide lowers a maximum. Jobs that may not be preempted run on."""
+    """Preempt jobs after a timetable lowers a maximum. Those that may not be preempted run on."""
     while quota.used > quota.max and quota.running and quota.queue.preemptible:
         machine.interrupt(next(reversed(quota.running)), "preempted")
 
@@ -135,13 +139,13 @@ class Scheduler:
         self._fair = policy.order == "fair_share"
         self._key = self._precedence if self._has_queues or self._fair else attrgetter("rank")
         self._newest_is_last = policy.order == "fifo" and not (self._has_queues or self._gathers)
-        self._planner = Planner(machine)
+        self._reserver = Reserver(machine)
 
     def admit(self, task: Task) -> None:
         """Where the newest job comes last, its arrival can start no other, so no pass is needed."""
         machine, batch = self._machine, task.batch
         line, skips = batch.line, self._backfill == "skip"
-        settled = self._newest_is_last and not (line.batches and line in machine.stirred)
+        settled = self._newest_is_last and not (line.batches and line in machine.unscheduled)
         first = settled and (not line.batches or (skips and not batch.head))
         if first and (places := machine.placer.find(batch.shape)):
             machine.charge(batch, batch.shape.units)
@@ -149,14 +153,14 @@ class Scheduler:
             return
         batch.add(task)
         if not settled:
-            machine.stirred[line] = None
+            machine.unscheduled[line] = None
         elif self._backfill == "easy" and not first and self._small_enough([batch]):
             self._fill_around(min(_heads(line.batches), key=self._key), [batch])
 
     def run(self, line: Line) -> None:
         machine, fleet = self._machine, self._machine.fleet
         if line.gatherer:
-            gather(machine, line)
+            _gather(machine, line)
         if not (fleet.free_gpus or fleet.shared or fleet.hosts or self._preempts):
             return
         # One that gathers takes every node that it can use, so a reservation has nothing to add.
@@ -173,10 +177,10 @@ class Scheduler:
             too_large = batch.shape.units > (fleet.free_gpus or 1) * UNITS
             places = None if too_large else machine.placer.find(batch.shape)
             if not places and batch.quota.queue.allow_preempt:
-                places = preempt_for(machine, batch, self._quotas)
+                places = _preempt_for(machine, batch, self._quotas)
             if places:
                 self._start(task, places)
-                self._planner.forget()
+                self._reserver.forget()
                 if blocked and not skips:
                     batches = _entitled(batches, blocked)
                 continue
@@ -184,7 +188,7 @@ class Scheduler:
             if not blocked:
                 blocked, passed = task, batches
                 if self._gathers and batch.shape.node_count != 1:
-                    begin_gathering(machine, task)
+                    _begin_gathering(machine, task)
             if not skips:
                 batches = _entitled(batches, task) if self._preempts else []
             elif not self._preempts:
@@ -209,11 +213,11 @@ class Scheduler:
         """Start later jobs that cannot delay `blocked`: they end in time, or use other GPUs."""
         machine, fleet, placer = self._machine, self._machine.fleet, self._machine.placer
         if not batches or not (
-            self._planner.has_plan(blocked)
+            self._reserver.has_plan(blocked)
             or any(batch.within_limits and placer.fits(batch.shape) for batch in batches)
         ):
             return
-        reservation = self._planner.reserve(blocked)
+        reservation = self._reserver.reserve(blocked)
         # A job without a limit never counts as ending in time.
         time_s = min(reservation.start_s - machine.now_s, NO_LIMIT_S / 2)
         crowded_out: set[int] = set()  # shapes; free GPUs only dwindle from here
