@@ -159,12 +159,13 @@ def findings(
     from gpuledger.cli.output import Views, show
     from gpuledger.findings import Findings
     from gpuledger.findings.finder import ask
-    from gpuledger.findings.show import data, page, terminal
+    from gpuledger.findings.show import data as found_data
+    from gpuledger.findings.show import page, terminal
     from gpuledger.ingest.files import open_inputs
     from gpuledger.render import caveats
 
     def as_json(found: Findings) -> dict[str, object]:
-        return data.as_json(found) | caveats.as_json(warnings)
+        return found_data.as_json(found) | caveats.as_json(warnings)
 
     settings = site.settings()
     question = asked.question(settings)
@@ -174,7 +175,11 @@ def findings(
     draw = partial(terminal.draw, warnings=warnings)
     render = partial(page.render, where=question.where, warnings=warnings)
     show(
-        found, Views(draw, as_json, data.as_rows, render, footnotes=True), format, output, warnings
+        found,
+        Views(draw, as_json, found_data.as_rows, render, footnotes=True),
+        format,
+        output,
+        warnings,
     )
 
 
