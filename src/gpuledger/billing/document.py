@@ -13,8 +13,8 @@ from rich.console import Console
 from gpuledger.billing import export, labels
 from gpuledger.billing.checks import shown_to
 from gpuledger.billing.results import Bill, Heading, Line
-from gpuledger.ledger.show.report.groups import keys_name
-from gpuledger.ledger.show.selection import titled
+from gpuledger.ledger.report_document import keys_name
+from gpuledger.ledger.wording import titled
 from gpuledger.records.times import iso_utc
 from gpuledger.render import csv, numbers
 from gpuledger.render.caveats import IN_BILL, Caveats

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from gpuledger.billing.results import Bill, Item, Job, Line
 from gpuledger.config.billing import SYMBOLS
-from gpuledger.ledger.show.selection import titled
+from gpuledger.ledger.wording import titled
 from gpuledger.render import dates, numbers
 
 UNPRICED = "unpriced"

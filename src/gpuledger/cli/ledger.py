@@ -158,8 +158,8 @@ def findings(
     """
     from gpuledger.cli.output import Views, show
     from gpuledger.findings import Findings
+    from gpuledger.findings import export as found_data
     from gpuledger.findings.finder import ask
-    from gpuledger.findings.show import data as found_data
     from gpuledger.findings.show import page, terminal
     from gpuledger.ingest.files import open_inputs
     from gpuledger.render import caveats

@@ -1,7 +1,7 @@
 """A report or a job, with what findings, training logs and serving metrics add to it."""
 
 from gpuledger.findings import find, show
-from gpuledger.findings.show.parts import TOP_ON_PAGE
+from gpuledger.findings.document import TOP_ON_PAGE
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.job import job_and_entries
 from gpuledger.ledger.question import Question

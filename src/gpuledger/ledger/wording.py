@@ -1,6 +1,6 @@
 """How a warning gives its size, and names what it is about."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpuledger.config.billing import SYMBOLS
 
@@ -19,3 +19,13 @@ def money(cost: float, currency: str) -> str:
 def listing(names: Sequence[str]) -> str:
     more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
     return ", ".join(names[:MOST_NAMES]) + more
+
+
+def only_where(where: Mapping[str, Sequence[str]]) -> str:
+    """Such as `only where team is nlp or cv and user is ann`; empty for no filter."""
+    parts = [f"{key} is {' or '.join(values)}" for key, values in where.items()]
+    return f"only where {' and '.join(parts)}" if parts else ""
+
+
+def titled(title: str, where: Mapping[str, Sequence[str]]) -> str:
+    return f"{title}, {only_where(where)}" if where else title

@@ -5,8 +5,8 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from gpuledger.ledger import lines, ratios
 from gpuledger.ledger.results import PARTS
-from gpuledger.ledger.show import lines, ratios
 from gpuledger.render import caveats
 from gpuledger.render.prose import prose
 from gpuledger.render.text import printable

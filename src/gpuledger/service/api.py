@@ -12,9 +12,9 @@ from pydantic import Field
 
 from gpuledger.billing import budget_document as budgets_data
 from gpuledger.billing import export as bill_data
-from gpuledger.findings.show import data as findings_data
+from gpuledger.findings import export as findings_data
 from gpuledger.findings.show import section as findings_section
-from gpuledger.ledger.show import figures
+from gpuledger.ledger import export
 from gpuledger.ledger.show.job import data as job_data
 from gpuledger.ledger.show.report import data as report_data
 from gpuledger.records.times import iso_utc
@@ -74,7 +74,7 @@ def jobs(scope: Seen, asked: Annotated[JobsQuery, Query()]) -> Response:
     rows = [
         {fact: getattr(one.job, fact) for fact in _JOB_FACTS}
         | {"gpu_count": one.job.gpus}
-        | (figures.flat if whole else figures.nested)(one.job.figures)
+        | (export.flat if whole else export.nested)(one.job.figures)
         for one in found.jobs
     ]
     if whole:

@@ -12,7 +12,7 @@ from gpuledger.billing import document, labels
 from gpuledger.billing.budget_document import never_matched
 from gpuledger.billing.budgets import Budgets, Standing
 from gpuledger.billing.results import Bill, Job, Line, Period
-from gpuledger.ledger.show.selection import titled
+from gpuledger.ledger.wording import titled
 from gpuledger.records.times import iso_utc
 from gpuledger.render import dates
 from gpuledger.render.document import Table

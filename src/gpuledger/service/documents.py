@@ -4,13 +4,12 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from gpuledger.findings import Finding, Findings
-from gpuledger.findings.show import parts, words
+from gpuledger.findings import Finding, Findings, wording
+from gpuledger.findings import document as parts
+from gpuledger.ledger import job_document as job_tables
+from gpuledger.ledger import lines, ratios, report_document
 from gpuledger.ledger.results import LEAVES, Figures, Group, JobReport, Period, Report
 from gpuledger.ledger.serving import document
-from gpuledger.ledger.show import lines, ratios
-from gpuledger.ledger.show.job import tables as job_tables
-from gpuledger.ledger.show.report import groups, headline
 from gpuledger.ledger.training import document as training
 from gpuledger.records.times import iso_utc
 from gpuledger.render import dates, numbers
@@ -135,16 +134,16 @@ _SORTS = {"GPU-hours": "gpu_hours", "idle cost": "idle", "idle hours": "idle", "
 
 def overview(frame: Frame, found: Overview, costliest: JobList) -> str:
     report = found.report
-    table = groups.group_table(report, report.groups, report.by, _MOST_GROUPS)
+    table = report_document.group_table(report, report.groups, report.by, _MOST_GROUPS)
     addresses = [_group_address(frame.links, group) for group in report.groups[:_MOST_GROUPS]]
     return frame.render(
         "overview",
         **figures(report.total, report.timeline, report.timezone, report.currency),
         report=report,
         period=dates.period(report.start, report.end, report.timezone),
-        headline=headline.headline(report),
-        losses=headline.losses(report),
-        effective_hour_costs=headline.effective_hour_costs(report),
+        headline=report_document.headline(report),
+        losses=report_document.losses(report),
+        effective_hour_costs=report_document.effective_hour_costs(report),
         groupings=_GROUPINGS,
         groups=linked(table, addresses),
         jobs=_job_table(frame.links, costliest),
@@ -187,7 +186,7 @@ def job(frame: Frame, detail: JobDetail, show: str) -> str:
         gpus=linked(job_tables.gpu_table(report, _MOST_GPUS)),
         heat=detail.heat and heat_map(frame.links, detail.heat, show),
         found=detail.findings,
-        words=words,
+        words=wording,
         sections=sections(detail),
     )
 
@@ -236,7 +235,7 @@ def _job_table(links: Links, found: JobList) -> Table:
         links.job(one.job.job_id, one.job.cluster, iso_utc(one.before) if one.before else None)
         for one in found.jobs
     ]
-    return linked(groups.job_table(report), addresses)
+    return linked(report_document.job_table(report), addresses)
 
 
 PER_PAGE = 25
@@ -251,7 +250,7 @@ def findings(
     return frame.render(
         "findings",
         found=found,
-        words=words,
+        words=wording,
         period=dates.period(found.start, found.end, found.timezone),
         kinds=[
             {

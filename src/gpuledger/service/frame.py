@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 from markupsafe import Markup
 
 from gpuledger.ledger.question import KEYS
-from gpuledger.ledger.show.report.headline import GENERATED
-from gpuledger.ledger.show.selection import only_where
+from gpuledger.ledger.report_document import GENERATED
+from gpuledger.ledger.wording import only_where
 from gpuledger.render import dates
 from gpuledger.render.document import Table
 from gpuledger.render.pages import render_page

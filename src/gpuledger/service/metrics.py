@@ -9,9 +9,9 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from gpuledger.billing.budgets import Standing
+from gpuledger.ledger import lines
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import LEAVES, Report
-from gpuledger.ledger.show import lines
 from gpuledger.records.times import DAY_MS
 from gpuledger.render.text import printable
 from gpuledger.service.middleware import Seen

@@ -10,14 +10,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from gpuledger.findings import export as findings_data
 from gpuledger.findings import find
-from gpuledger.findings.show import data as findings_data
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.export import flat
 from gpuledger.ledger.question import KEYS, Question
 from gpuledger.ledger.report import window_of
 from gpuledger.ledger.results import LINES, Figures
 from gpuledger.ledger.selection import Selection
-from gpuledger.ledger.show.figures import flat
 from gpuledger.records.metrics import METRICS
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window
 from gpuledger.store.samples import SHARDS, sample_files

@@ -1,5 +1,5 @@
 """Findings for a terminal, a page and other programs."""
 
-from gpuledger.findings.show.parts import section
+from gpuledger.findings.document import section
 
 __all__ = ["section"]

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from gpuledger.findings import document, wording
 from gpuledger.findings.results import Findings
-from gpuledger.findings.show import parts, words
-from gpuledger.ledger.show.selection import titled
+from gpuledger.ledger.wording import titled
 from gpuledger.render import dates
 from gpuledger.render.pages import render_page
 
@@ -20,7 +20,7 @@ def render(
         warnings=warnings,
         title=titled("Findings", where or {}),
         filtered=bool(where),
-        words=words,
+        words=wording,
         period=dates.period(found.start, found.end, found.timezone),
-        causes=parts.cause_table(found, by_kind=True),
+        causes=document.cause_table(found, by_kind=True),
     )

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from gpuledger.ledger import lines
+from gpuledger.ledger.lines import step_label
+from gpuledger.ledger.ratios import KeyFigure
 from gpuledger.ledger.results import PARENTS, PARTS, Figures, NextStep
-from gpuledger.ledger.show import lines
-from gpuledger.ledger.show.lines import step_label
-from gpuledger.ledger.show.ratios import KeyFigure
 from gpuledger.render.caveats import Caveats
 from gpuledger.render.screen import GAP, Screen
 from gpuledger.render.sections import Section

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpuledger.ledger.ratios import CONVENTIONS
 from gpuledger.ledger.results import JobReport, Report
-from gpuledger.ledger.show.ratios import CONVENTIONS
 from gpuledger.ledger.training import TrainingRun, training_totals
 from gpuledger.render.document import Row, Table
 from gpuledger.render.numbers import DASH, hours, percent, quantity

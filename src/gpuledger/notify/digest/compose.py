@@ -10,7 +10,7 @@ from gpuledger.config.notify import Target
 from gpuledger.errors import InputError
 from gpuledger.findings import Finding, find
 from gpuledger.findings.results import OPERATOR
-from gpuledger.findings.show.words import unjudged
+from gpuledger.findings.wording import unjudged
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report, window_of

@@ -7,10 +7,10 @@ from functools import partial
 from rich.cells import cell_len
 
 from gpuledger.billing import budget_document
-from gpuledger.findings.show import words
+from gpuledger.findings import wording
+from gpuledger.ledger import lines, ratios
+from gpuledger.ledger.lines import POOLED_NOTE
 from gpuledger.ledger.results import Figures
-from gpuledger.ledger.show import lines, ratios
-from gpuledger.ledger.show.lines import POOLED_NOTE
 from gpuledger.notify.digest.compose import Digest, Week
 from gpuledger.render import dates, numbers
 from gpuledger.render.document import Row, Table
@@ -108,8 +108,8 @@ def _basis(week: Week, team: str | None) -> str:
 def _findings(digest: Digest) -> Part:
     items = [
         Item(
-            f"{words.subject(one)} {one.summary}: {words.amount(one, digest.currency)}",
-            f"Owner {one.owner}; {words.evidence_line(one, thresholds=False)}.",
+            f"{wording.subject(one)} {one.summary}: {wording.amount(one, digest.currency)}",
+            f"Owner {one.owner}; {wording.evidence_line(one, thresholds=False)}.",
             one.action,
         )
         for one in digest.findings

@@ -7,8 +7,8 @@ from itertools import pairwise
 from math import ceil
 from zoneinfo import ZoneInfo
 
+from gpuledger.ledger import lines, ratios
 from gpuledger.ledger.results import Figures
-from gpuledger.ledger.show import lines, ratios
 from gpuledger.render import dates, numbers
 
 # MFU has its own, since the best runs reach about a half.

@@ -4,8 +4,8 @@ from typing import Any
 
 import altair as alt
 
+from gpuledger.ledger.lines import Line
 from gpuledger.ledger.results import PARTS
-from gpuledger.ledger.show.lines import Line
 from gpuledger.render.charts.theme import Drawing, colours, drawing
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from gpuledger.ledger.export import flat, nested, steps
 from gpuledger.ledger.results import GpuUse, JobReport
-from gpuledger.ledger.show.figures import flat, nested, steps
 from gpuledger.records.times import iso_utc
 from gpuledger.render import caveats
 from gpuledger.render.sections import Section

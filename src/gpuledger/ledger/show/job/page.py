@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
+from gpuledger.ledger import job_document, lines, ratios
 from gpuledger.ledger.results import JobReport
-from gpuledger.ledger.show import lines, ratios
-from gpuledger.ledger.show.job import tables
 from gpuledger.render.charts.timeline import timeline
 from gpuledger.render.charts.waterfall import waterfall
 from gpuledger.render.pages import render_page
@@ -20,14 +19,14 @@ def render(report: JobReport, sections: Sequence[Section] = ()) -> str:
         "job.html",
         report=report,
         sections=sections,
-        title=tables.title(report),
-        headline=tables.headline(report),
-        facts=tables.facts(report),
+        title=job_document.title(report),
+        headline=job_document.headline(report),
+        facts=job_document.facts(report),
         key_figures=ratios.key_figures(figures, held_only=True),
         tree=tree,
         priced=lines.priced(figures),
         waterfall=waterfall(tree),
         timeline=timeline(report.timeline, report.timezone),
-        attempts=tables.attempt_table(report),
-        gpus=tables.gpu_table(report, _MOST_GPUS),
+        attempts=job_document.attempt_table(report),
+        gpus=job_document.gpu_table(report, _MOST_GPUS),
     )

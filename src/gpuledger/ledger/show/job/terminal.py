@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from gpuledger.ledger import job_document, lines, ratios
 from gpuledger.ledger.results import JobReport, Period
-from gpuledger.ledger.show import lines, ratios
-from gpuledger.ledger.show.job import tables
 from gpuledger.ledger.show.terminal import (
     draw_key_figures,
     draw_next_steps,
@@ -26,11 +25,13 @@ _LABEL_WIDTH = 10
 
 def draw(report: JobReport, console: Console, sections: Sequence[Section] = ()) -> None:
     screen, figures = Screen(console), report.job.figures
-    screen.say(tables.title(report), "bold")
-    screen.say(", ".join(f"{name} {value}" for name, value in tables.facts(report).items()), "dim")
-    screen.say(tables.headline(report))
+    screen.say(job_document.title(report), "bold")
+    screen.say(
+        ", ".join(f"{name} {value}" for name, value in job_document.facts(report).items()), "dim"
+    )
+    screen.say(job_document.headline(report))
     if report.attempts:
-        screen.table(tables.attempt_table(report))
+        screen.table(job_document.attempt_table(report))
     caveats = Caveats(report.warnings, IN_LEDGER)
     if figures.gpu_hours.get("allocated"):
         draw_tree(screen, figures, report.currency, lines.names(figures, held_only=True), caveats)
@@ -39,7 +40,7 @@ def draw(report: JobReport, console: Console, sections: Sequence[Section] = ()) 
         screen.footnotes(Caveats(report.warnings))
     _draw_timeline(screen, report)
     if report.gpus:
-        screen.table(tables.gpu_table(report, _MOST_GPUS))
+        screen.table(job_document.gpu_table(report, _MOST_GPUS))
     draw_sections(screen, sections)
     draw_next_steps(screen, report.next_steps)
 

@@ -1,9 +1,9 @@
 """Two periods side by side. They may differ in length, so changes are in shares and ratios."""
 
+from gpuledger.ledger import lines, ratios
+from gpuledger.ledger.lines import footnotes
+from gpuledger.ledger.report_document import group_name, keys_name
 from gpuledger.ledger.results import Figures, Report
-from gpuledger.ledger.show import lines, ratios
-from gpuledger.ledger.show.lines import footnotes
-from gpuledger.ledger.show.report.groups import group_name, keys_name
 from gpuledger.render.document import Row, Table
 from gpuledger.render.numbers import DASH, percent, points
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gpuledger.ledger.export import flat, nested, steps
 from gpuledger.ledger.results import Group, Report
-from gpuledger.ledger.show.figures import flat, nested, steps
 from gpuledger.records.caveats import Caveat, bearing_of
 from gpuledger.records.times import iso_utc
 from gpuledger.render import caveats

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from gpuledger.ledger import lines, ratios, report_document
 from gpuledger.ledger.results import Report
-from gpuledger.ledger.show import lines, ratios
-from gpuledger.ledger.show.report import comparison, groups, headline
+from gpuledger.ledger.show.report import comparison
 from gpuledger.ledger.show.report.data import all_warnings
-from gpuledger.ledger.show.selection import titled
+from gpuledger.ledger.wording import titled
 from gpuledger.render import dates
 from gpuledger.render.charts.timeline import timeline
 from gpuledger.render.charts.waterfall import waterfall
@@ -26,19 +26,19 @@ def render(report: Report, sections: Sequence[Section] = ()) -> str:
         title=titled("GPU ledger", report.where),
         sections=sections,
         period=dates.period(report.start, report.end, report.timezone),
-        generated=headline.GENERATED if report.generated else "",
-        selection=headline.selection(report),
-        headline=headline.headline(report),
-        losses=headline.losses(report),
+        generated=report_document.GENERATED if report.generated else "",
+        selection=report_document.selection(report),
+        headline=report_document.headline(report),
+        losses=report_document.losses(report),
         key_figures=ratios.key_figures(report.total),
-        effective_hour_costs=headline.effective_hour_costs(report),
+        effective_hour_costs=report_document.effective_hour_costs(report),
         tree=tree,
         priced=lines.priced(report.total),
         waterfall=waterfall(tree),
         timeline=timeline(report.timeline, report.timezone),
         breakdowns=_breakdowns(report),
         other_period=other and dates.period(other.start, other.end, other.timezone),
-        other_headline=other and headline.headline(other),
+        other_headline=other and report_document.headline(other),
         comparisons=_comparisons(report, other) if other else [],
         warnings=all_warnings(report),
     )
@@ -48,11 +48,11 @@ def _breakdowns(report: Report) -> dict[str, Table]:
     tables = {}
     for by, found in ((("team",), report.teams), (report.by, report.groups)):
         if found:
-            title = f"By {groups.keys_name(by)}"
-            tables[title] = groups.group_table(report, found, by, _MOST_GROUPS)
+            title = f"By {report_document.keys_name(by)}"
+            tables[title] = report_document.group_table(report, found, by, _MOST_GROUPS)
     if report.costliest_jobs:
         title = "The costliest jobs" if lines.priced(report.total) else "The largest jobs"
-        tables[title] = groups.job_table(report)
+        tables[title] = report_document.job_table(report)
     return tables
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from rich.console import Console
 
+from gpuledger.ledger import lines, ratios, report_document
 from gpuledger.ledger.results import Report
-from gpuledger.ledger.show import lines, ratios
-from gpuledger.ledger.show.report import comparison, groups, headline
+from gpuledger.ledger.show.report import comparison
 from gpuledger.ledger.show.report.data import all_warnings
 from gpuledger.ledger.show.terminal import (
     branches,
@@ -28,10 +28,10 @@ _MOST_GROUPS, _MOST_PERIODS = 12, 31
 def draw(report: Report, console: Console, sections: Sequence[Section] = ()) -> None:
     screen = Screen(console)
     screen.say(f"GPU ledger, {dates.period(report.start, report.end, report.timezone)}", "dim")
-    screen.say(headline.GENERATED if report.generated else "", "yellow")
-    screen.say(headline.selection(report))
-    screen.say(headline.headline(report), "bold")
-    screen.say(headline.losses(report))
+    screen.say(report_document.GENERATED if report.generated else "", "yellow")
+    screen.say(report_document.selection(report))
+    screen.say(report_document.headline(report), "bold")
+    screen.say(report_document.losses(report))
     limit = _MOST_PERIODS if {"day", "week"} & set(report.by) else _MOST_GROUPS
     caveats = Caveats(all_warnings(report), IN_LEDGER)
     if report.comparison:
@@ -39,11 +39,11 @@ def draw(report: Report, console: Console, sections: Sequence[Section] = ()) -> 
     else:
         draw_tree(screen, report.total, report.currency, lines.names(report.total), caveats)
         draw_key_figures(screen, ratios.key_figures(report.total))
-        if costs := headline.effective_hour_costs(report):
+        if costs := report_document.effective_hour_costs(report):
             words = ", ".join(f"{cost} on {model}" for model, cost in costs)
             screen.say(words, lead=screen.text("An effective GPU-hour cost "))
         if report.groups:
-            screen.table(groups.group_table(report, report.groups, report.by, limit))
+            screen.table(report_document.group_table(report, report.groups, report.by, limit))
     draw_sections(screen, sections)
     draw_next_steps(screen, report.next_steps)
 
@@ -53,7 +53,7 @@ def _draw_comparison(
 ) -> None:
     screen.line()
     screen.say(f"The other period: {dates.period(other.start, other.end, other.timezone)}", "dim")
-    screen.say(headline.headline(other))
+    screen.say(report_document.headline(other))
     table = comparison.line_table(report, other)
     names = lines.names(report.total, other.total)
     labels = map(caveats.marked, branches(names), names)

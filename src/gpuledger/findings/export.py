@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gpuledger.findings import wording
 from gpuledger.findings.results import Amount, Finding, Findings
-from gpuledger.findings.show import words
 from gpuledger.records.times import iso_utc
 
 _PLAIN = (
@@ -49,7 +49,7 @@ def one_json(finding: Finding) -> dict[str, Any]:
 
 def as_rows(found: Findings) -> list[dict[str, Any]]:
     return [
-        _plain(finding) | {"evidence": words.evidence_line(finding), "action": finding.action}
+        _plain(finding) | {"evidence": wording.evidence_line(finding), "action": finding.action}
         for finding in found.findings
     ]
 

@@ -1,8 +1,8 @@
 """A job's words and tables, for a terminal or a page."""
 
+from gpuledger.ledger import lines, ratios
+from gpuledger.ledger.lines import footnotes
 from gpuledger.ledger.results import Attempt, GpuUse, JobReport
-from gpuledger.ledger.show import lines, ratios
-from gpuledger.ledger.show.lines import footnotes
 from gpuledger.render import dates, numbers
 from gpuledger.render.document import Row, Table
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from gpuledger.ledger import lines
 from gpuledger.ledger.results import Figures
-from gpuledger.ledger.show import lines
 from gpuledger.render.numbers import DASH, percent
 
 FRONTIER_MFU = "34–55%"

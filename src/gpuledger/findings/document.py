@@ -1,8 +1,8 @@
 """Tables of findings, and their part of a report or a job."""
 
+from gpuledger.findings import export, wording
 from gpuledger.findings.results import CAUSES, Amount, Finding, Findings
 from gpuledger.findings.rules import CAUSE_OF
-from gpuledger.findings.show import data, words
 from gpuledger.render import numbers
 from gpuledger.render.document import Row, Table
 from gpuledger.render.sections import Section
@@ -16,23 +16,23 @@ def section(found: Findings, *, of_job: bool = False) -> Section:
         return _job_section(found)
     top = found.findings[:TOP_ON_PAGE]
     lines = [
-        f"{one.kind}: {words.subject(one)}, {words.amount(one, found.currency)}"
+        f"{one.kind}: {wording.subject(one)}, {wording.amount(one, found.currency)}"
         for one in top[:TOP_IN_TERMINAL]
     ]
     rows = [
         Row(
-            [f"{one.kind}: {words.subject(one)}", one.owner, *_figures(one, found)],
+            [f"{one.kind}: {wording.subject(one)}", one.owner, *_figures(one, found)],
             detail=one.action,
         )
         for one in top
     ]
-    whole = f"{found.total.findings:,} in all: {words.amount(found.total, found.currency)}"
+    whole = f"{found.total.findings:,} in all: {wording.amount(found.total, found.currency)}"
     pointer = f"{whole}. See `gpuledger findings`."
     return Section(
         "Findings",
-        {"findings": [data.one_json(one) for one in top], "findings_total": vars(found.total)},
+        {"findings": [export.one_json(one) for one in top], "findings_total": vars(found.total)},
         summary=[*lines, pointer] if top else [],
-        sentences=list(filter(None, [words.headline(found), words.gains(found)])),
+        sentences=list(filter(None, [wording.headline(found), wording.gains(found)])),
         tables=[Table(["finding", "owner", *_headers(found)], rows, text_columns=2)] if top else [],
     )
 
@@ -58,17 +58,17 @@ def cause_table(found: Findings, *, by_kind: bool = False) -> Table:
 def _job_section(found: Findings) -> Section:
     summary, tables = [], []
     for one in found.findings:
-        title = f"{one.kind} ({words.amount(one, found.currency)})"
-        summary.append(f"{title}: {words.evidence_line(one)}. {one.action}")
-        rows = [Row([e.label, words.value(e), words.threshold(e)]) for e in one.evidence]
+        title = f"{one.kind} ({wording.amount(one, found.currency)})"
+        summary.append(f"{title}: {wording.evidence_line(one)}. {one.action}")
+        rows = [Row([e.label, wording.value(e), wording.threshold(e)]) for e in one.evidence]
         tables.append(Table([title, "measured", "threshold"], rows, notes=[one.action]))
-    dismissed = [f"{one.kind} is dismissed {words.dismissal(one)}" for one in found.dismissed]
-    whole = data.as_json(found)
+    dismissed = [f"{one.kind} is dismissed {wording.dismissal(one)}" for one in found.dismissed]
+    whole = export.as_json(found)
     return Section(
         "Findings",
         {key: whole[key] for key in ("findings", "dismissed", "not_checked")},
         summary=[*summary, *dismissed],
-        sentences=[words.headline(found), *dismissed],
+        sentences=[wording.headline(found), *dismissed],
         tables=tables,
     )
 
