@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from gpuledger.store import manifest
-from gpuledger.store.events import events
+from gpuledger.store.origins import events
 from tests.billing.sites import JOBS, amounts, configure
 from tests.commands import answer, run, write
 

@@ -26,7 +26,7 @@ sys.exit(42 if signal.sigtimedwait([signal.SIGINT], 0.5) else 41)
 @pytest.fixture
 def machine(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr("gpuledger.ingest.watch.recorder.INTERVAL_S", 0.15)
+    monkeypatch.setattr("gpuledger.ingest.watch.recording.INTERVAL_S", 0.15)
     return lambda *gpus: install(gpus, monkeypatch.setattr)
 
 

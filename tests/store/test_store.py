@@ -172,7 +172,7 @@ def test_a_store_inside_a_folder_is_not_read_as_its_files():
 
 @pytest.mark.parametrize("held_bytes", [0, 12_000, 2**30])
 def test_a_report_on_files_is_the_same_when_its_samples_outgrow_memory(monkeypatch, held_bytes):
-    monkeypatch.setattr("gpuledger.store.scratch.MAX_HELD_BYTES", held_bytes)
+    monkeypatch.setattr("gpuledger.store.transaction.MAX_HELD_BYTES", held_bytes)
     monkeypatch.setattr("gpuledger.store.sample_writer.MAX_BUFFERED_ROWS", 100)
     jobs = write("jobs.csv", JOBS, f"1,a,2,{T0},{T0 + 4 * DAY},COMPLETED,n1")
     days = [

@@ -23,7 +23,7 @@ from gpuledger.ledger.book import Book, open_book
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.records.times import Window, from_ms, iso_utc
-from gpuledger.store.events import log_event
+from gpuledger.store.origins import log_event
 from gpuledger.store.snapshot import Snapshot
 from gpuledger.store.transaction import Transaction, writing
 

@@ -20,7 +20,7 @@ from gpuledger.errors import InputError
 from gpuledger.ledger.book import Book, open_book
 from gpuledger.ledger.question import Question
 from gpuledger.records.times import DAY_MS, Window, to_ms
-from gpuledger.store.events import log_event
+from gpuledger.store.origins import log_event
 from gpuledger.store.snapshot import Snapshot
 from gpuledger.store.transaction import Transaction
 

@@ -15,7 +15,7 @@ from gpuledger.errors import InputError
 
 if TYPE_CHECKING:
     from gpuledger.config import Config
-    from gpuledger.ingest.watch.run import Run
+    from gpuledger.ingest.watch.recording import Run
 
 
 def register(app: typer.Typer) -> None:
@@ -45,7 +45,7 @@ def run(
     """
     from gpuledger.cli.output import complain
     from gpuledger.config.settings import zone_of
-    from gpuledger.ingest.watch.command import StartError
+    from gpuledger.ingest.watch.recording import StartError
 
     # Whatever can be refused is refused before the command, not after hours of it.
     settings = site.settings()
@@ -76,9 +76,8 @@ def _check_output(output: Path | None, save: Path | None) -> None:
 
 def _record(command: list[str], samples: Path, config: "Config") -> "Run":
     from gpuledger.cli.output import tell
-    from gpuledger.ingest.watch.document import LiveLine
-    from gpuledger.ingest.watch.now import moment_of
-    from gpuledger.ingest.watch.run import record
+    from gpuledger.ingest.watch.document import LiveLine, moment_of
+    from gpuledger.ingest.watch.recording import record
 
     catalog = config.catalog()
     with closing(LiveLine(sys.stderr)) as line:

@@ -10,15 +10,14 @@ from gpuledger.config import Config, Rule
 from gpuledger.config.globs import fits
 from gpuledger.config.settings import zone_of
 from gpuledger.errors import InputError
-from gpuledger.forget.eraser import Eraser
-from gpuledger.forget.rules import Marks
+from gpuledger.forget.eraser import Eraser, Marks
 from gpuledger.ingest.compaction import filled_store, merge
 from gpuledger.ledger import rollups
 from gpuledger.ledger.book import Book, open_book
 from gpuledger.reclaim import journal
 from gpuledger.records.times import HOUR_MS
-from gpuledger.store.events import log_event
 from gpuledger.store.forgotten import Forgotten, forgotten_people
+from gpuledger.store.origins import log_event
 from gpuledger.store.transaction import Transaction, writing
 
 Row = dict[str, Any]

@@ -17,9 +17,8 @@ from gpuledger.parsing.files import InputFile, ReadOptions
 from gpuledger.sources import files
 from gpuledger.sources.logs.settings import stated_model
 from gpuledger.store.origins import OriginOf
-from gpuledger.store.scratch import scratch
 from gpuledger.store.snapshot import Snapshot
-from gpuledger.store.transaction import Transaction
+from gpuledger.store.transaction import Transaction, scratch
 from gpuledger.store.writer import FileRead, RecordWriter, Staged
 
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.ingest.compaction import merge
+from gpuledger.ingest.corrections import corrections
 from gpuledger.ingest.files import Inputs, read_into
-from gpuledger.ledger.corrections import corrections
 from gpuledger.records.covers import spans_ms
 from gpuledger.store.forgotten import Forgotten, forgotten_people, without_names
 from gpuledger.store.manifest import DatedNotice

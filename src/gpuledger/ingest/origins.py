@@ -1,7 +1,8 @@
 """Listing where a store's records came from, and taking an origin out again."""
 
+import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuledger.billing.closed import closed_bills
 from gpuledger.config import Config
@@ -11,21 +12,61 @@ from gpuledger.ingest.collect import state
 from gpuledger.ledger import rollups
 from gpuledger.records.batch import TABLES
 from gpuledger.records.times import DAWN_MS, DAY_MS, DUSK_MS, Window
-from gpuledger.store import format_1_spans, inbox, manifest
-from gpuledger.store.events import events, log_event
+from gpuledger.store import claims, format_1_spans, inbox, manifest
+from gpuledger.store.database import Database
+from gpuledger.store.expired import Expired
 from gpuledger.store.origins import (
     FILES,
     FORMAT_1,
     Entry,
     Origin,
     StoreLog,
+    events,
+    log_event,
     origins,
     own_kind,
     split_kind,
+    standing_notices,
 )
+from gpuledger.store.sample_writer import SampleWriter
 from gpuledger.store.snapshot import Snapshot
+from gpuledger.store.tables import merge_again
 from gpuledger.store.transaction import Transaction, writing
-from gpuledger.store.undo import remove_origin
+
+
+def remove_origin(transaction: Transaction, origin: Origin) -> None:
+    """The merged records become those of the other origins. Rollups are the caller's to refresh."""
+    listed, parts = transaction.manifest, defaultdict(set)
+    inbox.discard(transaction, origin.id)
+    for file in list(listed.files.values()):
+        kind, origin_id = split_kind(file.kind)
+        if origin_id == origin.id:
+            parts[kind].add(file.part)
+            transaction.drop(file.kind, file.part)
+    with Database() as db:
+        for table in parts.keys() & TABLES.keys():
+            merge_again(transaction, db, table, parts[table])
+    if days := sorted(map(int, parts["sample_days"])):
+        SampleWriter(transaction).merge_again(days)
+        _shorten_expired(transaction)
+    standing = standing_notices(listed)
+    replace(origin, notices=[], mends=[], undone_ms=time.time_ns() // 1_000_000).save(listed)
+    listed.notices = listed.notices - standing | standing_notices(listed)
+    claims.judge_again(transaction, origin)
+
+
+def _shorten_expired(transaction: Transaction) -> None:
+    """Days at either end that now never had samples can take them again."""
+    old = Expired.of(transaction.manifest)
+    days = [day for file in transaction.files("sample_days") if (day := int(file.part)) in old.days]
+    if not old.days:
+        return
+    # A day's first samples may stand for the end of the day before.
+    start_ms = max(old.start_ms, (min(days) - 1) * DAY_MS) if days else 0
+    end_ms = (max(days) + 1) * DAY_MS if days else 0
+    cuts_ms = [ms for ms in old.cuts_ms if start_ms < ms < end_ms]
+    Expired(start_ms, end_ms, cuts_ms).save(transaction.manifest)
+
 
 _COUNTED = (TABLES.keys() - {"covers", "open_jobs"}) | {"samples"}
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pyarrow as pa
 
 from gpuledger.config import Config
-from gpuledger.ledger import restating
+from gpuledger.ledger import frozen
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.parts import sample_window
@@ -63,7 +63,7 @@ def expire(
             cuts_ms += inside_ms
     Expired(span.start_ms, span.end_ms, sorted(cuts_ms)).save(transaction.manifest)
     db.view("stored_sample_days", transaction.read_all("sample_days", SAMPLE_DAYS))
-    restating.changed_days(db, transaction)
+    frozen.changed_days(db, transaction)
     needed_ms = sample_window(db, Window(span.end_ms, book.extent.end_ms)).start_ms
     for kind, part in list(transaction.manifest.files):
         if split_kind(kind)[0] == "samples" and int(part.partition("_")[0]) < needed_ms // DAY_MS:

@@ -14,7 +14,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from gpuledger.config import Config
-from gpuledger.ledger import frozen, restating
+from gpuledger.ledger import frozen
 from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.parts import sample_window
 from gpuledger.ledger.engine.run import ROLL_UP, check_size, run_engine
@@ -81,8 +81,8 @@ def refresh(transaction: Transaction, config: Config, zone: ZoneInfo) -> None:
     rules = _rules_digest(config)
     with Database() as db:
         resolve(db, transaction, config, zone)
-        changed = restating.changed_days(db, transaction)
-        restating.set_aside(db, transaction, changed)
+        changed = frozen.changed_days(db, transaction)
+        frozen.set_aside(db, transaction, changed)
         frozen.keep_names(db, transaction, changed)
         for table in RESOLVED_TABLES:
             order = "holder" if table == "holders" else "ALL"
@@ -101,7 +101,7 @@ def refresh(transaction: Transaction, config: Config, zone: ZoneInfo) -> None:
             span = Window(day * DAY_MS, (day + 1) * DAY_MS)
             digest = _digest(_day_digests(db, transaction, span, rules), unsampled)
             if digest != stored.get(day):
-                restating.restate(db, transaction, config, day, digest, unsampled=unsampled)
+                frozen.restate(db, transaction, config, day, digest, unsampled=unsampled)
     stale = sorted(day for day in digests if digests[day] != stored.get(day))
     windows = [
         Window(max(days[0] * DAY_MS, whole.start_ms), min((days[-1] + 1) * DAY_MS, whole.end_ms))
@@ -118,7 +118,7 @@ def refresh(transaction: Transaction, config: Config, zone: ZoneInfo) -> None:
 def drop_all(transaction: Transaction) -> None:
     """For a store with no record left."""
     transaction.manifest.files.clear()
-    restating.drop_marks(transaction.manifest)
+    frozen.drop_marks(transaction.manifest)
 
 
 def view_resolved(db: Database, store: Snapshot) -> None:

@@ -7,9 +7,8 @@ import json
 from dataclasses import replace
 
 from gpuledger.records.batch import TABLES
-from gpuledger.store.events import log_event
 from gpuledger.store.manifest import FORMAT_VERSION, Manifest
-from gpuledger.store.origins import FORMAT_1, new_origin, own_kind
+from gpuledger.store.origins import FORMAT_1, log_event, new_origin, own_kind
 
 # Format 1 kept no spans. Working them out needs the site's zone, so it waits for the next merge.
 # Until then this key holds the collectors' cursors as they were, by source.

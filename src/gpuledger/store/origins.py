@@ -4,6 +4,7 @@ Each origin's records are kept under kinds of their own, such as `attempts@3`, b
 ones that questions read. Where one origin fills a part alone, both kinds name the same file.
 """
 
+import getpass
 import json
 import time
 from collections import defaultdict
@@ -15,8 +16,36 @@ from typing import Any
 import pyarrow as pa
 
 from gpuledger.records.times import DAY_MS, from_ms
-from gpuledger.store.events import Event, current_user
 from gpuledger.store.manifest import DatedNotice, Manifest, StoredFile
+
+_EVENT_KEY = "event/"
+
+
+@dataclass(frozen=True)
+class Event:
+    time_ms: int
+    user: str
+    action: str  # undo, close, reopen, forget or migrate
+    detail: str
+
+
+def current_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"
+
+
+def log_event(manifest: Manifest, action: str, detail: str) -> None:
+    event = Event(time.time_ns() // 1_000_000, current_user(), action, detail)
+    manifest.state[f"{_EVENT_KEY}{len(events(manifest)) + 1:06d}"] = json.dumps(asdict(event))
+
+
+def events(manifest: Manifest) -> list[Event]:
+    """Oldest first."""
+    keys = sorted(key for key in manifest.state if key.startswith(_EVENT_KEY))
+    return [Event(**json.loads(manifest.state[key])) for key in keys]
+
 
 FORMAT_1 = "0"  # all that a store held before it kept origins
 _ORIGIN_KEY = "origin/"

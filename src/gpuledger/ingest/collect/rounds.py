@@ -1,17 +1,212 @@
 """Rounds over all sources: one, or one at each interval."""
 
+import hashlib
 import math
 import time
+import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from filelock import Timeout
 
 from gpuledger.config import Config
-from gpuledger.config.settings import zone_of
-from gpuledger.errors import InputError
-from gpuledger.ingest.collect.one_source import Collected, Progress, collect_source, explained
-from gpuledger.ingest.compaction import compact_if_due
+from gpuledger.config.settings import store_of, zone_of
+from gpuledger.errors import InputError, Notice
+from gpuledger.ingest.collect import state
+from gpuledger.ingest.collect.state import Notices
+from gpuledger.ingest.compaction import compact_if_due, merge
+from gpuledger.ledger import rollups
 from gpuledger.ledger.question import parse_moment
 from gpuledger.parsing.durations import DURATION, YEAR_S, duration_s
-from gpuledger.sources.live import Collector
+from gpuledger.records.batch import Batch
+from gpuledger.records.caveats import as_caveat
+from gpuledger.records.times import DAY_MS
+from gpuledger.sources.live import Collector, Piece, SourceError
+from gpuledger.store import inbox, manifest, permissions
+from gpuledger.store.manifest import Manifest
+from gpuledger.store.origins import OriginOf, of_collector, origins
+from gpuledger.store.transaction import writing
+from gpuledger.store.writer import RecordWriter
+
+MAX_WAITING_ROWS = 4_000_000
+MAX_WAIT_S = 20.0
+
+
+class Backlog:
+    def __init__(
+        self, collector: Collector, config: Config, last_run_ms: int | None, taken_keys: list[str]
+    ) -> None:
+        """`taken_keys`: the requests to read again that this run's cursor has taken in."""
+        self._taken_keys = taken_keys
+        self._collector, self._config, self._last_run_ms = collector, config, last_run_ms
+        self._pieces: list[Piece] = []
+        self._rows, self._since_s = 0, time.monotonic()
+
+    def add(self, piece: Piece) -> Piece:
+        """Records may be lazy, and are read here: no server is waited for under the lock."""
+        records = list(piece.records)
+        self._rows += sum(len(record.rows) for record in records if not isinstance(record, Notice))
+        self._pieces.append(replace(piece, records=records, cursor=deepcopy(piece.cursor)))
+        return self._pieces[-1]
+
+    def is_due(self) -> bool:
+        return self._rows >= MAX_WAITING_ROWS or time.monotonic() - self._since_s >= MAX_WAIT_S
+
+    def commit(self, health: state.Health | None = None) -> None:
+        """The records and the cursor that follows them are kept together, or not at all."""
+        pieces, self._pieces, self._rows = self._pieces, [], 0
+        with writing(store_of(self._config)) as transaction:
+            manifest, files = transaction.manifest, dict(transaction.manifest.files)
+            origin_of = of_collector(manifest, self._collector.name)
+            if inbox.is_large(transaction):
+                writer = inbox.InboxWriter(transaction, origin_of, self._news_since_ms(pieces))
+                self._write(pieces, writer, manifest, origin_of)
+            else:
+                self._write(pieces, RecordWriter(transaction, origin_of), manifest, origin_of)
+                if manifest.files != files or (
+                    files and not rollups.is_current(transaction, self._config)
+                ):
+                    merge(transaction, self._config)
+            if cursors := [piece.cursor for piece in pieces if piece.cursor is not None]:
+                state.save_cursor(manifest, self._collector.name, cursors[-1])
+                for key in self._taken_keys:
+                    manifest.state.pop(key, None)
+            if health:
+                state.save_health(manifest, self._collector.name, health)
+        self._since_s = time.monotonic()
+
+    def _news_since_ms(self, pieces: list[Piece]) -> int:
+        """Not simply now, or a run each night would leave its day waiting for the next."""
+        starts_ms = (piece.span.start_ms for piece in pieces if piece.span)
+        return self._last_run_ms or min(starts_ms, default=time.time_ns() // 1_000_000)
+
+    def _write(
+        self, pieces: list[Piece], writer: RecordWriter, manifest: Manifest, origin_of: OriginOf
+    ) -> None:
+        by_source = state.notices_by_source(manifest)
+        ours = by_source.setdefault(self._collector.name, Notices({}))
+        kept = manifest.notices.difference(ours.shown())
+        for piece in pieces:
+            manifest.notices = set()
+            day = (piece.span.end_ms - 1 if piece.span else time.time_ns() // 1_000_000) // DAY_MS
+            writer.add(piece.records, self._collector.cluster, day)
+            if lasting := set(ours.take(piece, manifest.notices)):
+                origin_id = origin_of("", day)
+                origins(manifest)[origin_id].with_notices(lasting).save(manifest)
+                kept |= lasting
+        writer.flush()
+        # Two sources may have raised the same notice.
+        manifest.notices = kept.union(*(each.shown() for each in by_source.values()))
+        state.save_notices(manifest, self._collector.name, ours)
+
+
+TURN_WAIT_S = 60
+
+Progress = Callable[[str, str], None]  # the source, and what has just been read
+
+
+@dataclass
+class Collected:
+    source: str
+    rows: Counter[str] = field(default_factory=Counter)  # read, by table; repeats included
+    warnings: list[str] = field(default_factory=list)
+    error: str | None = None
+    more_to_come: bool = False
+    never_any: bool = False
+
+    def count(self, piece: Piece) -> None:
+        for record in piece.records:
+            if not isinstance(record, Notice):
+                table = record.table if isinstance(record, Batch) else "samples"
+                if table != "covers":  # bookkeeping, which would hide a silent source
+                    self.rows += Counter({table: len(record.rows)})
+            elif record.text not in self.warnings:
+                self.warnings.append(as_caveat(record.code, record.text))
+
+
+def collect_source(
+    collector: Collector,
+    config: Config,
+    start_ms: int | None,
+    budget_s: float,
+    progress: Progress,
+    end_ms: int | None = None,
+) -> Collected:
+    """Back-filling stops after `budget_s`, and goes on in the next round."""
+    result, store = Collected(collector.name), store_of(config)
+    manifest.check_format(store)
+    with _turn(store, collector.name) as ours:
+        if not ours:
+            result.error = "Another gpuledger is collecting from it. Let that one finish."
+            return result
+        listed = manifest.load(store)
+        health = state.health_by_source(listed).get(collector.name, state.Health())
+        last_run_ms = max(health.last_success_ms or 0, health.last_error_ms or 0) or None
+        cursor = state.cursor_of(listed, collector.name)
+        again = state.spans_to_read_again(listed, collector.name)
+        for span in again.values():
+            cursor = collector.rewound(cursor, span)
+        backlog = Backlog(collector, config, last_run_ms, list(again))
+        now_ms, stop_s = time.time_ns() // 1_000_000, time.monotonic() + budget_s
+        try:
+            for lazy in collector.collect(cursor, start_ms, now_ms, end_ms):
+                result.count(piece := backlog.add(lazy))
+                progress(collector.name, piece.what)
+                is_past = piece.span is not None and piece.span.end_ms < now_ms - 1000
+                if is_past and time.monotonic() > stop_s:
+                    result.more_to_come = True
+                    break
+                if backlog.is_due():
+                    backlog.commit()
+        except Exception as error:
+            result.error = explained(error)
+        try:
+            backlog.commit(_updated(health, result, now_ms))
+        except InputError as error:  # the ledger refuses these records, or the disk is full
+            result.error, result.rows = explained(error), Counter()
+            backlog.commit(_updated(health, result, now_ms))
+        result.never_any = not result.rows and health.last_records_ms is None
+    return result
+
+
+def _updated(health: state.Health, result: Collected, now_ms: int) -> state.Health:
+    health = replace(health, last_records_ms=now_ms) if result.rows else health
+    if result.error:
+        return replace(health, last_error_ms=now_ms, last_error=result.error)
+    return replace(health, last_success_ms=now_ms)
+
+
+def explained(error: Exception) -> str:
+    if isinstance(error, SourceError | InputError):
+        return str(error).replace("\n", ". ")
+    # A library's own message may quote a header, so only the place is told.
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{Path(place.filename).name}, line {place.lineno}"
+    return f"An unforeseen {type(error).__name__} arose in {where}. Please report it."
+
+
+@contextmanager
+def _turn(store: Path, source: str) -> Iterator[bool]:
+    """Two runs that overlap would ask twice, and the slower would set the cursor back."""
+    name = f"locks/{hashlib.sha256(source.encode()).hexdigest()[:16]}.lock"
+    try:
+        lock = permissions.make_lock(store, name)
+        lock.acquire(timeout=TURN_WAIT_S)
+    except Timeout:
+        pass
+    except OSError as error:
+        cure = "Mend the permissions, or choose another folder with --store."
+        cause = f"the store cannot be written: {error.strerror}"
+        raise InputError(cause, cure, file=store) from error
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
+
 
 MIN_BACKFILL_S = 30
 

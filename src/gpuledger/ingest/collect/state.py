@@ -1,13 +1,56 @@
 """What the store remembers of each source."""
 
 import json
-from dataclasses import asdict, astuple, dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, astuple, dataclass, replace
 
-from gpuledger.ingest.collect.notices import Notices
-from gpuledger.records.times import Window
+from gpuledger.records.times import HOUR_MS, Window
 from gpuledger.sources.live import Cursor, Piece
-from gpuledger.store.events import events
 from gpuledger.store.manifest import DatedNotice, Manifest
+from gpuledger.store.origins import events
+
+_SPAN = ""  # the subject of those that came with a slice of time
+
+
+@dataclass
+class Notices:
+    by_subject: dict[str, list[DatedNotice]]
+
+    def take(self, piece: Piece, raised: Iterable[DatedNotice]) -> Iterable[DatedNotice]:
+        """Returns those that no later reading can take back."""
+        if span := piece.span:
+            start_ms, end_ms = span.start_ms, span.end_ms
+            earlier = self.by_subject.get(_SPAN, [])
+            parts = [replace(each, end_ms=min(each.end_ms, start_ms)) for each in earlier]
+            parts += [replace(each, start_ms=max(each.start_ms, end_ms)) for each in earlier]
+            parts += [replace(each, start_ms=start_ms, end_ms=end_ms) for each in raised]
+            self.by_subject[_SPAN] = _joined(each for each in parts if each.start_ms < each.end_ms)
+        elif piece.subject:
+            self.by_subject[piece.subject] = sorted(raised)
+        else:
+            return map(_in_whole_hours, raised)
+        return ()
+
+    def shown(self) -> Iterator[DatedNotice]:
+        return (_in_whole_hours(each) for found in self.by_subject.values() for each in found)
+
+
+def _joined(notices: Iterable[DatedNotice]) -> list[DatedNotice]:
+    joined: list[DatedNotice] = []
+    for notice in sorted(notices):
+        last = joined[-1] if joined else None
+        if last and last.text == notice.text and notice.start_ms <= last.end_ms:
+            joined[-1] = replace(last, end_ms=max(last.end_ms, notice.end_ms))
+        else:
+            joined.append(notice)
+    return joined
+
+
+def _in_whole_hours(notice: DatedNotice) -> DatedNotice:
+    """So that a warning in every round does not change the store each minute."""
+    start_ms, end_ms = notice.start_ms // HOUR_MS * HOUR_MS, -(-notice.end_ms // HOUR_MS) * HOUR_MS
+    return replace(notice, start_ms=start_ms, end_ms=end_ms)
+
 
 _CURSOR, _HEALTH, _NOTICES = "collect/cursor/", "collect/health/", "collect/notices/"
 _AGAIN = "collect/again/"

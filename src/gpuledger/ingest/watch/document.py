@@ -1,17 +1,21 @@
 """What `watch` shows: a live line on the terminal's last row, then the ledger with its energy."""
 
 import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import TextIO
 
 from rich.console import Console
 
+from gpuledger.catalog import Catalog
 from gpuledger.ledger.results import Report
 from gpuledger.ledger.show.report import terminal
 from gpuledger.ledger.show.terminal import draw_next_steps
 from gpuledger.render import numbers
 from gpuledger.render.screen import Screen
+from gpuledger.sources.local_gpus import Card, Reading
 
 _SAVE, _RESTORE, _ERASE = "\x1b7", "\x1b8", "\x1b[2K"
 
@@ -80,3 +84,40 @@ class LiveLine:
             with suppress(OSError):
                 text = f"{_SAVE}\x1b[r\x1b[{self._rows};1H{_ERASE}{_RESTORE}"
                 os.write(self._stream.fileno(), text.encode())
+
+
+def moment_of(cards: Sequence[Card], readings: Sequence[Reading], catalog: Catalog) -> Moment:
+    """Shares are means over the GPUs that give them; a sum needs them all."""
+
+    def given(name: str) -> list[float]:
+        return [reading[name] for reading in readings if name in reading]
+
+    def total(name: str) -> float | None:
+        return sum(values) if len(values := given(name)) == len(cards) else None
+
+    def mean(share: Callable[[Card, Reading], float | None]) -> float | None:
+        known = [value for value in map(share, cards, readings) if value is not None]
+        return fmean(known) if known else None
+
+    return Moment(
+        gpus=len(cards),
+        measured=len(given("utilization")),
+        utilization=mean(lambda _, reading: _busy(reading)),
+        math=mean(lambda card, reading: _math(card, reading, catalog)),
+        power_w=total("power_w"),
+        memory_mib=total("memory_used_mib"),
+    )
+
+
+def _busy(reading: Reading) -> float | None:
+    return reading["utilization"] / 100 if "utilization" in reading else None
+
+
+def _math(card: Card, reading: Reading, catalog: Catalog) -> float | None:
+    """The ledger's `counters` evidence, for one reading."""
+    if (busy := _busy(reading)) is None or "tensor_active" not in reading:
+        return None
+    gpu, share = catalog.find(card.model), reading["tensor_active"]
+    if gpu and gpu.tensor_clock_mhz and "sm_clock_mhz" in reading:
+        share *= reading["sm_clock_mhz"] / gpu.tensor_clock_mhz
+    return min(share, busy)

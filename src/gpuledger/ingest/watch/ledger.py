@@ -12,7 +12,7 @@ from gpuledger.config import Config
 from gpuledger.config.settings import zone_of
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ingest.importing import import_files
-from gpuledger.ingest.watch.run import Run
+from gpuledger.ingest.watch.recording import Run
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
 from gpuledger.ledger.results import Report

@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from gpuledger.config import Config
 from gpuledger.ledger.resolve.capacity import resolve_capacity
+from gpuledger.ledger.resolve.devices import resolve_lanes
 from gpuledger.ledger.resolve.hosts import match_hosts
-from gpuledger.ledger.resolve.lanes import resolve_lanes
 from gpuledger.ledger.resolve.models import Models
 from gpuledger.ledger.resolve.node_models import name_variants
 from gpuledger.ledger.resolve.numbering import resolve_numbering

@@ -8,9 +8,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpuledger.ledger.resolve.eras import Era, Node, Sighting
 from gpuledger.ledger.resolve.models import Models
-from gpuledger.ledger.resolve.node_models import NodeModels, by_node, reports_in
+from gpuledger.ledger.resolve.node_models import (
+    Era,
+    Node,
+    NodeModels,
+    Sighting,
+    by_node,
+    reports_in,
+)
 from gpuledger.records.times import DAWN_MS, DAY_MS, DUSK_MS, HOUR_MS
 from gpuledger.store.database import Database
 
