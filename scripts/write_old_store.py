@@ -20,7 +20,7 @@ from gpuledger.billing.bill import Order, bill
 from gpuledger.config.settings import settle
 from gpuledger.errors import Notice
 from gpuledger.forget import forget
-from gpuledger.ingest.collect import rounds
+from gpuledger.ingest.collecting import rounds
 from gpuledger.ingest.compaction import compact
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ingest.importing import import_files

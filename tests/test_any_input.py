@@ -27,7 +27,7 @@ from gpuledger.catalog.models import shape_from_hf_config
 from gpuledger.cli.options import parse_where
 from gpuledger.config import Config, load_config
 from gpuledger.errors import InputError
-from gpuledger.ingest.collect.rounds import parse_every_s, parse_past_ms
+from gpuledger.ingest.collecting import parse_every_s, parse_past_ms
 from gpuledger.ledger.question import parse_moment
 from gpuledger.parsing import durations, quantities
 from gpuledger.parsing.files import InputFile, ReadOptions

@@ -21,7 +21,7 @@ import pyarrow as pa
 from cluster import GPUS_PER_NODE, node_names, readings
 
 from gpuledger.config import Config
-from gpuledger.ingest.collect import rounds
+from gpuledger.ingest.collecting import rounds
 from gpuledger.records.batch import Batch, Samples
 from gpuledger.records.times import HOUR_MS, Window
 from gpuledger.sources.live import Piece

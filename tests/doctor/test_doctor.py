@@ -6,7 +6,7 @@ import pytest
 from gpuledger.config import load_config
 from gpuledger.doctor.setup import history
 from gpuledger.doctor.telemetry import likely_nodes
-from gpuledger.ingest.collect import Health
+from gpuledger.ingest.source_state import Health
 from gpuledger.records.hostlist import expand_hosts, fold_hosts
 from gpuledger.sources.live import Check
 from tests.commands import run, write
@@ -91,7 +91,7 @@ def test_a_source_that_is_down_is_a_problem_with_its_cure(monkeypatch):
         def check(self):
             yield Check("accounting", "problem", "It is down.", "Start it.")
 
-    monkeypatch.setattr("gpuledger.ingest.collect.collectors", lambda *_, **__: [Down()])
+    monkeypatch.setattr("gpuledger.ingest.collecting.collectors", lambda *_, **__: [Down()])
     outcome = run("doctor", "--format", "csv")
     assert outcome.code == 1
     assert outcome.out.splitlines() == [

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from gpuledger.config.settings import settle
-from gpuledger.ingest.collect import rounds
+from gpuledger.ingest.collecting import rounds
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report

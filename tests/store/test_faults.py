@@ -13,9 +13,9 @@ import pytest
 
 from gpuledger.config.settings import settle
 from gpuledger.errors import InputError
-from gpuledger.ingest.collect.state import cursor_of
 from gpuledger.ingest.compaction import merge
 from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.ingest.source_state import cursor_of
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
 from gpuledger.store import manifest, transaction

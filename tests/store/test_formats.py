@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from gpuledger.ingest.collect.state import cursor_of, health_by_source, notices_by_source
+from gpuledger.ingest.source_state import cursor_of, health_by_source, notices_by_source
 from gpuledger.notify.receipts import Receipts
 from gpuledger.reclaim.journal import open_journal
 from gpuledger.store import manifest

@@ -78,7 +78,7 @@ def test_a_bill_is_closed_with_what_waits(large):
 
 
 def test_reclaim_judges_with_what_waits(large, monkeypatch):
-    monkeypatch.setattr("gpuledger.ingest.collect.collectors", lambda *_, **__: [Hours(2)])
+    monkeypatch.setattr("gpuledger.ingest.collecting.collectors", lambda *_, **__: [Hours(2)])
     set_clock(monkeypatch, T0 + 5 * 3600)
     write("gpuledger.yaml", "collect: {slurm: {}}")
     (stopped,) = reclaim.act(settle(store="store"), enforce=False).stopped

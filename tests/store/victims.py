@@ -40,7 +40,7 @@ def undoing(origin_id):
 def start(work, *arguments, kill_at=None, room_bytes=None):
     """Exits 2 on our own error. One that ends well leaves its count of steps in `steps`."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["gpuledger.ingest.collect", "gpuledger.ingest.files"])
+    context.set_forkserver_preload(["gpuledger.ingest.collecting", "gpuledger.ingest.files"])
     process = context.Process(target=_run, args=(work, arguments, kill_at, room_bytes))
     process.start()
     return process

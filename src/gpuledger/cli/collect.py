@@ -10,7 +10,7 @@ from typer import Option
 from gpuledger.cli import options
 
 if TYPE_CHECKING:
-    from gpuledger.ingest.collect import Collected
+    from gpuledger.ingest.collecting import Collected
     from gpuledger.notify.alerting import Fired
 
 _LOGGED_PROGRESS_S = 10
@@ -54,7 +54,7 @@ def collect(
     Example:
       gpuledger collect --slurm --prometheus http://prometheus:9090 && gpuledger report
     """
-    from gpuledger.ingest.collect import collectors, parse_every_s, parse_past_ms, rounds
+    from gpuledger.ingest.collecting import collectors, parse_every_s, parse_past_ms, rounds
     from gpuledger.notify.alerting import fire_alerts
 
     settings = site.settings()
@@ -151,7 +151,7 @@ def doctor(
     from gpuledger.cli.output import Views, show
     from gpuledger.doctor import document as view
     from gpuledger.doctor.examine import examine
-    from gpuledger.ingest.collect import collectors
+    from gpuledger.ingest.collecting import collectors
 
     settings, chosen = site.settings(), []
     if slurm or kubernetes or prometheus or not source.files:

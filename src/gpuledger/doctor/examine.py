@@ -9,8 +9,8 @@ from gpuledger.doctor import records, setup
 from gpuledger.doctor.document import Diagnosis
 from gpuledger.doctor.setup import look_around
 from gpuledger.errors import InputError
-from gpuledger.ingest.collect import health_by_source
 from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.ingest.source_state import health_by_source
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
 from gpuledger.sources.live import Check, Collector

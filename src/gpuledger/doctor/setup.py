@@ -10,7 +10,7 @@ from gpuledger.config import Config
 from gpuledger.config.notify import Notify
 from gpuledger.doctor.document import listing
 from gpuledger.errors import InputError
-from gpuledger.ingest.collect import Health
+from gpuledger.ingest.source_state import Health
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.results import Report
 from gpuledger.notify import Owner, addresses_of

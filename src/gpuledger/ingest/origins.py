@@ -8,7 +8,7 @@ from gpuledger.billing.closed import closed_bills
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError
-from gpuledger.ingest.collect import state
+from gpuledger.ingest import source_state
 from gpuledger.ledger import rollups
 from gpuledger.records.batch import TABLES
 from gpuledger.records.times import DAWN_MS, DAY_MS, DUSK_MS, Window
@@ -152,8 +152,8 @@ def _read_again(transaction: Transaction, origin: Origin) -> None:
     span = Window(DAWN_MS, DUSK_MS)
     if origin.day is not None:
         span = Window(origin.day * DAY_MS, (origin.day + 1) * DAY_MS)
-    for source in [origin.source] if origin.source else state.sources(listed):
-        state.read_again(listed, source, span)
+    for source in [origin.source] if origin.source else source_state.sources(listed):
+        source_state.read_again(listed, source, span)
 
 
 def _has_records(store: Snapshot) -> bool:

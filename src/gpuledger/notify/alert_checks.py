@@ -11,7 +11,7 @@ from gpuledger.billing.budgets import Standing, check_budgets
 from gpuledger.billing.labels import amount
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of
-from gpuledger.ingest.collect import health_by_source
+from gpuledger.ingest.source_state import health_by_source
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection

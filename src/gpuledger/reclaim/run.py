@@ -5,7 +5,7 @@ from dataclasses import replace
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError
-from gpuledger.ingest import collect
+from gpuledger.ingest import collecting
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger import data_issues, pricing, warnings
 from gpuledger.ledger.book import Book
@@ -144,14 +144,14 @@ def _schedulers(config: Config, enforce: bool) -> list[Scheduler]:
 def _collect(config: Config) -> list[str]:
     """Telemetry first, so that no job's record is older than the samples that judge it."""
     sources = config.collect
-    chosen = collect.collectors(
+    chosen = collecting.collectors(
         config,
         slurm=bool(sources.slurm),
         kubernetes=bool(sources.kubernetes),
         prometheus=list(dict.fromkeys(source.url for source in sources.prometheus)),
     )
     nothing_waits = config.model_copy(update={"compact_after_s": 0})
-    (results,) = collect.rounds(chosen[::-1], nothing_waits)
+    (results,) = collecting.rounds(chosen[::-1], nothing_waits)
     return [f"{each.source}: {each.error}" for each in results if each.error]
 
 

@@ -12,8 +12,8 @@ import pytest
 
 from gpuledger.config import Config
 from gpuledger.config.collect import PrometheusSource
-from gpuledger.ingest.collect import health_by_source, rounds
-from gpuledger.ingest.collect.rounds import collect_source
+from gpuledger.ingest.collecting import collect_source, rounds
+from gpuledger.ingest.source_state import health_by_source
 from gpuledger.sources.live import SourceError
 from gpuledger.sources.prometheus import client
 from gpuledger.sources.prometheus.collector import PrometheusCollector

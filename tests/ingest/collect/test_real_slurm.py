@@ -28,8 +28,8 @@ NAME = "a|b\nrig|999|999|root|nlp|gpu|normal|COMPLETED\nJobId=999 JobName=c"
 DOOMED = """
 import itertools, os, sys
 from gpuledger.cli import run
-from gpuledger.ingest.collect import backlog
-backlog.MAX_WAIT_S, numbers = 0, itertools.count(1)
+from gpuledger.ingest import collecting
+collecting.MAX_WAIT_S, numbers = 0, itertools.count(1)
 def count(event, _):
     if event == sys.argv[1] and next(numbers) == int(sys.argv[2]):
         os.kill(os.getpid(), 9)

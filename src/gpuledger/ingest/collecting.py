@@ -1,4 +1,4 @@
-"""Rounds over all sources: one, or one at each interval."""
+"""Collecting from live sources into the store, once or at an interval."""
 
 import hashlib
 import math
@@ -12,25 +12,96 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from filelock import Timeout
+from pydantic import ValidationError
 
 from gpuledger.config import Config
+from gpuledger.config.collect import KubernetesSource, PrometheusSource, SlurmSource
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError, Notice
-from gpuledger.ingest.collect import state
-from gpuledger.ingest.collect.state import Notices
+from gpuledger.ingest import source_state
 from gpuledger.ingest.compaction import compact_if_due, merge
+from gpuledger.ingest.source_state import Notices
 from gpuledger.ledger import rollups
 from gpuledger.ledger.question import parse_moment
 from gpuledger.parsing.durations import DURATION, YEAR_S, duration_s
 from gpuledger.records.batch import Batch
 from gpuledger.records.caveats import as_caveat
-from gpuledger.records.times import DAY_MS
-from gpuledger.sources.live import Collector, Piece, SourceError
+from gpuledger.records.times import DAY_MS, Window
+from gpuledger.sources.live import Check, Collector, Cursor, Piece, SourceError
+from gpuledger.sources.logs.live import log_collectors
+from gpuledger.sources.prometheus.collector import PrometheusCollector
+from gpuledger.sources.slurm.live.collector import SlurmCollector
 from gpuledger.store import inbox, manifest, permissions
 from gpuledger.store.manifest import Manifest
 from gpuledger.store.origins import OriginOf, of_collector, origins
 from gpuledger.store.transaction import writing
 from gpuledger.store.writer import RecordWriter
+
+
+def collectors(
+    config: Config, *, slurm: bool = False, kubernetes: bool = False, prometheus: Sequence[str] = ()
+) -> list[Collector]:
+    """The sources that are named, with their configured settings; given none, all configured.
+
+    Nothing is contacted yet. Schedulers come first, as they forget soonest.
+    """
+    configured, named = config.collect, slurm or kubernetes or bool(prometheus)
+    chosen: list[Collector] = []
+    if slurm or not named:
+        chosen += map(SlurmCollector, configured.slurm or [SlurmSource()] * slurm)
+    if kubernetes or not named:
+        chosen += map(_kubernetes, configured.kubernetes or [KubernetesSource()] * kubernetes)
+    servers = [] if named else list(configured.prometheus)
+    for url in dict.fromkeys(map(_checked_url, prometheus)):
+        known = [source for source in configured.prometheus if source.url == url]
+        servers += known or [PrometheusSource(url=url)]
+    chosen += [PrometheusCollector(source, config.utilization_scale) for source in servers]
+    if not named:
+        chosen += log_collectors(config, zone_of(config))
+    for name, count in Counter(collector.name for collector in chosen).items():
+        if count > 1:
+            raise InputError(
+                f"{count} sources are called {name!r}", "Give each its own `cluster`, or keep one."
+            )
+    return chosen
+
+
+def _checked_url(url: str) -> str:
+    try:
+        return PrometheusSource(url=url).url
+    except ValidationError as invalid:
+        complaint = invalid.errors()[0]["ctx"]
+        raise InputError(f"--prometheus: {complaint['cause']}", complaint["cure"]) from None
+
+
+def _kubernetes(source: KubernetesSource) -> Collector:
+    try:
+        from gpuledger.sources.kubernetes.collector import KubernetesCollector
+    except ModuleNotFoundError:
+        return _WithoutClient(f"kubernetes {source.cluster or source.context or ''}".strip())
+    return KubernetesCollector(source)
+
+
+@dataclass(frozen=True)
+class _WithoutClient:
+    """Fails in its turn, so that the other sources are still collected."""
+
+    name: str
+    cluster: str | None = None
+    cause = "The Kubernetes client is not installed."
+    cure = "Install gpuledger[kubernetes]."
+
+    def collect(
+        self, cursor: Cursor, start_ms: int | None, now_ms: int, end_ms: int | None = None
+    ) -> Iterator[Piece]:
+        raise SourceError(self.cause, self.cure)
+
+    def rewound(self, cursor: Cursor, span: Window) -> Cursor:
+        return cursor
+
+    def check(self) -> Iterator[Check]:
+        yield Check("client", "problem", self.cause, self.cure)
+
 
 MAX_WAITING_ROWS = 4_000_000
 MAX_WAIT_S = 20.0
@@ -56,7 +127,7 @@ class Backlog:
     def is_due(self) -> bool:
         return self._rows >= MAX_WAITING_ROWS or time.monotonic() - self._since_s >= MAX_WAIT_S
 
-    def commit(self, health: state.Health | None = None) -> None:
+    def commit(self, health: source_state.Health | None = None) -> None:
         """The records and the cursor that follows them are kept together, or not at all."""
         pieces, self._pieces, self._rows = self._pieces, [], 0
         with writing(store_of(self._config)) as transaction:
@@ -72,11 +143,11 @@ class Backlog:
                 ):
                     merge(transaction, self._config)
             if cursors := [piece.cursor for piece in pieces if piece.cursor is not None]:
-                state.save_cursor(manifest, self._collector.name, cursors[-1])
+                source_state.save_cursor(manifest, self._collector.name, cursors[-1])
                 for key in self._taken_keys:
                     manifest.state.pop(key, None)
             if health:
-                state.save_health(manifest, self._collector.name, health)
+                source_state.save_health(manifest, self._collector.name, health)
         self._since_s = time.monotonic()
 
     def _news_since_ms(self, pieces: list[Piece]) -> int:
@@ -87,7 +158,7 @@ class Backlog:
     def _write(
         self, pieces: list[Piece], writer: RecordWriter, manifest: Manifest, origin_of: OriginOf
     ) -> None:
-        by_source = state.notices_by_source(manifest)
+        by_source = source_state.notices_by_source(manifest)
         ours = by_source.setdefault(self._collector.name, Notices({}))
         kept = manifest.notices.difference(ours.shown())
         for piece in pieces:
@@ -101,7 +172,7 @@ class Backlog:
         writer.flush()
         # Two sources may have raised the same notice.
         manifest.notices = kept.union(*(each.shown() for each in by_source.values()))
-        state.save_notices(manifest, self._collector.name, ours)
+        source_state.save_notices(manifest, self._collector.name, ours)
 
 
 TURN_WAIT_S = 60
@@ -144,10 +215,10 @@ def collect_source(
             result.error = "Another gpuledger is collecting from it. Let that one finish."
             return result
         listed = manifest.load(store)
-        health = state.health_by_source(listed).get(collector.name, state.Health())
+        health = source_state.health_by_source(listed).get(collector.name, source_state.Health())
         last_run_ms = max(health.last_success_ms or 0, health.last_error_ms or 0) or None
-        cursor = state.cursor_of(listed, collector.name)
-        again = state.spans_to_read_again(listed, collector.name)
+        cursor = source_state.cursor_of(listed, collector.name)
+        again = source_state.spans_to_read_again(listed, collector.name)
         for span in again.values():
             cursor = collector.rewound(cursor, span)
         backlog = Backlog(collector, config, last_run_ms, list(again))
@@ -173,7 +244,7 @@ def collect_source(
     return result
 
 
-def _updated(health: state.Health, result: Collected, now_ms: int) -> state.Health:
+def _updated(health: source_state.Health, result: Collected, now_ms: int) -> source_state.Health:
     health = replace(health, last_records_ms=now_ms) if result.rows else health
     if result.error:
         return replace(health, last_error_ms=now_ms, last_error=result.error)
