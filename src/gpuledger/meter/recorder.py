@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -105,7 +106,7 @@ class Journal:
 
     def __init__(self, path: str | os.PathLike[str] | None, job: str | None) -> None:
         # Without a job, nothing says that two runs are one.
-        run = job or f"{time.strftime('%Y%m%dT%H%M%S')}-pid{os.getpid()}"
+        run = job or f"{datetime.now():%Y%m%dT%H%M%S}-pid{os.getpid()}"
         name = f"gpuledger-meter-{re.sub(r'[^A-Za-z0-9_.-]', '-', run)[:200]}.jsonl"
         given = Path(path or ".").expanduser().absolute()
         is_folder = given.is_dir() or (not given.suffix and not given.exists())
