@@ -31,7 +31,8 @@ CAPPED = """
 import json, re, resource, sys
 from pathlib import Path
 from zoneinfo import ZoneInfo
-from gpuledger.config import load_config, load_yaml_model
+from gpuledger.config import load_config
+from gpuledger.config.yaml_file import load_yaml_model
 from gpuledger.errors import InputError
 from gpuledger.records.batch import Notice
 from gpuledger.replay.policy import Policy

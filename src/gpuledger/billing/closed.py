@@ -3,18 +3,17 @@
 import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
-from pydantic import TypeAdapter
 
 from gpuledger.billing.money import Currency, round_as_in_format_1, round_postings
 from gpuledger.billing.period import period_of
 from gpuledger.billing.postings import KEPT_KEYS, post, start_postings
 from gpuledger.billing.results import Heading
 from gpuledger.config import Config
-from gpuledger.config.billing import FROZEN
 from gpuledger.config.rates import Rate
 from gpuledger.errors import InputError
 from gpuledger.ledger.book import Book, open_book
@@ -51,10 +50,17 @@ class ClosedBill:
         return str(self.window.start_ms)
 
 
+@cache
+def _stored_form() -> Any:
+    from pydantic import TypeAdapter  # slow to import, and most stores have no closed bill
+
+    return TypeAdapter(ClosedBill)
+
+
 def closed_bills(store: Snapshot) -> list[ClosedBill]:
     """In order; each begins where the one before ends."""
     texts = [text for key, text in store.manifest.state.items() if key.startswith(f"{_KIND}/")]
-    bills = [TypeAdapter(ClosedBill).validate_json(text) for text in texts]
+    bills = [_stored_form().validate_json(text) for text in texts]
     return sorted(bills, key=lambda bill: bill.window)
 
 
@@ -92,7 +98,7 @@ def keep(transaction: Transaction, book: Book, bill: ClosedBill) -> None:
 
 def save_bill(transaction: Transaction, bill: ClosedBill) -> None:
     """All of it but its postings."""
-    text = TypeAdapter(ClosedBill).dump_json(bill).decode()
+    text = _stored_form().dump_json(bill).decode()
     transaction.manifest.state[f"{_KIND}/{bill.part}"] = text
 
 
@@ -167,6 +173,13 @@ _DIFFERENCES = f"""
         OR max(b.unpriced) IS NOT NULL"""
 
 
+class _AcceptedConfig(Config):
+    """A closed bill's settings. They were accepted once, and stay so whatever is checked today."""
+
+    def check(self) -> None:
+        pass
+
+
 class _TodaysRate(Rate):
     """Prices late GPUs that the frozen rates do not know, which could else never be billed."""
 
@@ -214,9 +227,7 @@ def recharge(
 
 def _frozen_config(today: Config, bill: ClosedBill) -> Config:
     """Credits are records, not rates, so today's count; so do today's prices, where none was."""
-    then = Config.model_validate(
-        {"timezone": bill.heading.timezone, **bill.settings}, context=FROZEN
-    )
+    then = _AcceptedConfig.model_validate({"timezone": bill.heading.timezone, **bill.settings})
     offers = today.rates if today.rate is None else [Rate(on_demand=today.rate)]
     spare = [
         _TodaysRate.model_validate(rate.model_dump(by_alias=True, exclude={"committed_gpus"}))

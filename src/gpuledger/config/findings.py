@@ -1,16 +1,24 @@
 """The thresholds of findings. Durations are in seconds, and shares run from 0 to 1."""
 
+from dataclasses import field, fields
 from datetime import date
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import Field, field_validator, model_validator
-
-from gpuledger.config.section import SECONDS, SHARE, Section, problem, suggest
+from gpuledger.config.section import (
+    SECONDS,
+    SHARE,
+    Convert,
+    Limits,
+    Name,
+    Section,
+    Share,
+    problem,
+    suggest,
+)
 from gpuledger.records.hostlist import count_hosts
 
-Seconds = Annotated[float, Field(ge=0, le=1e9), SECONDS]
-Share = Annotated[float, Field(ge=0, le=1), SHARE]
-Count = Annotated[int, Field(ge=1, le=10**9)]
+Seconds = Annotated[float, Limits(ge=0, le=1e9), SECONDS]
+Count = Annotated[int, Limits(ge=1, le=10**9)]
 
 _HOUR_S = 3600
 # The ledger's own lines, findings and reclaim all start from these shares.
@@ -26,7 +34,7 @@ class Samples(Section):
     math: Share = SOME_MATH  # tensor activity from this on
     heavy: Share = 0.4  # SM activity, or else utilization, above this needs over half a GPU
     slow_clock: Share = 0.7  # of the clock at which the peak is defined
-    hot_c: Annotated[float, Field(ge=0, le=150)] = 87
+    hot_c: Annotated[float, Limits(ge=0, le=150)] = 87
     shortest_span_s: Seconds = 60
 
 
@@ -72,7 +80,7 @@ class BadNode(Section):
     link_errors: Count = 1000
     hot_s: Seconds = _HOUR_S
     # Codes that a program's own fault raises.
-    ignored_xids: list[int] = Field(default=[13, 31, 43, 45, 68, 109])
+    ignored_xids: list[int] = field(default_factory=lambda: [13, 31, 43, 45, 68, 109])
 
 
 class Throttled(Section):
@@ -98,7 +106,7 @@ class BusyNoMath(Section):
 class LowMfu(Section):
     held_s: Seconds = _HOUR_S
     below: Share = 0.3
-    target: Annotated[float, Field(gt=0, lt=1), SHARE] = 0.4
+    target: Annotated[float, Limits(gt=0, lt=1), SHARE] = 0.4
 
 
 class Straggler(Section):
@@ -127,7 +135,7 @@ class UnderusedReplica(Section):
     held_s: Seconds = 2 * _HOUR_S
     busy_share: Share = 0.1
     activity: Share = 0.3
-    target: Annotated[float, Field(gt=0, le=1), SHARE] = 0.6
+    target: Annotated[float, Limits(gt=0, le=1), SHARE] = 0.6
 
 
 class CacheMiss(Section):
@@ -147,73 +155,62 @@ class Waiting(Section):
     share: Share = 0.02
 
 
+def _host_list(text: str) -> str:
+    count_hosts(text)
+    return text
+
+
 class Dismissal(Section):
     """Hides the findings that fit every key given, up to and including the day `until`."""
 
-    reason: Annotated[str, Field(min_length=1)]
+    reason: Name
     until: date
     kind: str | None = None
     job: str | None = None
-    node: str | None = None
+    node: Annotated[str, Convert(after=_host_list)] | None = None
     user: str | None = None
     team: str | None = None
 
-    @field_validator("kind")
-    @classmethod
-    def _known_kind(cls, kind: str | None) -> str | None:
-        if kind is not None and kind not in KINDS:
-            raise problem(f"{kind!r} is not a kind of finding", suggest(kind, KINDS))
-        return kind
-
-    @field_validator("node")
-    @classmethod
-    def _host_list(cls, node: str | None) -> str | None:
-        count_hosts(node or "")
-        return node
-
-    @model_validator(mode="after")
-    def _names_something(self) -> Self:
+    def check(self) -> None:
+        if self.kind is not None and self.kind not in KINDS:
+            cause = f"{self.kind!r} is not a kind of finding"
+            raise problem(cause, suggest(self.kind, KINDS), "kind")
         if not (self.kind or self.job or self.node or self.user or self.team):
             raise problem("it would dismiss everything", "Give a kind, job, node, user or team.")
-        return self
 
 
 class Thresholds(Section):
     # Of a job's time that needs telemetry of its own, for the job to be judged as a whole.
     coverage: Share = 0.8
-    samples: Samples = Field(default_factory=Samples)
-    dismissed: list[Dismissal] = Field(default=[])
+    samples: Samples = field(default_factory=Samples)
+    dismissed: list[Dismissal] = field(default_factory=list)
 
-    sliceable: Sliceable = Field(default_factory=Sliceable)
-    standing_idle: StandingIdle = Field(default_factory=StandingIdle)
-    underused_replica: UnderusedReplica = Field(default_factory=UnderusedReplica)
-    cache_miss: CacheMiss = Field(default_factory=CacheMiss)
-    memory_stranded: MemoryStranded = Field(default_factory=MemoryStranded)
-    partly_idle: PartlyIdle = Field(default_factory=PartlyIdle)
-    fragmentation: Waiting = Field(default_factory=Waiting)
-    quota_blocked: Waiting = Field(default_factory=Waiting)
-    low_mfu: LowMfu = Field(default_factory=LowMfu)
-    busy_no_math: BusyNoMath = Field(default_factory=BusyNoMath)
-    cross_rack: TimeShare = Field(default_factory=TimeShare)
-    straggler: Straggler = Field(default_factory=Straggler)
-    needless_recompute: MemoryFit = Field(default_factory=MemoryFit)
-    data_stall: DataStall = Field(default_factory=DataStall)
-    checkpoint_stall: TimeShare = Field(default_factory=TimeShare)
-    slow_start: Delay = Field(default_factory=Delay)
-    idle_holder: IdleHolder = Field(default_factory=IdleHolder)
-    hung: Hung = Field(default_factory=Hung)
-    crash_loop: CrashLoop = Field(default_factory=CrashLoop)
-    lost_work: LostWork = Field(default_factory=LostWork)
-    long_tail: Delay = Field(default_factory=Delay)
-    bad_node: BadNode = Field(default_factory=BadNode)
-    throttled: Throttled = Field(default_factory=Throttled)
-    driver_drift: DriverDrift = Field(default_factory=DriverDrift)
-
-
-KINDS = tuple(k for k in Thresholds.model_fields if k not in {"coverage", "samples", "dismissed"})
+    sliceable: Sliceable = field(default_factory=Sliceable)
+    standing_idle: StandingIdle = field(default_factory=StandingIdle)
+    underused_replica: UnderusedReplica = field(default_factory=UnderusedReplica)
+    cache_miss: CacheMiss = field(default_factory=CacheMiss)
+    memory_stranded: MemoryStranded = field(default_factory=MemoryStranded)
+    partly_idle: PartlyIdle = field(default_factory=PartlyIdle)
+    fragmentation: Waiting = field(default_factory=Waiting)
+    quota_blocked: Waiting = field(default_factory=Waiting)
+    low_mfu: LowMfu = field(default_factory=LowMfu)
+    busy_no_math: BusyNoMath = field(default_factory=BusyNoMath)
+    cross_rack: TimeShare = field(default_factory=TimeShare)
+    straggler: Straggler = field(default_factory=Straggler)
+    needless_recompute: MemoryFit = field(default_factory=MemoryFit)
+    data_stall: DataStall = field(default_factory=DataStall)
+    checkpoint_stall: TimeShare = field(default_factory=TimeShare)
+    slow_start: Delay = field(default_factory=Delay)
+    idle_holder: IdleHolder = field(default_factory=IdleHolder)
+    hung: Hung = field(default_factory=Hung)
+    crash_loop: CrashLoop = field(default_factory=CrashLoop)
+    lost_work: LostWork = field(default_factory=LostWork)
+    long_tail: Delay = field(default_factory=Delay)
+    bad_node: BadNode = field(default_factory=BadNode)
+    throttled: Throttled = field(default_factory=Throttled)
+    driver_drift: DriverDrift = field(default_factory=DriverDrift)
 
 
-class FindingsKeys(Section):
-    """Keys at the top of the file."""
-
-    findings: Thresholds = Field(default_factory=Thresholds)
+KINDS = tuple(
+    one.name for one in fields(Thresholds) if one.name not in {"coverage", "samples", "dismissed"}
+)

@@ -2,38 +2,52 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from dataclasses import field
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
-
-from gpuledger.config.collect import Secret
-from gpuledger.config.section import MINUTES, SECONDS, Section, problem, suggest
+from gpuledger.config.secrets import Secret
+from gpuledger.config.section import (
+    MINUTES,
+    SECONDS,
+    Convert,
+    Limits,
+    Names,
+    Section,
+    problem,
+    suggest,
+)
 
 _HOST = r"[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?"
 # Narrower than RFC 5322: % and ! route mail onwards, and | and / name programs and files.
 _MAILBOX = re.compile(rf"\w[\w+'-]*(\.[\w+'-]+)*@{_HOST}", re.ASCII)
 PLACEHOLDER = re.compile(r"\{(user|team|cluster)\}")
 
-Names = Annotated[
-    list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
-]
-Minutes = Annotated[float, Field(ge=5, le=1440), MINUTES]
+Minutes = Annotated[float, Limits(ge=5, le=1440), MINUTES]
 
 
 def is_mailbox(text: str) -> bool:
     return len(text) <= 254 and _MAILBOX.fullmatch(text) is not None
 
 
+def _template(text: str) -> str:
+    if not is_mailbox(PLACEHOLDER.sub("x", text)) or "{" in text.partition("@")[2]:
+        cure = 'Write it as "{user}@example.org": {user}, {team} and {cluster} go before the @.'
+        raise problem("this is not a template for an e-mail address", cure)
+    return text
+
+
+Template = Annotated[str, Convert(after=_template)]
+
+
 class MailServer(Section):
     host: str
-    port: Annotated[int, Field(ge=1, le=65_535)] | None = None  # default: 587, 465 or 25, by `tls`
+    port: Annotated[int, Limits(ge=1, le=65_535)] | None = None  # default: 587, 465 or 25, by `tls`
     tls: Literal["starttls", "implicit", "none"] = "starttls"
-    sender: str = Field(alias="from")
+    sender: str = field(metadata={"alias": "from"})
     user: str | None = None
     password: Secret | None = None
 
-    @model_validator(mode="after")
-    def _usable(self) -> Self:
+    def check(self) -> None:
         if not re.fullmatch(_HOST, self.host):
             raise problem("this is not a host name", "Give the name alone, and `port`.", "host")
         if not is_mailbox(self.sender):
@@ -42,41 +56,27 @@ class MailServer(Section):
             raise problem("`user` and `password` go together", "Give both, or neither.")
         if self.password and self.tls == "none":
             raise problem("the password would travel unencrypted", "Remove `tls: none`.", "tls")
-        return self
 
 
 class Notify(Section):
     """An address is an e-mail address, or the name of a channel."""
 
     mail: MailServer | None = None
-    channels: dict[str, Secret] = Field(default={})  # name -> where its Apprise URL is kept
-    operator: Names = Field(default=[])
-    users: dict[str, Names] = Field(default={})
-    teams: dict[str, Names] = Field(default={})
-    user_template: str | None = None
-    team_template: str | None = None
-    annotation_domains: Names = Field(default=[])  # besides those of the templates
-    timeout_s: Annotated[float, Field(gt=0, le=120), SECONDS] = 10
+    channels: dict[str, Secret] = field(
+        default_factory=dict
+    )  # name -> where its Apprise URL is kept
+    operator: Names = field(default_factory=list)
+    users: dict[str, Names] = field(default_factory=dict)
+    teams: dict[str, Names] = field(default_factory=dict)
+    user_template: Template | None = None
+    team_template: Template | None = None
+    annotation_domains: Names = field(default_factory=list)  # besides those of the templates
+    timeout_s: Annotated[float, Limits(gt=0, le=120), SECONDS] = 10
 
-    @field_validator("channels")
-    @classmethod
-    def _channel_names(cls, channels: dict[str, Secret]) -> dict[str, Secret]:
-        if not all(re.fullmatch(r"[\w.-]+", name) for name in channels):
-            raise problem("a channel's name is not one word", "Use letters, digits and -.")
-        return channels
-
-    @field_validator("user_template", "team_template")
-    @classmethod
-    def _template(cls, template: str | None) -> str | None:
-        if template is None:
-            return None
-        if not is_mailbox(PLACEHOLDER.sub("x", template)) or "{" in template.partition("@")[2]:
-            cure = 'Write it as "{user}@example.org": {user}, {team} and {cluster} go before the @.'
-            raise problem("this is not a template for an e-mail address", cure)
-        return template
-
-    @model_validator(mode="after")
-    def _every_address_has_a_way(self) -> Self:
+    def check(self) -> None:
+        if not all(re.fullmatch(r"[\w.-]+", name) for name in self.channels):
+            cure = "Use letters, digits and -."
+            raise problem("a channel's name is not one word", cure, "channels")
         by_mail = self.user_template or self.team_template or self.annotation_domains
         for keys, address in self._addresses():
             if is_mailbox(address):
@@ -89,7 +89,6 @@ class Notify(Section):
         if by_mail and self.mail is None:
             cure = "Add mail: {host: smtp.example.org, from: gpuledger@example.org}."
             raise problem("there are e-mail addresses but no mail server", cure)
-        return self
 
     def _addresses(self) -> Iterator[tuple[tuple[str, ...], str]]:
         yield from ((("operator",), address) for address in self.operator)
@@ -101,13 +100,13 @@ class Notify(Section):
 class Target(Section):
     """Met only when every part that is given is met."""
 
-    utilization_percent: Annotated[float, Field(gt=1, le=100)] | None = None
-    p95_wait_minutes: Annotated[float, Field(ge=0), MINUTES] | None = None
-    cost_per_effective_gpu_hour: Annotated[float, Field(gt=0)] | None = None
+    utilization_percent: Annotated[float, Limits(gt=1, le=100)] | None = None
+    p95_wait_minutes: Annotated[float, Limits(ge=0), MINUTES] | None = None
+    cost_per_effective_gpu_hour: Annotated[float, Limits(gt=0)] | None = None
 
 
 class Digest(Section):
-    target: Target = Field(default_factory=Target)
+    target: Target = field(default_factory=Target)
 
 
 class JobAlert(Section):
@@ -115,11 +114,13 @@ class JobAlert(Section):
 
 
 class MfuAlert(Section):
-    drop_percent: Annotated[float, Field(ge=5, lt=100)] = 25  # of the job's own earlier MFU
+    drop_percent: Annotated[float, Limits(ge=5, lt=100)] = 25  # of the job's own earlier MFU
 
 
 class BudgetAlert(Section):
-    percent: list[Annotated[float, Field(gt=1, le=1000)]] = Field(default=[80, 100], min_length=1)
+    percent: Annotated[list[Annotated[float, Limits(gt=1, le=1000)]], Limits(min_length=1)] = field(
+        default_factory=lambda: [80, 100]
+    )
 
 
 class CollectorAlert(Section):
@@ -135,9 +136,8 @@ class Alerts(Section):
     budget: BudgetAlert | None = None
     stale_collector: CollectorAlert | None = None
 
-    @model_validator(mode="before")
     @classmethod
-    def _named_is_on(cls, given: Any) -> Any:
+    def prepare(cls, given: Any) -> Any:
         if isinstance(given, str):
             return {given: {}}
         if isinstance(given, list):
@@ -146,11 +146,3 @@ class Alerts(Section):
             return given
         switches: dict[str, Any] = {"none": {}, "true": {}, "false": None}
         return {key: switches.get(str(value).lower(), value) for key, value in given.items()}
-
-
-class NotifyKeys(Section):
-    """Keys at the top of the file."""
-
-    notify: Notify = Field(default_factory=Notify)
-    digest: Digest = Field(default_factory=Digest)
-    alerts: Alerts = Field(default_factory=Alerts)

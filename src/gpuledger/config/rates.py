@@ -4,36 +4,36 @@ from collections.abc import Sequence
 from datetime import tzinfo
 from functools import cache, cached_property
 from itertools import combinations
-from typing import Annotated, Literal, Self
-
-from pydantic import Field, model_validator
+from typing import Annotated, Literal
 
 from gpuledger.catalog import Catalog
 from gpuledger.catalog.gpus import unbranded
 from gpuledger.config.globs import closeness, fits, is_glob
-from gpuledger.config.section import AMOUNT, YEARS, Dated, Moment, Section, problem
+from gpuledger.config.section import AMOUNT, YEARS, Dated, Limits, Moment, Name, Section, problem
 from gpuledger.records.hostlist import expand_hosts
 
-Money = Annotated[float, Field(ge=0, le=1e12), AMOUNT]
-Watts = Annotated[float, Field(ge=0, le=100_000)]
-Name = Annotated[str, Field(min_length=1)]
+MAX_RATES = 500
+Money = Annotated[float, Limits(ge=0, le=1e12), AMOUNT]
+Watts = Annotated[float, Limits(ge=0, le=100_000)]
 Terms = Literal["on_demand", "spot", "reserved", "owned"]
 TERMS: tuple[Terms, ...] = ("on_demand", "spot", "reserved", "owned")
 
 
 class Electricity(Dated):
+    """The price and the CO2 of power, for one cluster or for all."""
+
     cluster: Name | None = None
     price_per_kwh: Money | None = None
-    pue: Annotated[float, Field(ge=1, le=10)] = 1
-    co2_kg_per_kwh: Annotated[float, Field(ge=0, le=5)] | None = None
+    pue: Annotated[float, Limits(ge=1, le=10)] = 1
+    co2_kg_per_kwh: Annotated[float, Limits(ge=0, le=5)] | None = None
 
 
 class Owned(Section):
     """Money is for `gpus` GPUs together, such as one node; watts are for each GPU."""
 
     purchase: Money
-    life_years: Annotated[float, Field(ge=0.01, le=100), YEARS]
-    gpus: Annotated[float, Field(gt=0, le=1e7)]
+    life_years: Annotated[float, Limits(ge=0.01, le=100), YEARS]
+    gpus: Annotated[float, Limits(gt=0, le=1e7)]
     resale: Money = 0
     bought: Moment | None = None  # with it, the purchase stops counting at the end of its life
     space_per_year: Money = 0
@@ -43,14 +43,14 @@ class Owned(Section):
     idle_watts: Watts | None = None  # not held, where power is not measured
     host_watts: Watts = 0  # the GPU's share of the rest of its server
 
-    @model_validator(mode="after")
-    def _loses_value(self) -> Self:
+    def check(self) -> None:
         if self.resale > self.purchase:
             raise problem("it is above the purchase price", "Lower it.", "resale")
-        return self
 
 
 class Rate(Dated):
+    """What a GPU-hour costs, on the GPUs that its scope names."""
+
     gpu_model: Name | None = None
     cluster: Name | None = None
     node: Name | None = None  # a host list
@@ -59,7 +59,7 @@ class Rate(Dated):
     spot: Money | None = None
     reserved: Money | None = None
     owned: Owned | None = None
-    committed_gpus: Annotated[float, Field(gt=0, le=1e7)] | None = None
+    committed_gpus: Annotated[float, Limits(gt=0, le=1e7)] | None = None
     held_only: bool = False  # time that no job holds is not paid for
 
     @property
@@ -84,8 +84,8 @@ class Rate(Dated):
         names = self.queue, ranges_only, self.gpu_model, self.cluster
         return *self.precedence(), *map(closeness, names)
 
-    @model_validator(mode="after")
-    def _one_price(self) -> Self:
+    def check(self) -> None:
+        super().check()
         given = [terms for terms in TERMS if getattr(self, terms) is not None]
         if len(given) != 1:
             cause = f"it is both {given[0]} and {given[1]}" if given else "it has no price"
@@ -100,7 +100,6 @@ class Rate(Dated):
             _ = self.nodes
         except ValueError as error:
             raise problem(str(error), 'Write a host list, such as "gpu[01-08]".', "node") from None
-        return self
 
 
 def model_fits(wanted: str, model: str, catalog: Catalog, globs: bool = True) -> bool:
@@ -115,7 +114,23 @@ def model_fits(wanted: str, model: str, catalog: Catalog, globs: bool = True) ->
     return family == its_family and words <= its_words
 
 
-def refuse_overlaps(rates: Sequence[Rate], zone: tzinfo) -> None:
+def check_costs(rates: Sequence[Rate], electricity: Sequence[Electricity], zone: tzinfo) -> None:
+    """Raise a `problem` where the keys `rates` and `electricity` are unclear or incomplete."""
+    if len(rates) > MAX_RATES:
+        raise problem(f"there are over {MAX_RATES}", "Join some.", "rates", MAX_RATES)
+    _refuse_overlaps(rates, zone)
+    for (first, one), (second, two) in combinations(enumerate(electricity), 2):
+        if one.cluster == two.cluster and one.shared_span(two, zone):
+            cure = "End one with `until` where the other has `from`."
+            raise problem(f"it overlaps electricity[{first}]", cure, "electricity", second)
+    if all(entry.price_per_kwh is None for entry in electricity):
+        for number in (number for number, rate in enumerate(rates) if rate.owned):
+            cure = "Add `electricity: {price_per_kwh: 0.12, pue: 1.3}`; 0 if space covers it."
+            raise problem("owned GPUs need a price for power", cure, "rates", number)
+
+
+def _refuse_overlaps(rates: Sequence[Rate], zone: tzinfo) -> None:
+    """Raise a `problem` where two rates fit the same GPUs equally well at the same time."""
     ranked = [(number, rate, rate.precedence()) for number, rate in enumerate(rates)]
     for (first, one, rank), (second, two, its_rank) in combinations(ranked, 2):
         # A cluster is no more specific than a model, nor less, however fully that is named.

@@ -1,85 +1,59 @@
 """The keys of gpuledger.yaml."""
 
 import math
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
-import platformdirs
-from pydantic import Field, PrivateAttr, field_validator, model_validator
-
 from gpuledger.catalog import Catalog, Gpu
-from gpuledger.config.billing import MoneyKeys
-from gpuledger.config.collect import CollectKeys
-from gpuledger.config.dashboard import DashboardKeys
-from gpuledger.config.findings import FindingsKeys
-from gpuledger.config.notify import NotifyKeys
-from gpuledger.config.reclaim import ReclaimKeys
+from gpuledger.config.billing import Billing, Budget, refuse_hidden_prices
+from gpuledger.config.collect import Sources
+from gpuledger.config.dashboard import Dashboard
+from gpuledger.config.findings import Thresholds
+from gpuledger.config.notify import Alerts, Digest, Notify
+from gpuledger.config.rates import Electricity, Money, Rate, check_costs
+from gpuledger.config.reclaim import Reclaim
 from gpuledger.config.rules import Rule
-from gpuledger.config.section import DAYS, SECONDS, SHARE, Section, problem, suggest
-from gpuledger.config.yaml_file import Keys, YamlTree, read_model
+from gpuledger.config.section import (
+    DAYS,
+    ONE_OR_MANY,
+    SECONDS,
+    Convert,
+    Limits,
+    Names,
+    Section,
+    Share,
+    problem,
+    suggest,
+)
 
-FILE_NAME = "gpuledger.yaml"
-SYSTEM_FOLDER = "/etc/gpuledger"
+Positive = Annotated[float, Limits(gt=0)]
 
 
 @dataclass(frozen=True)
 class Location:
-    """Configurations that say the same are equal, wherever they were read."""
+    """The file of a configuration, and the line on which each of its values stands."""
 
-    file: Path | None = field(default=None, compare=False)
-    lines: Mapping[Keys, int] = field(default_factory=dict, compare=False)
-
-
-def find_config() -> Path | None:
-    """$GPULEDGER_CONFIG, else the file in the working, the user's or the system's folder."""
-    if named := os.environ.get("GPULEDGER_CONFIG"):
-        return Path(named)
-    system = Path(os.environ.get("GPULEDGER_SYSTEM_DIR") or SYSTEM_FOLDER)
-    folders = Path(), platformdirs.user_config_path("gpuledger", appauthor=False), system
-    # A broken link is found, and so reported: the next folder's rates would be other rates.
-    return next(filter(os.path.lexists, (folder / FILE_NAME for folder in folders)), None)
-
-
-class StoreKeys(Section):
-    """Keys at the top of the file."""
-
-    compact_after_s: Annotated[float, Field(ge=0, le=86_400), SECONDS] = 3600
-    keep_samples_days: Annotated[int, Field(ge=1, le=36_600), DAYS] | None = None
+    file: Path | None = None
+    lines: Mapping[tuple[str | int, ...], int] = field(default_factory=dict)
 
 
 class Training(Section):
-    logs: list[str] = Field(default=[])  # globs that `collect` follows
+    logs: Names = field(default_factory=list)  # globs that `collect` follows
     convention: Literal["full", "causal", "6n"] = "full"  # FLOPs are converted to this one
-
-    @field_validator("logs", mode="before")
-    @classmethod
-    def _one_or_many(cls, given: object) -> object:
-        return [given] if isinstance(given, str) else given
-
-
-class TrainingKeys(Section):
-    """Keys at the top of the file."""
-
-    training: Training = Field(default_factory=Training)
-
-
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(ge=0, le=1), SHARE]
 
 
 class GpuEntry(Section):
     """A new GPU or, under a name that the catalog knows, the figures to change."""
 
-    name: str = Field(pattern=r"\w")
+    name: Annotated[str, Limits(pattern=r"\w")]
     family: str | None = None
-    driver_names: list[str] = Field(default=[])
-    peak_tflops: dict[Literal["tf32", "fp16", "bf16", "fp8", "int8", "fp4"], Positive] = Field(
-        default={}
+    driver_names: list[str] = field(default_factory=list)
+    peak_tflops: dict[Literal["tf32", "fp16", "bf16", "fp8", "int8", "fp4"], Positive] = field(
+        default_factory=dict
     )
     memory_gb: Positive | None = None
     bandwidth_gb_s: Positive | None = None
@@ -90,7 +64,8 @@ class GpuEntry(Section):
 
     def to_gpu(self) -> Gpu:
         base = Catalog().find(self.name) or Gpu(self.name, self.name)
-        stated = self.model_dump(exclude={"name", "driver_names", "peak_tflops"}, exclude_none=True)
+        merged = ("name", "driver_names", "peak_tflops")
+        stated = {k: v for k, v in self.model_dump().items() if k not in merged and v is not None}
         figures = [*(key for key in stated if key != "family"), *self.peak_tflops]
         return replace(
             base,
@@ -108,86 +83,81 @@ class Power(Section):
     near_idle: Share = 0.25
     working: Share = 0.5
 
-    @model_validator(mode="after")
-    def _in_order(self) -> Self:
+    def check(self) -> None:
         if self.near_idle > self.working:
             raise problem(
                 f"near_idle ({self.near_idle:g}) is above working ({self.working:g})",
                 "Lower near_idle or raise working.",
             )
-        return self
 
 
-class Config(
-    CollectKeys,
-    TrainingKeys,
-    FindingsKeys,
-    MoneyKeys,
-    DashboardKeys,
-    NotifyKeys,
-    ReclaimKeys,
-    StoreKeys,
-):
-    timezone: str | None = None  # of times that carry none
+def _known_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        close = suggest(name, sorted(available_timezones()))
+        cure = close if close.endswith("?") else "Use an IANA name, such as Europe/Berlin."
+        raise problem(f"{name!r} is not a time zone", cure) from None
+
+
+def _currency_code(code: str) -> str:
+    if not re.fullmatch("[A-Za-z]{3}", code):
+        raise problem(f"{code!r} is not a currency code", "Use ISO 4217, such as USD or EUR.")
+    return code.upper()
+
+
+def _scale_from_text(scale: object) -> object:
+    return {"1": 1, "1.0": 1, "100": 100, "100.0": 100}.get(str(scale), scale)
+
+
+class Config(Section):
+    """The whole file. Two that say the same are equal, wherever they were read."""
+
+    timezone: Annotated[str, Convert(after=_known_zone)] | None = None  # of times that carry none
     store: Path | None = None
-    rate: Annotated[float, Field(ge=0, le=1e12)] | None = None  # money per GPU-hour
-    currency: str = "USD"
-    rules: list[Rule] = Field(default=[])
-    gpus: list[GpuEntry] = Field(default=[])
-    hosts: dict[str, str] = Field(default={})  # telemetry's host -> the scheduler's node
-    columns: dict[str, str] = Field(default={})  # a table's header -> our column
-    utilization_scale: Literal[1, 100] | None = None  # the value that means 100%
-    trust_gpu_indices: bool | None = None  # None: once evidence settles a node's numbering
-    power: Power = Field(default_factory=Power)
-    _location: Location = PrivateAttr(default_factory=Location)
+    compact_after_s: Annotated[float, Limits(ge=0, le=86_400), SECONDS] = 3600
+    keep_samples_days: Annotated[int, Limits(ge=1, le=36_600), DAYS] | None = None
+    collect: Sources = field(default_factory=Sources)
+    training: Training = field(default_factory=Training)
+    rules: list[Rule] = field(default_factory=list)
 
-    @property
-    def location(self) -> Location:
-        return self._location
+    gpus: list[GpuEntry] = field(default_factory=list)
+    hosts: dict[str, str] = field(default_factory=dict)  # telemetry's host -> the scheduler's node
+    columns: dict[str, str] = field(default_factory=dict)  # a table's header -> our column
+    # The value that means 100%.
+    utilization_scale: Annotated[Literal[1, 100], Convert(before=_scale_from_text)] | None = None
+    trust_gpu_indices: bool | None = None  # None: once the samples settle a node's numbering
+    power: Power = field(default_factory=Power)
+
+    currency: Annotated[str, Convert(after=_currency_code)] = "USD"
+    rate: Money | None = None  # per GPU-hour
+    rates: list[Rate] = field(default_factory=list)
+    electricity: Annotated[list[Electricity], ONE_OR_MANY] = field(default_factory=list)
+    billing: Billing = field(default_factory=Billing)
+    budgets: list[Budget] = field(default_factory=list)
+
+    findings: Thresholds = field(default_factory=Thresholds)
+    reclaim: Reclaim = field(default_factory=Reclaim)
+    notify: Notify = field(default_factory=Notify)
+    digest: Digest = field(default_factory=Digest)
+    alerts: Alerts = field(default_factory=Alerts)
+    dashboard: Dashboard = field(default_factory=Dashboard)
+
+    location = Location()  # not a key
 
     def catalog(self) -> Catalog:
+        """The shipped GPUs, with those of `gpus` added or corrected."""
         return Catalog(entry.to_gpu() for entry in self.gpus)
 
-    @model_validator(mode="after")
-    def _keeps_what_reclaim_reads(self) -> Self:
+    def check(self) -> None:
+        zone = ZoneInfo(self.timezone or "UTC")
+        if self.rates and self.rate is not None:
+            cure = "Move it into `rates`, where one that names no GPUs fits all: {reserved: 2.50}."
+            raise problem("`rate` would hide all of `rates`", cure, "rate")
+        check_costs(self.rates, self.electricity, zone)
+        refuse_hidden_prices(self.billing.prices, "prices", zone)
+        refuse_hidden_prices(self.billing.outside_prices, "outside_prices", zone)
         least = math.ceil((self.reclaim.idle_s + self.reclaim.grace_s + 3600) / 86_400)
         if (self.keep_samples_days or least) < least:
             cure = f"Keep at least {least} days, or lower reclaim.idle_s and reclaim.grace_s."
             raise problem("`reclaim` needs older samples than this", cure, "keep_samples_days")
-        return self
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, name: str | None) -> str | None:
-        try:
-            return None if name is None else ZoneInfo(name).key
-        except (KeyError, ValueError, OSError):
-            close = suggest(str(name), sorted(available_timezones()))
-            cure = close if close.endswith("?") else "Use an IANA name, such as Europe/Berlin."
-            raise problem(f"{name!r} is not a time zone", cure) from None
-
-    @field_validator("utilization_scale", mode="before")
-    @classmethod
-    def _scale_from_text(cls, scale: object) -> object:
-        return {"1": 1, "1.0": 1, "100": 100, "100.0": 100}.get(str(scale), scale)
-
-    @field_validator("currency")
-    @classmethod
-    def _currency_code(cls, code: str) -> str:
-        if not re.fullmatch("[A-Za-z]{3}", code):
-            raise problem(f"{code!r} is not a currency code", "Use ISO 4217, such as USD or EUR.")
-        return code.upper()
-
-
-def load_config(path: Path | None) -> Config:
-    """Read `path`, else the first file that is found. With none, every key has its default."""
-    if (path := path or find_config()) is None:
-        return Config()
-    tree = YamlTree(path)
-    config = read_model(tree, Config)
-    config._location = Location(path.absolute(), tree.lines)
-    if config.store is None:
-        return config
-    # Path.expanduser raises for an unknown user; this leaves the name as it is.
-    store = os.path.expanduser(config.store)  # noqa: PTH111
-    return config.model_copy(update={"store": path.absolute().parent / store})

@@ -1,33 +1,31 @@
 """Rules that give jobs a kind, a team and a project."""
 
-from typing import Annotated, Any, Literal, Self
+from dataclasses import field
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from gpuledger.config.section import (
+    Dated,
+    Names,
+    Section,
+    problem,
+)
 
-from gpuledger.config.section import Dated, Section, problem
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-Patterns = Annotated[list[str], BeforeValidator(_as_list)]
+Kind = Literal["train", "dev", "inference", "hpc"]
 
 
 class Match(Section):
     """Globs. A job matches when, for every key that has patterns, one of them fits."""
 
-    queue: Patterns = Field(default=[])
-    name: Patterns = Field(default=[])
-    user: Patterns = Field(default=[])
-    account: Patterns = Field(default=[])
-    qos: Patterns = Field(default=[])
-    cluster: Patterns = Field(default=[])
-    labels: dict[str, Patterns] = Field(default={})
+    queue: Names = field(default_factory=list)
+    name: Names = field(default_factory=list)
+    user: Names = field(default_factory=list)
+    account: Names = field(default_factory=list)
+    qos: Names = field(default_factory=list)
+    cluster: Names = field(default_factory=list)
+    labels: dict[str, Names] = field(default_factory=dict)
 
-    @model_validator(mode="before")
     @classmethod
-    def _refuse_blanks(cls, given: Any) -> Any:
+    def prepare(cls, given: Any) -> Any:
         # Taken as left out, a blank would widen the rule to every job.
         if isinstance(given, dict):
             labels = given.get("labels")
@@ -45,16 +43,15 @@ class Match(Section):
 class Rule(Dated):
     """For each of kind, team and project, the first matching rule that sets it wins."""
 
-    match: Match = Field(default_factory=Match)
-    kind: Literal["train", "dev", "inference", "hpc"] | None = None
+    match: Match = field(default_factory=Match)
+    kind: Kind | None = None
     team: str | None = None
     project: str | None = None
 
-    @model_validator(mode="after")
-    def _sets_something(self) -> Self:
+    def check(self) -> None:
+        super().check()
         if not (self.kind or self.team or self.project):
             raise problem("the rule sets nothing", "Give it a kind, a team or a project.")
         if self.kind and (self.start or self.until):
             cure = "Set the kind in a rule without dates."
             raise problem("a job keeps its kind, so it cannot be dated", cure, "kind")
-        return self

@@ -1,34 +1,74 @@
-"""What every part of a configuration or policy file has in common."""
+"""What every part of the configuration has in common: checked values, and dates.
 
-import difflib
+The parts are plain dataclasses, and pydantic is imported only to check what a user gave. Its
+import costs a third of DuckDB's, Arrow's and NumPy's together, and building models as much again.
+"""
+
+import copy
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import MISSING, asdict, dataclass, field, fields
 from datetime import UTC, date, datetime, time, tzinfo
-from functools import partial
-from types import NoneType
-from typing import Annotated, Any, Self, get_args
-
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
-from pydantic_core import PydanticCustomError
+from functools import cache, partial
+from typing import Annotated, Any, Self, dataclass_transform
 
 from gpuledger.errors import InputError
 from gpuledger.parsing import durations, quantities
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window, to_ms
 
 
-def problem(cause: str, cure: str, *keys: str | int) -> PydanticCustomError:
-    """An error for a validator to raise. `keys` lead from the validated value to the fault."""
+def problem(cause: str, cure: str, *keys: str | int) -> ValueError:
+    """An error for a check to raise. `keys` lead from the checked value to the fault."""
+    from pydantic_core import PydanticCustomError
+
     return PydanticCustomError("problem", "{cause}", {"cause": cause, "cure": cure, "keys": keys})
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
+    """The cure for an unknown word: the closest of the choices, or else all of them."""
+    from difflib import get_close_matches
+
     known = list(choices)
     by_case = {choice.lower(): choice for choice in known}
-    close = difflib.get_close_matches(word.lower(), by_case, n=1, cutoff=0.65)
+    close = get_close_matches(word.lower(), by_case, n=1, cutoff=0.65)
     return f"Did you mean {by_case[close[0]]!r}?" if close else f"Use one of: {', '.join(known)}."
 
 
-def _typed(read: Callable[[str, str], float], unit: float = 1) -> BeforeValidator:
+def refuse_unknown_keys(given: Iterable[str], known: Collection[str]) -> None:
+    for key in given:
+        if key not in known:
+            raise problem("there is no such key", suggest(str(key), known), key)
+
+
+class Limits:
+    """In `Annotated`: pydantic's `ge`, `gt`, `le`, `lt`, `min_length` or `pattern`."""
+
+    def __init__(self, **limits: float | str) -> None:
+        self._limits = limits
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return {**handler(source), **self._limits}
+
+
+class Convert:
+    """In `Annotated`: functions that get the value before, and after, its type is checked."""
+
+    def __init__(
+        self,
+        *,
+        before: Callable[[Any], Any] = lambda given: given,
+        after: Callable[[Any], Any] = lambda value: value,
+    ) -> None:
+        self._before, self._after = before, after
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        typed = core_schema.no_info_before_validator_function(self._before, handler(source))
+        return core_schema.no_info_after_validator_function(self._after, typed)
+
+
+def _typed(read: Callable[[str, str], float], unit: float = 1) -> Convert:
     """Lets a number also be written as on the command line: 2h, 60%, 500k.
 
     A plain number stays as it is. What `read` makes of any other text is divided by `unit`.
@@ -44,7 +84,7 @@ def _typed(read: Callable[[str, str], float], unit: float = 1) -> BeforeValidato
         except InputError as error:
             raise problem(error.cause, error.cure) from None
 
-    return BeforeValidator(validate)
+    return Convert(before=validate)
 
 
 _short_s = partial(durations.duration_s, short=True)
@@ -56,27 +96,94 @@ DAYS = _typed(durations.duration_s, durations.DAY_S)
 YEARS = _typed(durations.duration_s, durations.YEAR_S)
 SHARE = _typed(quantities.share)
 AMOUNT = _typed(quantities.amount)
+ONE_OR_MANY = Convert(before=lambda given: given if isinstance(given, list) else [given])
+Name = Annotated[str, Limits(min_length=1)]
+Names = Annotated[list[str], ONE_OR_MANY]
+Share = Annotated[float, Limits(ge=0, le=1), SHARE]
 
 
-class Section(BaseModel):
-    """Frozen, and unknown keys are errors. A key with no value counts as left out."""
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+@dataclass(init=False, repr=False, eq=False)
+class Section:
+    """A frozen part of the configuration. A key with no value counts as left out.
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    The `model_` methods do what those of a pydantic model do.
+    """
 
-    @model_validator(mode="before")
+    __pydantic_config__ = {"allow_inf_nan": False}  # noqa: RUF012
+
+    def __init_subclass__(cls) -> None:
+        # The methods below serve all sections: generating each class's own is ten times slower.
+        cls.__doc__ = cls.__doc__ or cls.__name__
+        dataclass(cls, init=False, repr=False, eq=False, kw_only=True)  # type: ignore[call-overload]
+
+    def __init__(self, **given: Any) -> None:
+        if given:
+            vars(self).update(vars(self.model_validate(given)))
+            return
+        for one in fields(self):
+            made = one.default if one.default_factory is MISSING else one.default_factory()
+            vars(self)[one.name] = made
+
     @classmethod
-    def _check_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
-        for key in given:
-            if key not in fields:
-                raise problem("there is no such key", suggest(str(key), fields), key)
-        return {
-            key: value
-            for key, value in given.items()
-            if value is not None or NoneType in get_args(fields[key].annotation)
-        }
+    def prepare(cls, given: Any) -> Any:
+        """Override to accept other spellings of the section, or to refuse some."""
+        return given
+
+    def check(self) -> None:
+        """Override to raise a `problem` where the values, each of the right type, do not fit."""
+
+    @classmethod
+    def model_validate(cls, given: Any) -> Self:
+        section: Self = _adapter(cls).validate_python(given)
+        return section
+
+    def model_copy(self, *, update: Mapping[str, Any]) -> Self:
+        section = copy.copy(self)
+        vars(section).update(update)
+        return section
+
+    def model_dump(self, *, include: set[str] | None = None, **options: Any) -> dict[str, Any]:
+        if options:
+            return dict(_adapter(type(self)).dump_python(self, include=include, **options))
+        return {key: value for key, value in asdict(self).items() if not include or key in include}
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        def keys_checked(given: Any) -> Any:
+            if isinstance(given, cls) or not isinstance(given := cls.prepare(given), dict):
+                return given
+            refuse_unknown_keys(given, [one.metadata.get("alias", one.name) for one in fields(cls)])
+            return {key: value for key, value in given.items() if value is not None}
+
+        def checked(section: Section) -> Section:
+            section.check()
+            return section
+
+        both = Convert(before=keys_checked, after=checked)
+        return both.__get_pydantic_core_schema__(source, handler)
+
+    def _items(self) -> tuple[tuple[str, Any], ...]:
+        return tuple((one.name, getattr(self, one.name)) for one in fields(self))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._items() == other._items()
+
+    def __hash__(self) -> int:
+        return hash(self._items())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self._items())})"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is frozen")
+
+
+@cache
+def _adapter(section: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(section)
 
 
 def _moment(given: Any) -> datetime:
@@ -92,17 +199,21 @@ def _moment(given: Any) -> datetime:
     raise problem(f"{str(given)[:60]!r} is not a date from 1970 to 2199", cure)
 
 
-Moment = Annotated[datetime, BeforeValidator(_moment)]
+Moment = Annotated[datetime, Convert(before=_moment)]
 
 
 def moment_ms(moment: datetime, zone: tzinfo) -> int:
+    """Milliseconds since 1970. `zone` is that of a moment that names none."""
     return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=zone))
 
 
 class Dated(Section):
-    """A date means its first moment in the local zone, and `until` is exclusive."""
+    """An entry that holds between two dates.
 
-    start: Moment | None = Field(default=None, alias="from")
+    A date means its first moment in the local zone, and `until` is exclusive.
+    """
+
+    start: Moment | None = field(default=None, metadata={"alias": "from"})
     until: Moment | None = None
 
     def span(self, zone: tzinfo) -> Window:
@@ -123,14 +234,13 @@ class Dated(Section):
         return [moment_ms(moment, zone) for moment in (self.start, self.until) if moment]
 
     def shared_span(self, other: "Dated", zone: tzinfo) -> Window | None:
+        """None if the two never hold at once."""
         one, two = self.span(zone), other.span(zone)
         shared = Window(max(one.start_ms, two.start_ms), min(one.end_ms, two.end_ms))
         return shared if shared.start_ms < shared.end_ms else None
 
-    @model_validator(mode="after")
-    def _in_order(self) -> Self:
+    def check(self) -> None:
         span = self.span(UTC)
         if span.start_ms >= span.end_ms:
             cure = "`until` is exclusive: give the first day on which this no longer holds."
             raise problem("it is not after `from`", cure, "until")
-        return self

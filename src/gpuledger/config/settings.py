@@ -1,17 +1,43 @@
-"""The configuration file, with the options of one call laid over it."""
+"""Finding and loading the configuration file, and laying the options of one call over it."""
 
 import os
 from numbers import Real
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import platformdirs
 import tzlocal
 
-from gpuledger.config import Config, load_config
+from gpuledger.config.root import Config, Location
 from gpuledger.errors import InputError
 
 PathLike = str | os.PathLike[str]
+FILE_NAME = "gpuledger.yaml"
+SYSTEM_FOLDER = "/etc/gpuledger"
 MAX_RATE = 1e12
+
+
+def find_config() -> Path | None:
+    """$GPULEDGER_CONFIG, else the file in the working, the user's or the system's folder."""
+    if named := os.environ.get("GPULEDGER_CONFIG"):
+        return Path(named)
+    system = Path(os.environ.get("GPULEDGER_SYSTEM_DIR") or SYSTEM_FOLDER)
+    folders = Path(), platformdirs.user_config_path("gpuledger", appauthor=False), system
+    # A broken link is found, and so reported: the next folder's rates would be other rates.
+    return next(filter(os.path.lexists, (folder / FILE_NAME for folder in folders)), None)
+
+
+def load_config(path: Path | None) -> Config:
+    """Read `path`, else the first file that is found. With none, every key has its default."""
+    if (path := path or find_config()) is None:
+        return Config()
+    from gpuledger.config.yaml_file import YamlTree, read_model  # slow to import
+
+    tree = YamlTree(path)
+    config, path = read_model(tree, Config), path.absolute()
+    # Path.expanduser raises for an unknown user; this leaves the name as it is.
+    store = config.store and path.parent / os.path.expanduser(config.store)  # noqa: PTH111
+    return config.model_copy(update={"store": store, "location": Location(path, tree.lines)})
 
 
 def settle(
@@ -20,6 +46,7 @@ def settle(
     timezone: str | None = None,
     rate: float | None = None,
 ) -> Config:
+    """The configuration, in which the options that are given replace the file's keys."""
     if rate is not None and not (isinstance(rate, Real) and 0 <= rate <= MAX_RATE):
         raise InputError(
             f"the rate {rate!r} is not a price", "Give money per GPU-hour, such as 2.50."
@@ -32,6 +59,7 @@ def settle(
 
 
 def zone_of(config: Config) -> ZoneInfo:
+    """The configured time zone, or else this machine's."""
     try:
         return (
             tzlocal.reload_localzone()
@@ -46,5 +74,6 @@ def zone_of(config: Config) -> ZoneInfo:
 
 
 def store_of(config: Config) -> Path:
+    """The store's folder, which need not exist."""
     data_home = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
     return config.store or data_home / "gpuledger"

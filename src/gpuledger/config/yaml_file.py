@@ -1,17 +1,17 @@
-"""Refuses YAML that is too deep, or that its aliases would blow up, before it is built."""
+"""Reading a YAML file into a model, with a line and a cure for whatever is wrong in it."""
 
 import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from gpuledger.config.section import suggest
+from gpuledger.config.section import Section, suggest
 from gpuledger.errors import InputError
 from gpuledger.parsing.text import as_text
 
@@ -19,6 +19,11 @@ MAX_DEPTH = 64
 MAX_ALIASED_VALUES = 200_000
 
 _CHARACTERS_IN_A_VALUE = 100  # a long text counts as several
+MAX_BYTES = 4_000_000
+MAX_VALUES = 200_000
+Keys = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel | Section)
+_MAPPING = ("keys and values", "Write `key: value` pairs, one to a line, indented under their key.")
 
 
 @dataclass
@@ -28,7 +33,10 @@ class _Size:
 
 
 def check_yaml(events: Iterable[yaml.Event], path: Path, max_values: float = math.inf) -> None:
-    """`events` are those of `yaml.parse`, which does not recurse and repeats no alias."""
+    """Refuse YAML that is too deep, or that its aliases would blow up, before it is built.
+
+    `events` are those of `yaml.parse`, which does not recurse and repeats no alias.
+    """
     anchors: dict[str | None, _Size] = {}
     parents: list[tuple[str | None, _Size]] = [(None, _Size())]
     aliased = 0.0
@@ -60,12 +68,6 @@ def check_yaml(events: Iterable[yaml.Event], path: Path, max_values: float = mat
         else:
             continue
         raise InputError(cause, cure, file=path, line=getattr(event.start_mark, "line", 0) + 1)
-
-
-MAX_BYTES = 4_000_000
-MAX_VALUES = 200_000
-
-Keys = tuple[str | int, ...]
 
 
 @dataclass
@@ -142,11 +144,9 @@ class YamlTree:
         return InputError(cause, cure, file=self.path, line=line)
 
 
-Model = TypeVar("Model", bound=BaseModel)
-
-_MAPPING = ("keys and values", "Write `key: value` pairs, one to a line, indented under their key.")
 _EXPECTED = {  # by the first word of pydantic's error type
     "model": _MAPPING,
+    "dataclass": _MAPPING,
     "dict": _MAPPING,
     "list": ("a list", "Write [a, b], or one item to a line, each after `- `."),
     "float": ("a number", "Write digits with a decimal point and no unit, such as 2.50."),
@@ -166,7 +166,7 @@ def read_model(tree: YamlTree, model: type[Model]) -> Model:
     """As `load_yaml_model`; `tree` then knows the line of each value."""
     values = tree.read()
     try:
-        return model.model_validate({} if values is None else values)
+        return cast(Model, model.model_validate({} if values is None else values))
     except ValidationError as invalid:
         errors = [_explain(error, tree) for error in invalid.errors()]
         raise min(errors, key=lambda error: error.line or 0) from None

@@ -153,7 +153,7 @@ def reachable(book: Book, report: Report) -> Iterator[Check]:
 
 
 def _is_wanted(config: Config) -> bool:
-    in_use = bool(config.model_fields_set & {"notify", "reclaim"})
+    in_use = any((key,) in config.location.lines for key in ("notify", "reclaim"))
     return in_use or any(dict(config.alerts).values())
 
 

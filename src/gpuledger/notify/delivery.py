@@ -11,8 +11,8 @@ from logging.handlers import BufferingHandler
 from typing import Any
 
 from gpuledger.config import Config
-from gpuledger.config.collect import Secret
 from gpuledger.config.notify import Notify, is_mailbox
+from gpuledger.config.secrets import Secret
 from gpuledger.notify import markup
 from gpuledger.render.text import printable
 

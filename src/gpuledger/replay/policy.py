@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import time
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from types import NoneType
+from typing import Annotated, Any, Literal, Self, get_args
 
 import yaml
-from pydantic import Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from gpuledger.config import Section, load_yaml_model
-from gpuledger.config.section import LONG_SECONDS, SECONDS, problem
+from gpuledger.config.section import LONG_SECONDS, SECONDS, problem, refuse_unknown_keys
+from gpuledger.config.yaml_file import load_yaml_model
 from gpuledger.render.text import printable
 
 Gpus = Annotated[float, Field(ge=0, le=1e7)]
@@ -19,6 +20,25 @@ ShareMode = Literal["exclusive", "gpu_slice", "mig"]
 
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 PRIORITIES = {"low": -10, "normal": 0, "high": 10, "critical": 20}
+
+
+class Section(BaseModel):
+    """Frozen, and unknown keys are errors. A key with no value counts as left out."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+        refuse_unknown_keys(given, fields)
+        return {
+            key: value
+            for key, value in given.items()
+            if value is not None or NoneType in get_args(fields[key].annotation)
+        }
 
 
 class Period(Section):

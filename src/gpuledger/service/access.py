@@ -11,8 +11,8 @@ from ipaddress import ip_address, ip_network
 
 from starlette.requests import Request
 
-from gpuledger.config.collect import Secret
 from gpuledger.config.dashboard import Dashboard, Proxy
+from gpuledger.config.secrets import Secret
 from gpuledger.errors import InputError
 from gpuledger.parsing.text import as_text
 from gpuledger.service.errors import Refusal

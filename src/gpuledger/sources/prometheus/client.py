@@ -13,7 +13,8 @@ from urllib.parse import quote
 
 import httpx
 
-from gpuledger.config.collect import PrometheusSource, Secret
+from gpuledger.config.collect import PrometheusSource
+from gpuledger.config.secrets import Secret
 from gpuledger.parsing.text import as_text
 from gpuledger.sources.live import SourceError
 from gpuledger.sources.telemetry.consumers import NAME_PATTERNS
