@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuledger.catalog import mig_gpus, mig_share
-from gpuledger.sources.accelerators import looks_like_a_gpu
+from gpuledger.parsing.accelerators import looks_like_a_gpu
 from gpuledger.sources.kubernetes.objects import MALFORMED, positive
 
 PLAIN = ("nvidia_com_gpu", "nvidia_com_gpu_shared", "amd_com_gpu")

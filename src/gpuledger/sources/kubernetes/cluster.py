@@ -6,9 +6,9 @@ from copy import deepcopy
 
 from gpuledger.config.collect import KubernetesSource
 from gpuledger.errors import Notice
+from gpuledger.parsing.accelerators import described
 from gpuledger.parsing.kubernetes import Hardware, is_understood
 from gpuledger.records.batch import Batch, Record
-from gpuledger.sources.accelerators import described
 from gpuledger.sources.kubernetes import claims
 from gpuledger.sources.kubernetes.nodes import Node
 from gpuledger.sources.kubernetes.objects import Object, Row, time_ms

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.errors import Notice
+from gpuledger.parsing.accelerators import described
 from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Batch, Record
 from gpuledger.records.schemas import ATTEMPTS
-from gpuledger.sources.accelerators import described
 from gpuledger.sources.host_lists import check_host_lists
 from gpuledger.sources.slurm import job_gpus
 from gpuledger.sources.slurm.job_times import JobTimes, job_times

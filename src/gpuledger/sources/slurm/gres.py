@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from gpuledger.catalog import mig_gpus, mig_share
+from gpuledger.parsing.accelerators import looks_like_a_gpu
 from gpuledger.records.hostlist import expand_ranges
-from gpuledger.sources.accelerators import looks_like_a_gpu
 
 _COUNT = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([KM]?)"
 _TRES = re.compile(rf"(?:^|,)gres/(gpu|shard|mps)(?::([^=,]+))?={_COUNT}(?=,|$)")

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpuledger.errors import Notice
+from gpuledger.parsing.accelerators import described
 from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Batch, Record
 from gpuledger.records.hostlist import MAX_NAMES, expand_hosts
-from gpuledger.sources.accelerators import described
 from gpuledger.sources.slurm import NODES_CURE
 from gpuledger.sources.slurm.gres import parse_gres, parse_tres
 from gpuledger.sources.slurm.values import stamps_of, to_ms
