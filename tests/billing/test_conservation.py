@@ -91,20 +91,20 @@ def test_every_grouping_and_sharing_rule_conserves_money(jobs, before, after, ch
         for share in ("none", "use", "quota"):
             billing = config.billing.model_copy(update={"share": share, "quotas": QUOTAS})
             book.config = config.model_copy(update={"billing": billing})
-            post(book, Window(**window), ALL_KEYS)
+            posted = post(book, Window(**window), ALL_KEYS).book
             expected = expected_by_team(jobs, held, whole, share)
             others = data.draw(st.permutations(ALL_KEYS[1:]))
-            teams = {line.key["team"]: line.amount for line in lines_of(book, "team")}
+            teams = {line.key["team"]: line.amount for line in lines_of(posted, "team")}
             for team in {*teams, *expected}:
                 assert abs(Fraction(teams.get(team, 0)) - expected[team]) < CENT
             assert abs(Fraction(sum(teams.values())) - whole) <= HALF_CENT
             opened = Counter()
-            for line in lines_of(book, "team", *others[:3]):
+            for line in lines_of(posted, "team", *others[:3]):
                 assert sum(item.amount for item in line.items) == line.amount
                 opened[line.key["team"]] += line.amount
             assert opened == Counter(teams)
             for key in others[3:6]:
-                assert sum(line.amount for line in lines_of(book, key)) == sum(teams.values())
+                assert sum(line.amount for line in lines_of(posted, key)) == sum(teams.values())
         bill = make_bill(book, Order(Question(**window)))
         assert bill.total == bill.reconciliation["ledger_cost"] == sum(teams.values())
 

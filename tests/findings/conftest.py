@@ -5,9 +5,10 @@ import pytest
 from benchmarks.findings_clusters import generate
 from gpuledger.config import Config
 from gpuledger.findings import Findings
-from gpuledger.findings.finder import ask
+from gpuledger.findings.finder import find
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
+from gpuledger.ledger.selection import Selection
 
 
 @dataclass
@@ -35,7 +36,8 @@ def trials(tmp_path_factory):
     for site in generate(tmp_path_factory.mktemp("generated"), seed=77):
         inputs = Inputs([site.folder], covers=site.covers)
         with open_inputs(inputs, Config(rate=2, timezone="UTC")) as book:
-            found, _ = ask(book, Question())
-            (free,) = book.db.rows("SELECT sum(unallocated_s) / 3600 AS hours FROM entries")
-            results.append(Trial(site.planted, found, book.db.rows(_CLAIMS), free["hours"]))
+            entries = Selection.load(book, Question(), book.extent, with_activity=True)
+            found = find(entries)
+            (free,) = entries.db.rows("SELECT sum(unallocated_s) / 3600 AS hours FROM entries")
+            results.append(Trial(site.planted, found, entries.db.rows(_CLAIMS), free["hours"]))
     return results

@@ -114,7 +114,7 @@ def test_table_csv_and_page(files):
 
 def test_spans_are_exact_and_joined_across_days(files):
     with open_inputs(Inputs(files), Config()) as book:
-        book.load_evidence(book.extent)
+        book.load_activity(book.extent)
         rows = book.db.rows(f"""
             SELECT job_id, s.state, (s.start_ms / 1000 - {T0}) / 3600 AS since,
                 (s.end_ms / 1000 - {T0}) / 3600 AS until

@@ -46,7 +46,7 @@ def make_bill(book: Book, order: Order) -> Bill:
     notes = placement_warnings(window, closed)
     window, cut = checks.so_far(book, window, order.now_ms)
     keys = {*order.question.by, *order.question.where, *(["job"] if order.jobs else [])}
-    heading, _ = _charge(book, window, keys, order, closed)
+    book, heading, _ = _charge(book, window, keys, order, closed)
     return _sum_up(book, order, replace(heading, under_way=bool(cut)), closed, notes + cut)
 
 
@@ -63,7 +63,7 @@ def close_bill(transaction: Transaction, book: Book, order: Order) -> Bill:
     _check_keys(question)
     _check_closable(window, closed, order.now_ms)
     checks.require_records(book, window, order.options)
-    heading, settled = _charge(book, window, set(KEPT_KEYS), order, closed)
+    book, heading, settled = _charge(book, window, set(KEPT_KEYS), order, closed)
     checks.refuse_unmatched(book, window, heading.unpriced)
     if heading.unpriced:
         raise InputError(
@@ -82,17 +82,19 @@ def close_bill(transaction: Transaction, book: Book, order: Order) -> Bill:
 
 def _charge(
     book: Book, window: Window, keys: set[str], order: Order, closed: list[ClosedBill]
-) -> tuple[Heading, dict[str, str]]:
+) -> tuple[Book, Heading, dict[str, str]]:
+    """The branch of the book that holds `postings`, their heading, and what they settle."""
     currency = Currency(book.config.currency)
     if order.invoice and currency.decimal(currency.units(order.invoice)) != order.invoice:
         cause = f"the invoice {order.invoice} has more decimals than {currency.code}"
         raise InputError(cause, "Write it with no mark between thousands, such as 12345.")
     entries = post(book, window, keys, order.invoice)
+    book = entries.book
     # Only the period that follows the closed ones takes their late data, so none counts twice.
     is_next = closed and closed[-1].window.end_ms == window.start_ms
     settled = post_adjustments(book, closed) if is_next else {}
     strays = checks.of_bill(book, window, closed)
-    return make_heading(entries, order.invoice, strays, order.question.where), settled
+    return book, make_heading(entries, order.invoice, strays, order.question.where), settled
 
 
 def _as_closed(book: Book, order: Order, bill: ClosedBill, closed: list[ClosedBill]) -> Bill:

@@ -82,6 +82,7 @@ def spendings(
     bill = next(within, None)
     if bill is None or bill.heading.currency != book.config.currency:
         entries = post(book, window, _KEYS, cuts_ms=cuts_ms)
+        book = entries.book
         if closed and closed[-1].window.end_ms == window.start_ms:
             post_adjustments(book, closed)
         lacking = book.config.billing.share != "none" and not entries.knowledge.capacity

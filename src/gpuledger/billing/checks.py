@@ -186,14 +186,14 @@ def make_heading(
         FROM postings WHERE unpriced NOTNULL ORDER BY text""")["text"].to_pylist()
     wholly_recorded = not is_notable(gaps_of(book, window), window)
     if where and book.config.billing.share == "none":  # a share rests on everyone's records
-        entries = Selection(book, window, where)
+        entries = entries.filtered(where)
     texts: list[str] = [] if entries.knowledge.capacity else [ALLOCATED_ONLY]
     if unpriced:
         text = f"The bill is incomplete, and cannot be closed: {'; '.join(unpriced[:8])}."
         texts.append(of_figure("cost", text))
     texts += [
         *unmatched.warnings(strays),
-        *price_warnings(book),
+        *price_warnings(entries),
         *(of_figure("cost", text) for text in (*share_warnings(book), *token_warnings(book))),
         *without(WORK if entries.total["measured_s"] else WORK | IDLE, warnings.of_rows(entries)),
     ]

@@ -221,8 +221,7 @@ def recharge(
         if bill.format == 1:
             then.recorded.assume_whole()
         invoice = bill.heading.invoice if window == bill.window else None
-        post(then, window, keys, invoice, cuts_ms, rounded=False)
-        return then.db.arrow("FROM postings")
+        return post(then, window, keys, invoice, cuts_ms, rounded=False).db.arrow("FROM postings")
 
 
 def _frozen_config(today: Config, bill: ClosedBill) -> Config:

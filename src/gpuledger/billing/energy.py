@@ -79,10 +79,10 @@ class Energy:
 def measure_energy(book: Book, question: Question) -> Energy:
     window, by = window_of(book, question), question.by or ("team",)
     entries = Selection.load(book, question, window)
-    (row,) = book.db.rows(_SUMS.format(keys="", order="kwh"))
+    (row,) = entries.db.rows(_SUMS.format(keys="", order="kwh"))
     total, quoted = _use(row, ()), [f'"{key}"' for key in by]
     order = ", ".join([*(key for key in by if key in ("day", "week")), "kwh DESC", *quoted])
-    rows = book.db.rows(_SUMS.format(keys=", ".join([*quoted, ""]), order=order))
+    rows = entries.db.rows(_SUMS.format(keys=", ".join([*quoted, ""]), order=order))
     texts = _gaps(total, row["held_s"] and row["held_s"] - row["metered_s"])
     if total.drawn.kwh is not None:
         texts += bearing_on(HELD | IDLE, warnings.of_rows(entries))

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gpuledger.billing import sharing
 from gpuledger.billing.money import Currency, keys_to_tell_apart, round_postings, to_nanos
-from gpuledger.billing.prices import PriceList, with_tokens
+from gpuledger.billing.prices import PriceList, price_changes_ms, with_tokens
 from gpuledger.config.section import moment_ms
 from gpuledger.errors import InputError
 from gpuledger.ledger import periods, pricing
@@ -149,26 +149,27 @@ def post(
     *,
     rounded: bool = True,
 ) -> Selection:
-    """Make `postings`, told apart by at least `keys`, and return the ledger that they came from.
+    """Select the window, and make `postings` in the selection's `db`, by at least `keys`.
 
     Neither `keys` nor `cuts_ms` changes what anyone is charged.
     """
-    db, prices = book.db, PriceList(book)
-    if not pricing.has_rates(book.config) and not prices.prices:
+    billing = book.config.billing
+    if not (pricing.has_rates(book.config) or billing.prices or billing.outside_prices):
         raise InputError(
             "there is no rate to bill by",
             "Give --rate, the price of a GPU-hour, or put `rates` in gpuledger.yaml.",
         )
     keys, asked_ms = keys_to_tell_apart(keys), cuts_ms
-    cuts_ms = within([*cuts_ms, *prices.cuts_ms()], window)
+    cuts_ms = within([*cuts_ms, *price_changes_ms(book)], window)
     entries = Selection.load(book, Question(by=tuple(keys)), window, cuts_ms)
+    book, db, prices = entries.book, entries.db, PriceList(entries.book)
     told = {*keys, *_PRICE_KEYS}
     columns = (f'"{key}"' if key in told else f'NULL::VARCHAR AS "{key}"' for key in ALL_KEYS)
     era = era_sql([window.start_ms, *cuts_ms])
     rows = "(SELECT *, NULL::DOUBLE AS tokens FROM entries)"
     if book.config.billing.by_tokens:
         days_ms = [ms for ms, _ in periods.days(window, book.zone) if {"day", "week"} & {*keys}]
-        changes_ms = within([*prices.cuts_ms(), *pricing.rate_cuts_ms(book, window)], window)
+        changes_ms = within([*price_changes_ms(book), *pricing.rate_cuts_ms(book, window)], window)
         rows = with_tokens(book, window, changes_ms, [*asked_ms, *days_ms])
     waiver = _ALL_CHARGED if book.config.billing.charge_suspended else _SUSPENDED_WAIVED
     rows, job_key = waiver.format(rows=rows), "job_key" if "job" in told else "NULL::BIGINT"

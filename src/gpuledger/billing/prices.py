@@ -16,6 +16,12 @@ _PRICES = pa.schema({"price_id": pa.int64(), "price_unit": _TEXT, "price": _NUMB
 _MEMORY = pa.schema({"gpu_model": _TEXT, "memory_gb": _NUMBER})
 
 
+def price_changes_ms(book: Book) -> list[int]:
+    """The moments at which a price to teams or tenants begins or ends."""
+    prices = *book.config.billing.prices, *book.config.billing.outside_prices
+    return [edge_ms for price in prices for edge_ms in price.edges_ms(book.zone)]
+
+
 class PriceList:
     """Makes the table `prices`, and the SQL that finds a row's `price_id` in it."""
 
@@ -32,9 +38,6 @@ class PriceList:
         book.db.run("SET VARIABLE outside_teams = ?::VARCHAR[]", [outside])
         book.db.run("""CREATE OR REPLACE TEMP MACRO is_outside(team) AS
             coalesce(list_contains(getvariable('outside_teams'), team), false)""")
-
-    def cuts_ms(self) -> list[int]:
-        return [edge for price in self.prices for edge in price.edges_ms(self._book.zone)]
 
     def of_gpus(self, models: Sequence[str]) -> str:
         """Also makes the table `model_memory`."""

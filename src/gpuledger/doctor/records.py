@@ -8,8 +8,10 @@ from gpuledger.doctor.document import listing
 from gpuledger.doctor.telemetry import host_names, metrics, numbering
 from gpuledger.ledger import unmatched
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.question import Question
 from gpuledger.ledger.recorded import is_notable
 from gpuledger.ledger.results import Report
+from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.warnings import price_warnings
 from gpuledger.records.times import DAWN_MS, Window, to_ms
 from gpuledger.render import numbers
@@ -100,9 +102,10 @@ def gpu_models(book: Book, report: Report) -> Iterator[Check]:
 
 def rates(book: Book, report: Report) -> Iterator[Check]:
     cure = "Set `rate` in gpuledger.yaml, or give --rate."
+    window = Window(to_ms(report.start), to_ms(report.end))
     if any(step.line == "cost" for step in report.next_steps):
         yield Check("rates", "warning", "There is no rate, so costs are unknown.", cure)
-    elif gaps := list(price_warnings(book)):
+    elif gaps := price_warnings(Selection.load(book, Question(where=report.where), window)):
         total, finding = report.total, " ".join(gaps)
         if any(total.gpu_hours[n] and total.cost[n] is None for n in ("capacity", "allocated")):
             yield Check("rates", "problem", finding, "Complete `rates` in gpuledger.yaml.")
@@ -125,7 +128,7 @@ def _doubted(book: Book, report: Report, code: str) -> list[str]:
     return [row["subject"] for row in rows]
 
 
-# Each gets the open book, with `entries` loaded, and the window's report by GPU model.
+# Each gets the open book and the window's report by GPU model.
 CHECKS: list[Callable[[Book, Report], Iterable[Check]]] = [
     jobs,
     recorded_time,

@@ -9,7 +9,7 @@ from gpuledger.findings.rules.partly_idle import WORKING_TIMES
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.serving import services
 from gpuledger.ledger.standing.fragmentation import fragmentation
-from gpuledger.ledger.training import TrainingRun, training_runs
+from gpuledger.ledger.training.runs import TrainingRun, training_runs
 from gpuledger.store.samples import SAMPLE_DAYS, STORED_SERIES
 
 _PHASES = ("startup", "steps", "redone", "checkpoints", "stalls")
@@ -50,7 +50,7 @@ def publish_neighbours(entries: Selection) -> None:
     db, store = entries.book.db, entries.book.store
     db.view("known_series", store.read_all("series", STORED_SERIES))
     db.view("known_sample_days", store.read_all("sample_days", SAMPLE_DAYS))
-    db.view_rows("logged_runs", map(_run, training_runs(entries.book, entries.window)), _RUNS)
+    db.view_rows("logged_runs", map(_run, training_runs(entries)), _RUNS)
     replicas = [
         {name: getattr(replica.figures, name) for name in _OF_REPLICA}
         | {"job_key": replica.job_key, "seconds": replica.seconds, "service": service.name}
@@ -84,7 +84,7 @@ def publish_facts(entries: Selection) -> None:
     db, thresholds = book.db, book.config.findings
     one_job = entries.one_job  # which needs no other node's samples
     nodes = db.arrow("SELECT DISTINCT node_id FROM hours")["node_id"] if one_job else None
-    book.load_evidence(window, None if nodes is None else set(nodes.to_pylist()))
+    book.load_activity(window, None if nodes is None else set(nodes.to_pylist()))
 
     catalog = book.config.catalog()
     names = [row["gpu_model"] for row in db.rows("SELECT DISTINCT gpu_model FROM models")]

@@ -205,16 +205,15 @@ def _read(book: Book, rule: Rule, shown: str) -> Iterator[tuple[int, Finding]]:
 def ask(book: Book, question: Question, limit: int | None = None) -> tuple[Findings, list[str]]:
     """The findings, and warnings about the data that they rest on."""
     window = window_of(book, question)
-    book.expects_findings = True
-    entries = Selection.load(book, question, window)
+    entries = Selection.load(book, question, window, with_activity=True)
     found = find(entries, limit)
     texts = [
         *data_issues.of_entries(entries),
-        *price_warnings(book),
+        *price_warnings(entries),
         *warnings.of_sources(book, window),
     ]
     texts = without(CAPACITY, texts) if warnings.holds_only(entries) else texts
-    if question.where and not book.db.rows("FROM kept LIMIT 1"):
+    if question.where and not entries.db.rows("FROM kept LIMIT 1"):
         texts.insert(
             0, "Nothing in this window matches --where; `report --by` shows a key's values."
         )

@@ -15,9 +15,7 @@ from gpuledger.render.sections import Section
 
 
 def full_report(book: Book, question: Question, *, for_page: bool) -> tuple[Report, list[Section]]:
-    book.expects_findings = True
-    report, entries = report_and_entries(book, question, for_page=for_page)
-    book.expects_findings = False
+    report, entries = report_and_entries(book, question, for_page=for_page, with_activity=True)
     sections = [
         show.section(find(entries, limit=TOP_ON_PAGE)),
         standing.section(standing_figures(entries), report.currency),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuledger.billing.closed import closed_bills
-from gpuledger.billing.prices import PriceList
+from gpuledger.billing.prices import price_changes_ms
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError
@@ -98,5 +98,5 @@ def _billing_cuts_ms(book: Book, window: Window) -> list[int]:
         *(edge_ms for period in closed for edge_ms in (period.start_ms, period.end_ms)),
         *book.recorded.edges_ms(window),
         *pricing.rate_cuts_ms(book, window),
-        *PriceList(book).cuts_ms(),
+        *price_changes_ms(book),
     ]

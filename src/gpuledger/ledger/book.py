@@ -1,15 +1,20 @@
 """A store opened for questions."""
 
+import copy
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
 from zoneinfo import ZoneInfo
+
+import pyarrow as pa
 
 from gpuledger.config import Config, Rule
 from gpuledger.ledger import frozen, periods, rollups
 from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
+from gpuledger.ledger.engine.measures import MEASURES, SUMS
 from gpuledger.ledger.engine.run import (
     ROLL_UP,
-    ROLLUP_COLUMNS,
     check_size,
     run_activity,
     run_engine,
@@ -20,11 +25,19 @@ from gpuledger.ledger.recorded import Recorded
 from gpuledger.ledger.resolve import resolve
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window
 from gpuledger.store.damage import naming_damage
-from gpuledger.store.database import Database
+from gpuledger.store.database import Database, parquet
 from gpuledger.store.expired import Expired
 from gpuledger.store.forgotten import forgotten_people
 from gpuledger.store.snapshot import Snapshot
 
+_NO_HOURS = pa.schema(
+    {
+        **dict.fromkeys(("time_ms", "node_id"), pa.int64()),
+        **dict.fromkeys(("node_team", "gpu_model"), pa.string()),
+        "holder": pa.int64(),
+        **dict.fromkeys((*SUMS, *MEASURES), pa.float64()),
+    }
+).empty_table()
 _JOINED_SPANS = """
     CREATE OR REPLACE TEMP VIEW spans AS
     SELECT holder, state, min(time_ms) AS start_ms, max(end_ms) AS end_ms, sum(gpu_s) AS gpu_s,
@@ -33,6 +46,20 @@ _JOINED_SPANS = """
         PARTITION BY holder, state ORDER BY time_ms ROWS UNBOUNDED PRECEDING) AS island
         FROM spans_by_day)
     GROUP BY holder, state, island"""
+
+
+@dataclass(frozen=True)
+class Hours:
+    """Rollup rows: those worked out for a question, and SQL for those that the store has."""
+
+    fresh: pa.Table
+    stored: str | None = None
+
+    def view(self, db: Database) -> None:
+        """Make the view `hours`."""
+        db.view("fresh_hours", self.fresh)
+        stored = f" UNION ALL BY NAME {self.stored}" if self.stored else ""
+        db.run(f"CREATE OR REPLACE TEMP VIEW hours AS FROM fresh_hours{stored}")
 
 
 class Book:
@@ -51,14 +78,22 @@ class Book:
         self.names = Names(db, store, config, zone)
         self.extent = rollups.extent(db)
         self.recorded = Recorded(db, store, config, zone)
-        # Set before `load` when `load_evidence` will follow, so that samples are read only once.
-        self.expects_findings = False
-        self._evidence_made: Window | None = None
-        self._loaded: tuple[Window, set[int], list[Window]] | None = None
+        self._activity_made: Window | None = None  # the span of the engine's tables in `db`
+        # The last rows that any branch worked out, with their window and cuts.
+        self._latest: dict[Window, tuple[set[int], Hours]] = {}
 
-    def load(self, window: Window, cuts_ms: Collection[int] = ()) -> None:
+    def branch(self) -> Self:
+        """The same book on a cursor of its own: temporary tables made in its `db` are private."""
+        branch = copy.copy(self)
+        branch.db, branch._activity_made = self.db.cursor(), None
+        return branch
+
+    def load(
+        self, window: Window, cuts_ms: Collection[int] = (), *, with_activity: bool = False
+    ) -> Hours:
         """Make the view `hours`: the window's rollup rows, none of which spans a cut.
 
+        Say `with_activity` if `load_activity` will follow, so that samples are read only once.
         The edges of recorded time are always cuts.
 
         Whole hours come from the store; the rest is worked out from holdings and samples. Where
@@ -69,27 +104,27 @@ class Book:
         inside_ms = {
             cut for cut in cuts_ms if cut % HOUR_MS and window.start_ms < cut < window.end_ms
         }
-        if not (self._loaded and self._loaded[0] == window and inside_ms <= self._loaded[1]):
-            self._loaded = None
-            self._loaded = window, inside_ms, self._work_out(window, inside_ms)
-        query = self.with_stored_hours("FROM fresh_hours", self._loaded[2])
-        self.db.run(f"CREATE OR REPLACE TEMP VIEW hours AS {query}")
+        if not ((latest := self._latest.get(window)) and inside_ms <= latest[0]):
+            self._latest.clear()
+            self._latest[window] = inside_ms, self._work_out(window, inside_ms, with_activity)
+        hours = self._latest[window][1]
+        hours.view(self.db)
+        return hours
 
-    def with_stored_hours(self, query: str, spans: Sequence[Window]) -> str:
-        """SQL for the rows of `query`, and those in the store that begin in these spans."""
+    def stored_hours(self, spans: Sequence[Window]) -> str | None:
+        """SQL for the rows in the store that begin in these spans; None if it has none."""
         days = {day for span in spans for day in _days_of(span)}
         if not (files := [file for file in self.store.files("hours") if int(file.part) in days]):
-            return query
-        self.db.view_files("stored_hours", map(self.store.path, files))
+            return None
         tests = (f"time_ms >= {span.start_ms} AND time_ms < {span.end_ms}" for span in spans)
-        return f"{query} UNION ALL BY NAME FROM stored_hours WHERE {' OR '.join(tests)}"
+        return f"FROM {parquet(map(self.store.path, files))} WHERE {' OR '.join(tests)}"
 
     def timeline_starts(self, window: Window, most: int) -> list[int]:
         """Steps that can be told apart: none begins inside a frozen row."""
         first_ms, *starts_ms = periods.timeline_starts(window, self.zone, most)
         return [first_ms, *filter(self.expired.can_cut, starts_ms)]
 
-    def load_evidence(self, window: Window, node_ids: Collection[int] | None = None) -> None:
+    def load_activity(self, window: Window, node_ids: Collection[int] | None = None) -> None:
         """Make the views `gpu_days`, `holder_days`, `health` and `spans`, cut to the window.
 
         `spans` has holder, state (see engine/spans.sql), start_ms, end_ms and gpu_s. Whole UTC days
@@ -108,9 +143,9 @@ class Book:
         for span in rest:
             if span.start_ms >= span.end_ms:
                 continue
-            if span != self._evidence_made:
+            if span != self._activity_made:
                 run_activity(db, self.store, self.config, span, node_ids)
-                self._evidence_made = span if node_ids is None else None
+                self._activity_made = span if node_ids is None else None
             for kind in ACTIVITY_COLUMNS:
                 db.run(f"INSERT INTO fresh_{kind} BY NAME FROM new_{kind}")
         if gone := self.expired.inside(window):
@@ -122,30 +157,28 @@ class Book:
         for kind in ACTIVITY_COLUMNS:
             query = f"FROM fresh_{kind}"
             if files := [file for file in self.store.files(kind) if int(file.part) in days]:
-                db.view_files(f"stored_{kind}", map(self.store.path, files))
-                query += f" UNION ALL BY NAME FROM stored_{kind}"
+                query += f" UNION ALL BY NAME FROM {parquet(map(self.store.path, files))}"
             name = "spans_by_day" if kind == "spans" else kind
             db.run(f"CREATE OR REPLACE TEMP VIEW {name} AS {query}")
         db.run(_JOINED_SPANS)
 
-    def _work_out(self, window: Window, cuts_ms: Collection[int]) -> list[Window]:
-        """Make `fresh_hours` for what the store cannot serve, and return the spans that it can."""
+    def _work_out(self, window: Window, cuts_ms: Collection[int], with_activity: bool) -> Hours:
+        """Run the engine for the time that the store cannot serve."""
         check_size(self.db, window)
         pieces, gone = self.expired.outside(window), self.expired.inside(window)
         stored = [span for piece in pieces for span in self._stored_spans(piece, cuts_ms)]
         stored = sorted([*stored, gone]) if gone else stored
-        self.db.run(f"CREATE OR REPLACE TEMP TABLE fresh_hours ({ROLLUP_COLUMNS})")
-        edges_ms = [window.start_ms]
+        fresh, edges_ms = [_NO_HOURS], [window.start_ms]
         for span in stored:
             edges_ms += [span.start_ms, span.end_ms]
         for start_ms, end_ms in zip(edges_ms[::2], [*edges_ms[1::2], window.end_ms], strict=True):
             if start_ms < end_ms:
                 inside_ms = [cut for cut in cuts_ms if start_ms < cut < end_ms]
-                span, both = Window(start_ms, end_ms), self.expects_findings and not stored
+                span, both = Window(start_ms, end_ms), with_activity and not stored
                 run_engine(self.db, self.store, self.config, span, inside_ms, evidence=both)
-                self._evidence_made = span if both else self._evidence_made
-                self.db.run(f"INSERT INTO fresh_hours BY NAME {ROLL_UP}")
-        return stored
+                self._activity_made = span if both else self._activity_made
+                fresh.append(self.db.arrow(ROLL_UP).cast(_NO_HOURS.schema))
+        return Hours(pa.concat_tables(fresh), self.stored_hours(stored))
 
     def _stored_days(self, window: Window) -> Window | None:
         whole = self.extent

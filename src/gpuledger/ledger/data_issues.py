@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from gpuledger.ledger.book import Book
@@ -263,9 +263,9 @@ _UNCOUNTED = {
 }
 
 
-def of_records(book: Book, window: Window | None) -> list[str]:
-    """All the doubts in the window, for an answer that is not made from the ledger's rows."""
-    found = _subjects(book, window)
+def of_records(book: Book, window: Window | None, but: Collection[str] = ()) -> list[str]:
+    """All in the window `but` those of some codes, for an answer not made from a selection."""
+    found = {code: names for code, names in _subjects(book, window).items() if code not in but}
     return [_worded(book, code, {"names": found[code]}) for code in _DOUBTS if code in found]
 
 

@@ -76,7 +76,7 @@ def _cut_day(transaction: Transaction, book: Book, edges_ms: Sequence[int]) -> N
         list, hours=[book.db.arrow("FROM hours ORDER BY node_id, holder, time_ms")]
     )
     for piece in pairwise(edges_ms):
-        book.load_evidence(Window(*piece))
+        book.load_activity(Window(*piece))
         for kind, view in _EVIDENCE_VIEWS.items():
             tables[kind].append(book.db.arrow(f"FROM {view} ORDER BY ALL"))
     for kind, pieces in tables.items():

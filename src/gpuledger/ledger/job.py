@@ -5,13 +5,13 @@ from datetime import datetime
 
 from gpuledger.errors import InputError
 from gpuledger.ledger import data_issues, pricing, warnings
-from gpuledger.ledger.book import Book
+from gpuledger.ledger.book import Book, Hours
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
 from gpuledger.ledger.engine.run import ROLLUP_COLUMNS, run_engine
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import Attempt, GpuUse, JobReport, JobSummary
 from gpuledger.ledger.selection import Row, Selection
-from gpuledger.ledger.training import training_runs
+from gpuledger.ledger.training.runs import training_runs
 from gpuledger.ledger.training.warnings import of_logged_jobs, of_strays
 from gpuledger.ledger.warnings import next_steps
 from gpuledger.records.caveats import CAPACITY, without
@@ -49,15 +49,16 @@ def job_and_entries(book: Book, job_id: str, question: Question) -> tuple[JobRep
     )
     window = _window(book, job_key, question)
     steps_ms = book.timeline_starts(window, TIMELINE_STEPS)
-    _load(book, job_key, window, [*steps_ms, *pricing.rate_cuts_ms(book, window)])
-    entries = Selection(book, window, question.where, one_job=True)
+    own = book.branch()
+    hours = _load(own, job_key, window, [*steps_ms, *pricing.rate_cuts_ms(book, window)])
+    entries = Selection(own, hours, window, question.where, one_job=True)
     (total,) = entries.sums()
     total["unknown_s"] += any(attempt["runaway"] for attempt in attempts)
     (job,) = summarise_jobs(entries, [total | {"job_key": job_key}])
     gpus = _gpus(entries)
     texts += [*data_issues.of_entries(entries, job.job_id), *warnings.of_sums(entries, total)]
-    run = next((run for run in training_runs(book, window) if run.job_key == job_key), None)
-    texts += [*of_logged_jobs(book, window), *(() if run else of_strays(book, window))]
+    run = next((run for run in training_runs(entries) if run.job_key == job_key), None)
+    texts += [*of_logged_jobs(entries), *(() if run else of_strays(book, window))]
     if job.state == "COMPLETED" and (failed := attempts[-1]["failed_steps"]):
         texts.append(f"The job is COMPLETED, but {failed} of its steps failed or were killed.")
     steps = [] if job.figures.gpu_hours["allocated"] == 0 else next_steps(entries, total)
@@ -106,7 +107,7 @@ def summarise_jobs(entries: Selection, sums: list[Row]) -> list[JobSummary]:
     ]
 
 
-def _load(book: Book, job_key: int, window: Window, cuts_ms: list[int]) -> None:
+def _load(book: Book, job_key: int, window: Window, cuts_ms: list[int]) -> Hours:
     """Make the view `hours` of one job: GPU by GPU, but node by node where samples have expired."""
     db, gone = book.db, book.expired.inside(window)
     places = db.rows(
@@ -124,12 +125,12 @@ def _load(book: Book, job_key: int, window: Window, cuts_ms: list[int]) -> None:
         db.run(f"INSERT INTO job_rows BY NAME FROM gpu_rows WHERE {own}")
     # The job's first frozen row may begin before the job does.
     frozen = [Window(book.expired.row_start_ms(gone.start_ms), gone.end_ms)] if gone else []
-    rows = book.with_stored_hours("FROM job_rows", frozen)
+    rows = " UNION ALL BY NAME ".join(filter(None, ["FROM job_rows", book.stored_hours(frozen)]))
     sums = ", ".join(f"coalesce({name}, 0) AS {name}" for name in (*SUMS, *MEASURES))
-    db.run(f"""
-        CREATE OR REPLACE TEMP VIEW hours AS
-        SELECT * REPLACE ({sums}, greatest(time_ms, {window.start_ms}) AS time_ms)
-        FROM ({rows}) WHERE {own}""")
+    columns = f"* REPLACE ({sums}, greatest(time_ms, {window.start_ms}) AS time_ms)"
+    hours = Hours(db.arrow(f"SELECT {columns} FROM ({rows}) WHERE {own}"))
+    hours.view(db)
+    return hours
 
 
 def _find(book: Book, job_id: str, question: Question) -> tuple[int, list[str]]:

@@ -5,7 +5,7 @@ from datetime import UTC, tzinfo
 
 from gpuledger.config import Match, Rule
 from gpuledger.records.times import DAWN_MS, DUSK_MS
-from gpuledger.store.database import Database
+from gpuledger.store.database import Database, literal
 
 _COLUMNS = {
     "queue": "queue",
@@ -23,26 +23,28 @@ def assign_owners(db: Database, rules: Sequence[Rule], zone: tzinfo = UTC) -> No
     Dated rules apply as at each job's start. The ledger's rows follow them through the job.
     """
     at_ms = "coalesce(holders.start_ms, holders.submit_ms, dusk_ms() - 1)"
-    assignments = _assignments(db, rules, zone, at_ms, "rule_texts")
+    assignments = _assignments(rules, zone, at_ms)
     db.run(f"""
-        CREATE TEMP VIEW owners AS
+        CREATE VIEW owners AS
         SELECT * REPLACE ({assignments}), holders.team AS account FROM holders""")
 
 
-def date_owners(db: Database, rules: Sequence[Rule], zone: tzinfo, eras_ms: Sequence[int]) -> None:
-    """Make the table `dated_owners`: the owners in `hours`, as at each of `eras_ms`."""
-    assignments = _assignments(db, rules, zone, "era_ms", "dated_rule_texts")
+def date_owners(
+    db: Database, rules: Sequence[Rule], zone: tzinfo, eras_ms: Sequence[int], among: str
+) -> None:
+    """Make `dated_owners`: those of the holders in the table `among`, as at each of `eras_ms`."""
+    assignments = _assignments(rules, zone, "era_ms")
     db.run(f"""
         CREATE OR REPLACE TEMP TABLE dated_owners AS
         SELECT holder, era_ms, {assignments}
         FROM holders, (SELECT unnest({list(eras_ms)}::BIGINT[]) AS era_ms)
-        WHERE holder IN (SELECT holder FROM hours)""")
+        WHERE holder IN (SELECT holder FROM {among})""")
 
 
 def view_all_owners(db: Database, rules: Sequence[Rule], zone: tzinfo) -> None:
     """Make the view `all_owners`: each attempt under every owner that it has had, with no nulls."""
     edges_ms = sorted({DAWN_MS, DUSK_MS, *(ms for rule in rules for ms in rule.edges_ms(zone))})
-    assignments = _assignments(db, rules, zone, "era_ms", "all_rule_texts")
+    assignments = _assignments(rules, zone, "era_ms")
     db.run(f"""
         CREATE OR REPLACE TEMP VIEW all_owners AS
         SELECT holder, inferred, coalesce(COLUMNS(* EXCLUDE (holder, inferred)), 'unknown') FROM (
@@ -54,25 +56,17 @@ def view_all_owners(db: Database, rules: Sequence[Rule], zone: tzinfo) -> None:
                 AND coalesce(end_ms, dusk_ms()) > era_ms)""")
 
 
-def _assignments(
-    db: Database, rules: Sequence[Rule], zone: tzinfo, at_ms: str, variable: str
-) -> str:
-    texts: list[str] = []
-
-    def text(value: str) -> str:
-        texts.append(value)
-        return f"getvariable('{variable}')[{len(texts)}]"
-
+def _assignments(rules: Sequence[Rule], zone: tzinfo, at_ms: str) -> str:
     def condition(match: Match) -> str:
         tests = [
-            " OR ".join(f"holders.{column} GLOB {text(pattern)}" for pattern in patterns)
+            " OR ".join(f"holders.{column} GLOB {literal(pattern)}" for pattern in patterns)
             for name, column in _COLUMNS.items()
             if (patterns := getattr(match, name))
         ]
         for key, patterns in match.labels.items():
-            value = f"substr(label, length({text(key)}) + 2)"
-            fits = " OR ".join(f"{value} GLOB {text(pattern)}" for pattern in patterns)
-            named = f"starts_with(label, {text(key + '=')})"
+            value = f"substr(label, length({literal(key)}) + 2)"
+            fits = " OR ".join(f"{value} GLOB {literal(pattern)}" for pattern in patterns)
+            named = f"starts_with(label, {literal(key + '=')})"
             tests.append(f"len(list_filter(labels, lambda label: {named} AND ({fits}))) > 0")
         return " AND ".join(f"({test})" for test in tests) or "true"
 
@@ -84,7 +78,7 @@ def _assignments(
     assignments = []
     for field in ("kind", "team", "project"):
         cases = "".join(
-            f" WHEN {condition(rule.match)}{dates(rule)} THEN {text(value)}"
+            f" WHEN {condition(rule.match)}{dates(rule)} THEN {literal(value)}"
             for rule in rules
             if (value := getattr(rule, field))
         )
@@ -92,5 +86,4 @@ def _assignments(
         assignments.append(
             f"CASE {cases} ELSE {own} END AS {field}" if cases else f"{own} AS {field}"
         )
-    db.run(f"SET VARIABLE {variable} = ?::VARCHAR[]", [texts])
     return ", ".join(assignments)

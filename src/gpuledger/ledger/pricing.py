@@ -234,7 +234,7 @@ def price_entries(book: Book, window: Window) -> None:
     era, rows, priced = era_sql(eras_ms), "unpriced_entries", _BARE
     db.run("SET VARIABLE rate = ?", [config.rate])
     if any(rule.start or rule.until for rule in config.rules):
-        date_owners(db, config.rules, book.zone, eras_ms)
+        date_owners(db, config.rules, book.zone, eras_ms, "hours")
         rows = _DATED.format(era=era)
     if rates_of(config) or config.electricity:
         publish_rates(book, eras_ms)

@@ -46,7 +46,7 @@ class Gap:
 
 
 class Recorded:
-    """Each cluster's spans of complete job records, also as the view `recorded_spans`."""
+    """Each cluster's spans of complete job records, also as the table `recorded_spans`."""
 
     def __init__(self, db: Database, store: Snapshot, config: Config, zone: ZoneInfo) -> None:
         self._db, self._store, self._config, self._zone = db, store, config, zone
@@ -219,7 +219,7 @@ class Recorded:
             for cluster, spans in self._spans.items()
             for span in spans
         )
-        self._db.view_rows("recorded_spans", rows, _SPANS)
+        self._db.share_rows("recorded_spans", rows, _SPANS)
 
 
 def is_notable(gaps: Iterable[Gap], window: Window) -> bool:

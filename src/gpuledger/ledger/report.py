@@ -11,7 +11,7 @@ from gpuledger.ledger.job import summarise_jobs
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import Group, Report
 from gpuledger.ledger.selection import Selection, add_up
-from gpuledger.ledger.training import TrainingRun, training_runs
+from gpuledger.ledger.training.runs import TrainingRun, training_runs
 from gpuledger.ledger.training.warnings import of_logged_jobs, of_strays
 from gpuledger.ledger.warnings import next_steps, price_warnings
 from gpuledger.records.times import Window, from_ms
@@ -25,17 +25,17 @@ def make_report(book: Book, question: Question, *, for_page: bool = False) -> Re
 
 
 def report_and_entries(
-    book: Book, question: Question, *, for_page: bool = False
+    book: Book, question: Question, *, for_page: bool = False, with_activity: bool = False
 ) -> tuple[Report, Selection]:
     window = window_of(book, question)
     steps_ms = book.timeline_starts(window, TIMELINE_STEPS) if for_page else []
-    entries = Selection.load(book, question, window, steps_ms)
+    entries = Selection.load(book, question, window, steps_ms, with_activity=with_activity)
     total = entries.total
     texts = [
         *warnings.of_rows(entries),
         *unmatched.warnings(list(unmatched.rates(book, window))),
-        *price_warnings(book),
-        *of_logged_jobs(book, window),
+        *price_warnings(entries),
+        *of_logged_jobs(entries),
         *(() if entries.chooses_jobs and total["logged_s"] else of_strays(book, window)),
     ]
     if question.where and not total["capacity_s"] and not total["unknown_s"]:
@@ -85,7 +85,7 @@ def window_of(book: Book, question: Question) -> Window:
 
 def _training(entries: Selection) -> list[TrainingRun]:
     """The whole runs, within the window, of the jobs that --where keeps."""
-    if not (runs := training_runs(entries.book, entries.window)):
+    if not (runs := training_runs(entries)):
         return []
     kept = {row["job_key"] for row in entries.book.db.rows("SELECT DISTINCT job_key FROM entries")}
     return [run for run in runs if run.job_key in kept]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gpuledger.ledger.training.logged_work import CONVENTION_LABELS
 
 if TYPE_CHECKING:
-    from gpuledger.ledger.training import TrainingRun
+    from gpuledger.ledger.training.runs import TrainingRun
 
 # Each line's parent, in the order of the tree.
 PARENTS: dict[str, str | None] = {

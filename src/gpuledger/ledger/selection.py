@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gpuledger.errors import InputError
 from gpuledger.ledger import periods, pricing
-from gpuledger.ledger.book import Book
+from gpuledger.ledger.book import Book, Hours
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.recorded import clipped
@@ -49,13 +49,24 @@ def add_up(groups: Sequence[Row]) -> Row:
 
 
 class Selection:
-    """Makes the view `entries` from the view `hours`; the next `Selection` replaces it."""
+    """The rows of a window that `where` keeps. No other selection can change its answers.
+
+    `db` is a cursor of its own, with the views `hours` (the rollup), `all_entries` (those rows
+    with keys and prices) and `entries` (those that are kept). `book` is the book on that cursor.
+    """
 
     def __init__(
-        self, book: Book, window: Window, where: dict[str, list[str]], *, one_job: bool = False
+        self,
+        book: Book,
+        hours: Hours,
+        window: Window,
+        where: dict[str, list[str]],
+        *,
+        one_job: bool = False,
     ) -> None:
-        """With `one_job`, `hours` has just one job's rows, GPU by GPU."""
-        self.book, self.window, self.where, self.one_job = book, window, where, one_job
+        """`book` is a branch that shows `hours`; with `one_job`, one job's rows, GPU by GPU."""
+        self.book, self.db, self._hours = book, book.db, hours
+        self.window, self.where, self.one_job = window, where, one_job
         # What has been worked out from these rows, for the next module that needs it.
         self.worked_out: dict[str, Any] = {}
         db = book.db
@@ -84,12 +95,25 @@ class Selection:
 
     @staticmethod
     def load(
-        book: Book, question: Question, window: Window, cuts_ms: Collection[int] = ()
+        book: Book,
+        question: Question,
+        window: Window,
+        cuts_ms: Collection[int] = (),
+        *,
+        with_activity: bool = False,
     ) -> "Selection":
+        """No row spans a cut. Say `with_activity` if findings will be asked for too."""
         if {"day", "week"} & {*question.by, *question.where}:
             cuts_ms = [*cuts_ms, *(start_ms for start_ms, _ in periods.days(window, book.zone))]
-        book.load(window, [*cuts_ms, *pricing.rate_cuts_ms(book, window)])
-        return Selection(book, window, question.where)
+        own, cuts_ms = book.branch(), [*cuts_ms, *pricing.rate_cuts_ms(book, window)]
+        hours = own.load(window, cuts_ms, with_activity=with_activity)
+        return Selection(own, hours, window, question.where)
+
+    def filtered(self, where: dict[str, list[str]]) -> "Selection":
+        """Another selection of the same rows, with this filter in place of its own."""
+        own = self.book.branch()
+        self._hours.view(own.db)
+        return Selection(own, self._hours, self.window, where, one_job=self.one_job)
 
     @cached_property
     def total(self) -> Row:
@@ -104,7 +128,7 @@ class Selection:
         columns = "".join(f'"{key}", ' for key in keys)
         by_rate = f"SELECT {columns}{_BY_RATE} FROM entries WHERE {where} GROUP BY {columns}rate"
         groups = f"SELECT {columns}{_TOTALS} FROM ({by_rate}) GROUP BY ({columns[:-2]})"
-        return self.book.db.rows(f"FROM ({groups}) {rest}")
+        return self.db.rows(f"FROM ({groups}) {rest}")
 
     def figures(self, sums: Row) -> Figures:
         of_jobs = self.chooses_jobs or not _JOB_KEYS.isdisjoint(sums)
@@ -112,7 +136,7 @@ class Selection:
 
     def timeline(self, starts_ms: Sequence[int]) -> list[Period]:
         """`starts_ms` must be among the cuts that the rows were loaded with."""
-        db, ends_ms = self.book.db, [*starts_ms[1:], self.window.end_ms]
+        db, ends_ms = self.db, [*starts_ms[1:], self.window.end_ms]
         db.view("steps", pa.table({"step_ms": pa.array(starts_ms, pa.int64())}))
         rows = db.rows(f"""
             SELECT step_ms, {_TOTALS} FROM steps LEFT JOIN (
@@ -134,7 +158,7 @@ class Selection:
         starts_ms = np.array([start_ms for start_ms, _ in days], np.int64)
         hours_ms = np.arange(self.window.start_ms // HOUR_MS + 1, self.window.end_ms // HOUR_MS + 1)
         # Rows begin on the hour or at a cut; a day's name is needed for both.
-        cuts_ms = self.book.db.arrow(
+        cuts_ms = self.db.arrow(
             "SELECT DISTINCT time_ms FROM hours WHERE time_ms % hour_ms() <> 0"
         )["time_ms"].to_numpy()
         time_ms = np.unique(np.concatenate([starts_ms, hours_ms * HOUR_MS, cuts_ms]))
@@ -144,7 +168,7 @@ class Selection:
             "day": pa.array([day.isoformat() for _, day in days], pa.string()).take(which),
             "week": pa.array([periods.week_name(day) for _, day in days], pa.string()).take(which),
         }
-        self.book.db.view("days", pa.table({"time_ms": time_ms, **names}))
+        self.db.view("days", pa.table({"time_ms": time_ms, **names}))
 
     def _test(self, key: str, values: list[str]) -> str:
         try:
@@ -152,7 +176,7 @@ class Selection:
             values = [spelling for value in values for spelling in self._spellings(key, value)]
         except ValueError as error:
             raise InputError(f"--where {key}: {error}", "Write it as `--by` shows it.") from error
-        self.book.db.run(f"SET VARIABLE wanted_{key} = ?::VARCHAR[]", [values])
+        self.db.run(f"SET VARIABLE wanted_{key} = ?::VARCHAR[]", [values])
         wanted = f"IN (SELECT unnest(getvariable('wanted_{key}')))"
         if key == "job":  # an array's or het job's id stands for all its parts
             parent = "regexp_extract(job, '^([0-9]+)[_+]', 1)"
@@ -171,7 +195,7 @@ class Selection:
                 return [periods.week_name(date.fromisoformat(value.upper()))]
             case "gpu_model":
                 name = Models(self.book.config.catalog()).name(value)
-                rows = self.book.db.rows("SELECT gpu_model, family FROM models")
+                rows = self.db.rows("SELECT gpu_model, family FROM models")
                 of_family = [r["gpu_model"] for r in rows if r["family"].lower() == value.lower()]
                 return [value, name or value, *of_family]
         return [value]

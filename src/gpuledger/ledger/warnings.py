@@ -237,8 +237,9 @@ _GAPS = """
     ORDER BY gpu_hours DESC, gpu_model, cluster"""
 
 
-def price_warnings(book: Book) -> list[str]:
-    """What the view `entries` leaves unpriced."""
+def price_warnings(entries: Selection) -> list[str]:
+    """What the rates leave unpriced in these rows, and what they assume."""
+    book = entries.book
     if not rates_of(book.config):
         return []
     gaps = book.db.rows(_GAPS)

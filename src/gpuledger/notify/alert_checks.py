@@ -169,7 +169,7 @@ def still_jobs(book: Book, now_ms: int) -> Iterator[Alert]:
         return
     # From a UTC midnight to the end of the records, no sample has to be read.
     start_ms = (now_ms // DAY_MS - 2) * DAY_MS
-    book.load_evidence(Window(max(start_ms, extent.start_ms), extent.end_ms))
+    book.load_activity(Window(max(start_ms, extent.start_ms), extent.end_ms))
     for kind, state, settings, describe in (
         ("idle_job", "idle", book.config.alerts.idle_job, idle_job),
         ("hung_job", "hung", book.config.alerts.hung_job, hung_job),
@@ -184,7 +184,8 @@ def slower_jobs(book: Book, now_ms: int) -> Iterator[Alert]:
     if not settings or not (extent := _running(book, now_ms)) or extent.start_ms >= end_ms:
         return
     start_ms = max(end_ms - (BASELINE_HOURS + 1) * HOUR_MS, extent.start_ms)
-    Selection.load(book, Question(), Window(start_ms, end_ms))
+    book = Selection.load(book, Question(), Window(start_ms, end_ms)).book
+    _running(book, now_ms)
     for job in book.db.rows(_SLOWER, {"end": end_ms, "kept": 1 - settings.drop_percent / 100}):
         text = mfu_drop(job, job["usual"], job["latest"])
         yield from _alert(book, "mfu_drop", job, text, now_ms)

@@ -51,8 +51,8 @@ def replay_window(book: Book, question: Question, window: Window) -> Backtest:
     """Replay the rules over a past window, with the configured idle time and multiples of it."""
     rules, rates = book.config.reclaim, {}
     if question.where or pricing.has_rates(book.config):
-        Selection.load(book, question, window)
-        rates = {row["holder"]: row["rate"] for row in book.db.rows(_RATES)}
+        entries = Selection.load(book, question, window)
+        rates = {row["holder"]: row["rate"] for row in entries.db.rows(_RATES)}
     recorded = _recorded(book, window)
     activity = read_activity(book, recorded, round(max(_MULTIPLES) * rules.idle_s * 1000))
     everything = workloads_of(attempts_in(book, window))

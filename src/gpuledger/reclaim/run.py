@@ -45,7 +45,7 @@ def backtest(inputs: Inputs, config: Config, question: Question) -> tuple[Backte
         result = replay_window(book, question, window)
         texts = _data_warnings(book, window)
         if pricing.has_rates(config):
-            texts += price_warnings(book)
+            texts += price_warnings(Selection.load(book, question, window))
     if (result.unjudged_share or 0) > 0.5:
         cause = next(iter(result.unjudged_causes))
         texts.append(f"Most held time could not be judged. {_CURES[cause]}")
@@ -64,8 +64,8 @@ def report(inputs: Inputs, config: Config, question: Question) -> tuple[Round, l
         at_ms = question.end_ms or _newest_ms(book) or window_of(book, Question()).end_ms
         window = Window(at_ms - round(config.reclaim.idle_s * 1000), at_ms)
         if question.where:
-            Selection.load(book, question, window)
-            holders = {row["holder"] for row in book.db.rows("SELECT DISTINCT holder FROM entries")}
+            kept = Selection.load(book, question, window)
+            holders = {row["holder"] for row in kept.db.rows("SELECT DISTINCT holder FROM entries")}
         found = survey(book, at_ms, live=live, holders=holders)
         texts = _data_warnings(book, window)
     cases = {}

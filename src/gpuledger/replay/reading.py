@@ -214,8 +214,7 @@ def read_activity(book: Book, workload: Workload, policies: Sequence[Policy]) ->
     ):
         return
     if tidal:
-        book.expects_findings = reclaims or slices
-        book.load(book.extent)
+        book.load(book.extent, with_activity=reclaims or slices)
         served = [
             record.holder
             for job, record in zip(workload.jobs, workload.recorded, strict=True)
@@ -225,7 +224,7 @@ def read_activity(book: Book, workload: Workload, policies: Sequence[Policy]) ->
             hours = activity.unused_gpu_s_by_hour.setdefault(row["holder"], [])
             hours.append((row["hour_s"], row["gpu_s"]))
     if reclaims or slices:
-        book.load_evidence(book.extent)
+        book.load_activity(book.extent)
     if reclaims:
         judged = db.arrow("SELECT DISTINCT holder FROM gpu_days WHERE judged_s > 0")
         activity.measured = set(judged["holder"].to_pylist())

@@ -33,7 +33,6 @@ class _Desk:
             self.close()
             opened = open_book(store, self._config, zone_of(self._config))
             self._book = self._closing.enter_context(opened)
-        self._book.expects_findings = False
         return self._book
 
     def close(self) -> None:

@@ -94,7 +94,7 @@ def _own_part(
     facts = jobs.latest_seen(book, [match["job_id"]])[match["job_key"]]
     if not attempts or facts["user"] != report.job.user:
         raise _no_such_job()
-    shared = book.db.value(
+    shared = entries.db.value(
         "SELECT count(*) FROM all_entries WHERE NOT list_contains(?, team)", [list(teams)]
     )
     whole = not shared and len(attempts) == len(report.attempts)

@@ -49,12 +49,11 @@ _LATEST = """
 
 
 def see_attempts(book: Book, teams: Sequence[str] | None) -> None:
-    """Make the view `seen_attempts`: `owners`, of these teams only. It replaces `hours`."""
+    """Make the view `seen_attempts`: `owners`, of these teams only."""
     db, rules, rows = book.db, book.config.rules, "(SELECT *, 0 AS era_ms FROM owners)"
     if teams is not None and any(rule.start or rule.until for rule in rules):
-        db.run("CREATE OR REPLACE TEMP VIEW hours AS SELECT holder FROM holders")
         eras_ms = [DAWN_MS, *pricing.rate_cuts_ms(book, Window(DAWN_MS, DUSK_MS))]
-        date_owners(db, rules, book.zone, eras_ms)
+        date_owners(db, rules, book.zone, eras_ms, "holders")
         db.run(f"CREATE OR REPLACE TEMP TABLE dated_attempts AS FROM {_DATED}")
         rows = "dated_attempts"
     db.run("SET VARIABLE seen_teams = ?::VARCHAR[]", [teams and list(teams)])
@@ -69,14 +68,14 @@ def list_jobs(book: Book, question: Question, order: str, offset: int, limit: in
     entries = Selection.load(book, question, window)
     # Rounded, or the order of a parallel sum would move ties from one page to another.
     ranks = ", ".join(f"round({rank}, 6)" for rank in (*_ORDERS[order], "-sum(allocated_s)"))
-    book.db.run(f"""
+    entries.db.run(f"""
         CREATE OR REPLACE TEMP TABLE job_ranks AS
         SELECT {ranks}, job_key FROM entries WHERE job_key IS NOT NULL GROUP BY job_key""")
-    total = book.db.value("SELECT count(*) FROM job_ranks")
+    total = entries.db.value("SELECT count(*) FROM job_ranks")
     if min(total, limit) > MOST_ROWS:
         raise too_many("jobs")
-    page = book.db.arrow(f"FROM job_ranks ORDER BY ALL LIMIT {limit:d} OFFSET {offset:d}")
-    book.db.view("listed_jobs", page)
+    page = entries.db.arrow(f"FROM job_ranks ORDER BY ALL LIMIT {limit:d} OFFSET {offset:d}")
+    entries.db.view("listed_jobs", page)
     listed = entries.sums(["job_key"], "job_key IN (SELECT job_key FROM listed_jobs)")
     by_key = {row["job_key"]: row for row in listed}
     sums = [by_key[key] for key in page["job_key"].to_pylist()]

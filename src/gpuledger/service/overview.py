@@ -35,7 +35,10 @@ def overview(
 def check_groups(book: Book, question: Question) -> None:
     """Every group is held in memory, and the jobs of a large store would fill it."""
     if "job" in question.by or len(question.by) > 1:
-        Selection.load(book, question, window_of(book, question))
+        entries = Selection.load(book, question, window_of(book, question))
         keys = ", ".join(f'"{key}"' for key in question.by)
-        if book.db.value(f"SELECT count(*) FROM (SELECT DISTINCT {keys} FROM entries)") > MOST_ROWS:
+        if (
+            entries.db.value(f"SELECT count(*) FROM (SELECT DISTINCT {keys} FROM entries)")
+            > MOST_ROWS
+        ):
             raise too_many("groups")

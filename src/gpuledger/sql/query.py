@@ -110,8 +110,8 @@ def answer(query: str, question: Question, timezone: str, open_book: Callable[[]
         for name in COLUMNS:
             _stand_in(connection, name)
         while isinstance(found := _run(connection, query, made), str):
-            expects_findings = "findings" in Tokens(query).words
-            views = views or Views(open_book(), question, expects_findings=expects_findings)
+            with_findings = "findings" in Tokens(query).words
+            views = views or Views(open_book(), question, with_findings=with_findings)
             made[found] = view = getattr(views, found)()
             for table, rows in view.tables.items():
                 connection.register(table, rows)
@@ -170,8 +170,8 @@ def _warnings(views: Views, query: str, made: dict[str, View]) -> list[str]:
     texts = [
         *warnings.of_rows(views.entries),
         *unmatched.warnings(list(unmatched.rates(book, views.window))),
-        *price_warnings(book),
-        *of_logged_jobs(book, views.window),
+        *price_warnings(views.entries),
+        *of_logged_jobs(views.entries),
     ]
     named = [figures for stems, figures in _RESTS_ON.items() if re.search(stems, words)]
     if "findings" in made or not named or _WHOLE_ROWS.search(query):

@@ -104,9 +104,9 @@ class View:
 
 
 class Views:
-    def __init__(self, book: Book, question: Question, *, expects_findings: bool) -> None:
+    def __init__(self, book: Book, question: Question, *, with_findings: bool) -> None:
         self.book, self._question = book, question
-        book.expects_findings = expects_findings
+        self._with_findings = with_findings
 
     @cached_property
     def window(self) -> Window:
@@ -114,7 +114,9 @@ class Views:
 
     @cached_property
     def entries(self) -> Selection:
-        return Selection.load(self.book, Question(by=KEYS), self.window)
+        return Selection.load(
+            self.book, Question(by=KEYS), self.window, with_activity=self._with_findings
+        )
 
     def ledger(self) -> View:
         kinds = {_TEXT: pa.string(), _NUMBER: pa.float64(), "DATE": pa.date32()}
@@ -164,7 +166,7 @@ class Views:
 
     def _ledger_parts(self) -> Iterator[list[dict[str, Any]]]:
         entries, keys = self.entries, [*KEYS, "job_key"]
-        parts = self.book.db.value("SELECT count(*) FROM hours") // _ROWS_AT_ONCE + 1
+        parts = entries.db.value("SELECT count(*) FROM hours") // _ROWS_AT_ONCE + 1
         order = f"ORDER BY day, {', '.join(map(_quoted, keys))}"
         for part in range(parts):
             yield [

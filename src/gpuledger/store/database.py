@@ -53,12 +53,18 @@ class Database:
         if isinstance(error, duckdb.OutOfMemoryException):
             raise MemoryError from error
 
+    def cursor(self) -> Self:
+        """The same tables, with temporary ones and variables of its own that go when it does."""
+        cursor = copy.copy(self)
+        cursor._connection = self._connection.cursor()
+        cursor.run("SET enable_progress_bar = false")
+        return cursor
+
     @contextmanager
     def branch(self) -> Iterator[Self]:
-        """The same tables for another thread, with temporary ones and variables of its own."""
-        branch = copy.copy(self)
-        with self._connection.cursor() as branch._connection:
-            branch.run("SET enable_progress_bar = false")
+        """A cursor for another thread, which is closed afterwards."""
+        branch = self.cursor()
+        with branch._connection:
             yield branch
 
     def run(self, sql: str, parameters: Parameters = None) -> None:
@@ -91,8 +97,23 @@ class Database:
     def view_rows(self, name: str, rows: Iterable[Mapping[str, Any]], schema: pa.Schema) -> None:
         self.view(name, pa.Table.from_pylist(list(rows), schema=schema))
 
+    def share_rows(self, name: str, rows: Iterable[Mapping[str, Any]], schema: pa.Schema) -> None:
+        """Make a table that every cursor sees, which `view_rows` does not."""
+        self.view_rows("shared_rows", rows, schema)
+        self.run(f"CREATE OR REPLACE TABLE {name} AS FROM shared_rows")
+
     def view_files(self, name: str, paths: Iterable[Path]) -> None:
-        patterns = [glob.escape(str(path.resolve())) for path in paths]
-        # Frozen rollups lack the columns that were added after them.
-        rows = self._connection.read_parquet(patterns, hive_partitioning=False, union_by_name=True)
-        rows.create_view(name)
+        """Every cursor sees this view."""
+        self.run(f'CREATE OR REPLACE VIEW "{name}" AS FROM {parquet(paths)}')
+
+
+def literal(text: str) -> str:
+    """Any text as an SQL string, for a view, which takes no parameters."""
+    return "('" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
+
+
+def parquet(paths: Iterable[Path]) -> str:
+    """SQL for the rows of these files, to follow FROM."""
+    patterns = ", ".join(literal(glob.escape(str(path.resolve()))) for path in paths)
+    # Frozen rollups lack the columns that were added after them.
+    return f"read_parquet([{patterns}], hive_partitioning = false, union_by_name = true)"

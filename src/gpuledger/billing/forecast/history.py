@@ -183,8 +183,9 @@ def read_history(book: Book, question: Question) -> History:
     if refused := sorted(set(question.where) - set(_KEYS)):
         cure = f"Choose by {', '.join(_KEYS)}, or with --start and --end."
         raise InputError(f"demand cannot be chosen with --where {refused[0]}", cure)
-    db = book.db
-    unavailable = _publish_work(book, question)
+    entries = _held(book, question)
+    book = entries.book if entries else book.branch()
+    db, unavailable = book.db, _publish_work(book, question, entries)
     pooled = [(row["bare"], row["variant"]) for row in db.rows("FROM pooled_models ORDER BY ALL")]
     window, notes = history_window(db, question, exact=book.recorded.is_exact)
     window, unknown, cuts = recorded_part(book, window, _clusters(book, question))
@@ -211,10 +212,9 @@ def read_history(book: Book, question: Question) -> History:
     notes += _unstarted_notes(book, window)
     notes += [] if book.recorded.is_exact else _gap_notes(demands)
     notes += [f"{bare} is counted as {name}: jobs ask for both alike." for bare, name in pooled]
-    if db.value("SELECT count(duration_s) FROM unstarted"):
-        # The ledger leaves out jobs that have only a duration, and says so; here they count.
-        db.view("doubts", db.arrow("FROM doubts WHERE code NOT IN ('no_start', 'no_jobs')"))
-    texts = [*data_issues.of_records(book, window), *warnings.of_sources(book, window)]
+    # The ledger leaves out jobs that have only a duration, and says so; here they count.
+    moot = ("no_start", "no_jobs") if db.value("SELECT count(duration_s) FROM unstarted") else ()
+    texts = [*data_issues.of_records(book, window, moot), *warnings.of_sources(book, window)]
     demands.sort(key=lambda demand: -demand.gpus.sum())
     return History(window, demands, [*notes, *bearing_on(CAPACITY | HELD | IDLE, texts)])
 
@@ -234,28 +234,32 @@ def hourly_gpus(
     return means
 
 
-def _publish_work(book: Book, question: Question) -> dict[str, float]:
+def _held(book: Book, question: Question) -> Selection | None:
+    """To the last record, since a job that was asked for in the window may have run after it."""
+    if not (book.extent and book.db.value("SELECT first_record_ms < last_record_ms FROM extent")):
+        return None
+    window = Window(max(book.extent.start_ms, question.start_ms or 0), book.extent.end_ms)
+    return Selection.load(book, question, window) if window.start_ms < window.end_ms else None
+
+
+def _publish_work(book: Book, question: Question, entries: Selection | None) -> dict[str, float]:
     """Make `work`, `chosen_unstarted` and `dark_hours`; return the GPUs down, by model."""
     db = book.db
     db.run("""CREATE OR REPLACE TEMP TABLE demand_hours (holder BIGINT, gpu_model VARCHAR,
         time_ms BIGINT, allocated_s DOUBLE, measured_s DOUBLE, idle_s DOUBLE);
         CREATE OR REPLACE TEMP TABLE down_gpus (gpu_model VARCHAR, gpus DOUBLE);
         CREATE OR REPLACE TEMP TABLE dark_hours (hour_ms BIGINT)""")
-    if book.extent and db.value("SELECT first_record_ms < last_record_ms FROM extent"):
-        # To the last record, since a job that was asked for in the window may have run after it.
-        window = Window(max(book.extent.start_ms, question.start_ms or 0), book.extent.end_ms)
-        if window.start_ms < window.end_ms:
-            Selection.load(book, question, window)
-            db.run("""INSERT INTO demand_hours
-                SELECT holder, gpu_model, floor_to(time_ms, hour_ms()),
-                    sum(allocated_s), sum(measured_s), sum(idle_s)
-                FROM entries WHERE allocated_s > 0 GROUP BY ALL""")
-            span_s = (window.end_ms - window.start_ms) / 1000
-            db.run(f"""INSERT INTO down_gpus
-                SELECT gpu_model,
-                    sum(unavailable_s) / nullif(sum(recorded_s), 0) * sum(capacity_s) / {span_s}
-                FROM entries GROUP BY ALL""")
-            db.run(_DARK_HOURS)
+    if entries:
+        db.run("""INSERT INTO demand_hours
+            SELECT holder, gpu_model, floor_to(time_ms, hour_ms()),
+                sum(allocated_s), sum(measured_s), sum(idle_s)
+            FROM entries WHERE allocated_s > 0 GROUP BY ALL""")
+        span_s = (entries.window.end_ms - entries.window.start_ms) / 1000
+        db.run(f"""INSERT INTO down_gpus
+            SELECT gpu_model,
+                sum(unavailable_s) / nullif(sum(recorded_s), 0) * sum(capacity_s) / {span_s}
+            FROM entries GROUP BY ALL""")
+        db.run(_DARK_HOURS)
     db.script(__package__, "work.sql")
     test, values = _choice(book, question)
     db.run(f"CREATE OR REPLACE TEMP TABLE chosen_unstarted AS FROM unstarted WHERE {test}", values)

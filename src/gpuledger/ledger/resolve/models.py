@@ -74,4 +74,4 @@ class Models:
             }
             for spelling in sorted(self._spellings)
         ]
-        db.view_rows("models", rows, _SCHEMA)
+        db.share_rows("models", rows, _SCHEMA)

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuledger.ledger.selection import Row, Selection, chosen_spans
 from gpuledger.ledger.standing.fragmentation import Fragmentation, fragmentation
-from gpuledger.ledger.training import training_runs
+from gpuledger.ledger.training.runs import training_runs
 from gpuledger.records.times import Window
 
 _JOBS = """
@@ -16,7 +16,7 @@ _JOBS = """
 
 
 def training_figures(entries: Selection, spans: Sequence[Window]) -> dict[str, Any]:
-    runs = training_runs(entries.book, Window(spans[0].start_ms, spans[-1].end_ms)) if spans else []
+    runs = training_runs(entries, Window(spans[0].start_ms, spans[-1].end_ms)) if spans else []
     rows = entries.book.db.rows(_JOBS, [[run.job_key for run in runs]]) if runs else []
     jobs = {row["job_key"]: row for row in rows}
     saving_hours = timed_hours = cost = tokens = 0.0

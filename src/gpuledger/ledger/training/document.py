@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuledger.ledger.ratios import CONVENTIONS
 from gpuledger.ledger.results import JobReport, Report
-from gpuledger.ledger.training import TrainingRun, training_totals
+from gpuledger.ledger.training.runs import TrainingRun, training_totals
 from gpuledger.render.document import Row, Table
 from gpuledger.render.numbers import DASH, hours, percent, quantity
 from gpuledger.render.sections import Section

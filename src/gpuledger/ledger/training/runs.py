@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gpuledger.catalog.models import ModelShape
-from gpuledger.ledger.book import Book
+from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.training.logged_work import effective_gpu_s, refuted_attempts
 from gpuledger.ledger.training.phases import AttemptHistory
 from gpuledger.ledger.training.steps import Floats, median
@@ -82,8 +82,12 @@ class TrainingTotals:
     mfu_by_convention: dict[str, float]
 
 
-def training_runs(book: Book, window: Window) -> list[TrainingRun]:
-    """A run for each job whose logs cover some of the window, in the order of their starts."""
+def training_runs(entries: Selection, window: Window | None = None) -> list[TrainingRun]:
+    """A run for each job whose logs cover some of the window, in the order of their starts.
+
+    The window is the selection's by default. Its filter is not applied.
+    """
+    book, window = entries.book, window or entries.window
     found = trainings(book, window).of_jobs
     refuted = refuted_attempts(book) if any(training.unchecked for training in found) else set()
     runs = (

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.training.logged_work import LEAST_DIFFERENCE, TOLERANCE, refuted_attempts
 from gpuledger.ledger.training.trainings import Training, trainings
 from gpuledger.ledger.wording import size
@@ -79,8 +80,9 @@ def of_strays(book: Book, window: Window | None) -> Iterator[str]:
         yield of_figure("effective", _OF_LOGS[code].format(_listing(files)))
 
 
-def of_logged_jobs(book: Book, window: Window) -> list[str]:
-    """About the jobs in the view `entries`."""
+def of_logged_jobs(entries: Selection) -> list[str]:
+    """About the logs of the selected jobs."""
+    book, window = entries.book, entries.window
     by_key = {training.job.job_key: training for training in trainings(book, window).of_jobs}
     if not by_key:
         return []
