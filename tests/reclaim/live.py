@@ -3,7 +3,9 @@
 import json
 import time
 from datetime import datetime
+from unittest.mock import patch
 
+from gpuledger.records.times import HOUR_MS
 from tests.commands import run, write
 from tests.rigs.prometheus import history
 
@@ -36,7 +38,9 @@ def configure(collect, notify, trust_gpu_indices=None, **reclaim):
 
 
 def enforce(code=0):
-    outcome = run("reclaim", "--enforce", "--format", "json")
+    # A first run would ask the servers, day by day, for two months that these rigs do not have.
+    with patch("gpuledger.sources.live._last_month_ms", lambda now_ms: now_ms - 6 * HOUR_MS):
+        outcome = run("reclaim", "--enforce", "--format", "json")
     assert outcome.code == code, outcome.err + outcome.out
     return json.loads(outcome.out)
 
