@@ -184,7 +184,7 @@ TYPED = {
     "300 pages": lambda text: ladder.read_knowledge(text, "--knowledge"),
     "every 6h": lambda text: ladder.read_changes(text, "--changes"),
     "style, private": lambda text: ladder.read_needs([text], "--need"),
-    "h100=$2.50": lambda text: read_offers([text], Config(), UTC),
+    "h100=$2.50": lambda text: read_offers([text], Config()),
     "90d": lambda text: parse_past_ms(text, "--start", Config()),
     "team=nlp": lambda text: parse_where([text]),
 }

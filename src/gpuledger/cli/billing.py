@@ -210,14 +210,13 @@ def forecast(
     growth: buying.Growth = "0%",
     delivery: buying.Delivery = "3mo",
     recoverable: Recoverable = "50%",
-    rate: buying.OwnedRate = None,
     reserved: buying.Reserved = None,
     on_demand: buying.OnDemand = None,
     buffer: Buffer = "10%",
     leased: Leased = "100%",
     format: options.AnyFormat = options.Format.table,
     output: options.Output = None,
-    site: options.Site,
+    site: buying.OwnedSite,
 ) -> None:
     """Project demand, and how many GPUs to own, rent or lease out.
 

@@ -1,52 +1,137 @@
-"""What `forecast` and `plan buy` share: options for prices and scenarios, and reading demand."""
+"""gpuledger plan buy, and the options for prices and scenarios that other commands share."""
 
-import time
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from gpuledger.cli import options
 from gpuledger.errors import InputError
-from gpuledger.parsing import durations, quantities
+from gpuledger.parsing import quantities
+from gpuledger.parsing.durations import YEAR_S, duration_s
 
 if TYPE_CHECKING:
-    from gpuledger.billing.forecast.outlook import Outlook, Scenario
+    from gpuledger.billing.forecast.outlook import Outlook
     from gpuledger.config import Config
     from gpuledger.ingest.files import Inputs
+    from gpuledger.plan.buy import Scenario
     from gpuledger.plan.prices import Prices
 
-OnDemand = Annotated[str | None, Option(metavar="MONEY", help="A GPU-hour rented on demand.")]
-Reserved = Annotated[
-    str | None, Option(metavar="MONEY", help="A reserved GPU-hour, paid whether used or not.")
-]
-OwnedRate = Annotated[
-    float | None, Option(metavar="MONEY", help="An hour of a GPU that you own, all in.")
-]
-Growth = Annotated[str, Option(metavar="PERCENT", help="Of demand, a year.")]
-Delivery = Annotated[str, Option(metavar="TIME", help="Until new GPUs can work.")]
 
-_LONGEST_YEARS, _FASTEST_GROWTH = 15, 100
+def _option(metavar: str, help: str) -> object:
+    return Option(metavar=metavar, help=help)
+
+
+Text = str | None
+count, money, percent, time = (partial(_option, m) for m in ("COUNT", "MONEY", "PERCENT", "TIME"))
+
+OnDemand = Annotated[Text, money("A GPU-hour rented on demand.")]
+Reserved = Annotated[Text, money("A reserved GPU-hour, paid whether used or not.")]
+Spot = Annotated[Text, money("A GPU-hour on spot.")]
+InterruptedEvery = Annotated[str, time("How often spot stops a job.")]
+Restart = Annotated[str, time("The paid time that a restart takes.")]
+Growth = Annotated[str, percent("Of demand, a year.")]
+Delivery = Annotated[str, time("Until new GPUs can work.")]
+
+_FASTEST_GROWTH = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnedSite(options.Site):
+    rate: Annotated[Text, money("An hour of a GPU that you own, all in.")] = None
+
+
+def buy(
+    *,
+    source: options.Source,
+    price: Annotated[Text, money("To buy --gpus GPUs; may be a range, 500k-700k.")] = None,
+    gpus: Annotated[Text, count("The GPUs bought together: a node.")] = None,
+    gpu: Annotated[Text, Option(metavar="MODEL", help="Whose rates and demand to use.")] = None,
+    years: Annotated[Text, time("How long they are kept. Default: the rate's, or 3y.")] = None,
+    resale: Annotated[Text, money("What they then sell for.")] = None,
+    running_cost: Annotated[Text, money("Their power, space and staff, a year.")] = None,
+    reserved: Reserved = None,
+    on_demand: OnDemand = None,
+    spot: Spot = None,
+    interrupted_every: InterruptedEvery = "12h",
+    checkpoint_every: Annotated[str, time("How often a job saves its work.")] = "1h",
+    restart: Restart = "10min",
+    utilization: Annotated[Text, percent("Of the GPUs, in place of files or the store.")] = None,
+    growth: Growth = "0%",
+    delivery: Delivery = "3mo",
+    asked: options.Filter,
+    format: options.AnyFormat = options.Format.table,
+    output: options.Output = None,
+    site: OwnedSite,
+) -> None:
+    """Compare owning GPUs with reserved, on-demand and spot ones.
+
+    \b
+    Example:
+      gpuledger plan buy --price 500k-700k --gpus 8 --on-demand 4 --utilization 70%
+    """
+    from gpuledger.cli.output import show_document
+    from gpuledger.config.settings import store_of
+    from gpuledger.plan.buy import compare, read_interruptions
+    from gpuledger.plan.buy_document import document
+    from gpuledger.plan.prices import read_purchase
+    from gpuledger.store.snapshot import Snapshot
+
+    settings, filters = site.settings(), options.parse_where(asked.where)
+    typed = typed_prices(settings, reserved=reserved, on_demand=on_demand, spot=spot)
+    stops = read_interruptions(interrupted_every, checkpoint_every, restart)
+    together = None if gpus is None else quantities.count(gpus, "--gpus")
+    life = None if years is None else years_of(years, "--years", "y", least_days=30)
+    use = None if utilization is None else quantities.share(utilization, "--utilization")
+    scenario = scenario_of(growth, delivery, life or 3)
+    of_demand = bool(source.files) or asked != options.Filter()
+    if use == 0:
+        raise InputError("at a --utilization of 0 there is no work to price", "Give more than 0%.")
+    if use and of_demand:
+        cause = "--utilization stands in for demand, so files, --where, --start and --end"
+        raise InputError(f"{cause} do not apply", "Give one or the other.")
+    if price is not None and site.rate is not None:
+        raise InputError("--price and --rate both price an owned GPU", "For rent, use --on-demand.")
+
+    demand, warnings = None, []
+    if not use and (of_demand or site.store or Snapshot.open(store_of(settings)).manifest.files):
+        chosen = filters | ({"gpu_model": [gpu]} if gpu else {})
+        outlook = read_outlook(source.inputs(), settings, scenario, asked.start, asked.end, chosen)
+        model, *others = outlook.models
+        demand, gpu, warnings = model.as_is, model.demand.gpu_model, list(outlook.warnings)
+        if others:
+            names = ", ".join(other.demand.gpu_model for other in others)
+            warnings.append(f"This is for {gpu}, the most used. --gpu chooses another: {names}.")
+
+    prices, notes = prices_of(settings, gpu, filters, source.cluster, typed)
+    prices = read_purchase(prices, price, together, life, resale, running_cost, settings.currency)
+    if not prices.hourly:
+        cure = "Give --price with --gpus, and --on-demand, --reserved or --spot; or `rates`."
+        raise InputError(" ".join(["no price is known, and none is assumed.", *notes]), cure)
+    if prices.purchase:
+        scenario = replace(scenario, years=prices.purchase.years)
+    result = compare(prices, stops, scenario, gpu, together, use, demand)
+    show_document(document(result, settings.currency, warnings + notes), format, output)
 
 
 def years_of(text: str, option: str, bare_unit: str | None = None, least_days: int = 0) -> float:
-    years = durations.duration_s(text, option, bare_unit=bare_unit) / durations.YEAR_S
-    if not least_days - 1e-9 <= years * 365 <= _LONGEST_YEARS * 365:
-        cure = f"Give from {least_days}d to {_LONGEST_YEARS}y."
-        raise InputError(f"{option} {text!r} is out of range", cure)
-    return years
+    return duration_s(text, option, bare_unit=bare_unit, within=(f"{least_days}d", "15y")) / YEAR_S
 
 
 def scenario_of(growth: str, delivery: str, years: float, recoverable: float = 0) -> "Scenario":
-    from gpuledger.billing.forecast.outlook import Scenario
+    from gpuledger.plan.buy import Scenario
 
     if (yearly := quantities.change(growth, "--growth")) > _FASTEST_GROWTH:
         raise InputError(f"--growth {growth!r} is out of range", "Give at most 10,000% a year.")
     return Scenario(yearly, years_of(delivery, "--delivery"), years, recoverable)
 
 
-def typed_prices(config: "Config", **texts: str | None) -> dict[str, float]:
+def typed_prices(config: "Config", **texts: Text) -> dict[str, float]:
+    """The prices of a GPU-hour that options gave. Each keyword is its option's name."""
     return {
-        terms: quantities.money(text, _flag(terms), config.currency)
+        terms: quantities.hourly_price(text, _flag(terms), config.currency)
         for terms, text in texts.items()
         if text is not None
     }
@@ -59,13 +144,12 @@ def prices_of(
     cluster: str | None,
     typed: Mapping[str, float],
 ) -> tuple["Prices", list[str]]:
-    """Today's rates, with the options laid over them."""
-    from gpuledger.config.settings import zone_of
+    """Today's rates with the typed prices laid over them, and warnings."""
     from gpuledger.plan.prices import configured
 
     if len(chosen := where.get("cluster", [])) == 1:
         (cluster,) = chosen
-    prices, notes = configured(config, model, cluster, round(time.time() * 1000), zone_of(config))
+    prices, notes = configured(config, model, cluster)
     for terms, price in typed.items():
         prices = prices.with_price(terms, price, _flag(terms))
     return prices, notes

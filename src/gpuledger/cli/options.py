@@ -66,7 +66,7 @@ End = Annotated[
 Compare = Annotated[
     str | None, Option(metavar="START..END", help="Set another period beside this one.")
 ]
-Rate = Annotated[float | None, Option(metavar="MONEY", help="The price of a GPU-hour.")]
+Rate = Annotated[str | None, Option(metavar="MONEY", help="The price of a GPU-hour.")]
 Timezone = Annotated[
     str | None,
     Option(metavar="ZONE", help="Of times that carry none, and of days. Default: this machine's."),

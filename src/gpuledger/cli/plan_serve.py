@@ -1,35 +1,26 @@
-"""gpuledger plan serve"""
+"""The planners of serving: gpuledger plan serve and gpuledger plan ladder."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Option
 
-from gpuledger.cli import options
-from gpuledger.cli.plan_model import model_of
+from gpuledger.cli import buying, options
+from gpuledger.cli.buying import Text, count, money, percent, time
 from gpuledger.errors import InputError
-from gpuledger.parsing import durations, quantities
-
-if TYPE_CHECKING:
-    from gpuledger.plan.serve.autoscale import Delays
-    from gpuledger.plan.serve.traffic import Targets, Traffic
+from gpuledger.parsing import quantities
+from gpuledger.parsing.durations import MONTH_S, duration_s, rate_per_s
 
 Model = Annotated[
-    str | None, Option(metavar="NAME", help="A preset, a Hugging Face config.json, or a size: 70B.")
+    Text, Option(metavar="NAME", help="A preset, a Hugging Face config.json, or a size: 70B.")
 ]
-Requests = Annotated[str | None, Option(metavar="RATE", help="Such as 20/s or 1M/day.")]
-InputTokens = Annotated[str | None, Option(metavar="COUNT", help="Of the mean prompt.")]
-OutputTokens = Annotated[str | None, Option(metavar="COUNT", help="Of the mean answer.")]
-Longest = Annotated[
-    str | None,
-    Option(metavar="COUNT", help="Tokens of the longest request. Default: twice the mean."),
+Cases = Annotated[
+    Path | None, Option(metavar="FILE", help="Predict each row of this CSV file instead.")
 ]
 Trace = Annotated[
     Path | None, Option(metavar="FILE", help="Recorded requests, in place of a rate and lengths.")
 ]
-Ttft = Annotated[str, Option(metavar="TIME", help="The target for the mean first token.")]
-Itl = Annotated[str, Option(metavar="TIME", help="The target for each later token.")]
 Gpus = Annotated[
     list[str] | None,
     Option(
@@ -37,44 +28,53 @@ Gpus = Annotated[
         help="A GPU, or cpu, with the price of its hour. Repeat it. Default: six usual ones.",
     ),
 ]
-Spot = Annotated[str | None, Option(metavar="MONEY", help="An hour of the chosen GPU on spot.")]
 Precision = Annotated[
-    str | None,
-    Option(metavar="FORMAT", help="Of the weights: bf16, fp16, fp8, int8, fp4 or int4."),
+    Text, Option(metavar="FORMAT", help="Of the weights: bf16, fp16, fp8, int8, fp4 or int4.")
 ]
-PrefixReuse = Annotated[
-    str, Option(metavar="PERCENT", help="Of prompt tokens, found in the prefix cache.")
+Knowledge = Annotated[
+    str, Option(metavar="SIZE", help="What the model must know: 2M (tokens), '300 pages', 50MB.")
 ]
-ColdStart = Annotated[str, Option(metavar="TIME", help="Until a new replica serves.")]
-Cooldown = Annotated[str, Option(metavar="TIME", help="Of low load, before a replica is removed.")]
-Cases = Annotated[
-    Path | None, Option(metavar="FILE", help="Predict each row of this CSV file instead.")
+Need = Annotated[
+    list[str] | None,
+    Option(
+        metavar="WHAT",
+        help="citations, permissions, whole, behaviour, private or provenance. May be repeated.",
+    ),
+]
+ApiModel = Annotated[str, Option(metavar="[PROVIDER:]NAME", help="The model behind an API.")]
+OwnModel = Annotated[
+    str, Option(metavar="NAME", help="The model on your own GPUs: a preset, config.json or size.")
+]
+OwnGpu = Annotated[
+    str, Option(metavar="MODEL[=MONEY]", help="Your own GPUs, with the price of an hour.")
+]
+Window = Annotated[Text, count("In tokens. Default: the API model's, and 128k for your own.")]
+Setup = Annotated[
+    list[str] | None,
+    Option(metavar="RUNG=MONEY", help="The work of building a rung: rag=20k. May be repeated."),
 ]
 
-_FOR_CASES = ("cases", "format", "output", "config")
 
-
-def register(group: typer.Typer) -> None:
-    group.command("serve")(run)
-
-
-def run(
+def serve(
+    *,
     context: typer.Context,
     model: Model = None,
-    requests: Requests = None,
-    input_tokens: InputTokens = None,
-    output_tokens: OutputTokens = None,
-    longest: Longest = None,
+    requests: Annotated[Text, Option(metavar="RATE", help="Such as 20/s or 1M/day.")] = None,
+    input_tokens: Annotated[Text, count("Of the mean prompt.")] = None,
+    output_tokens: Annotated[Text, count("Of the mean answer.")] = None,
+    longest: Annotated[
+        Text, count("Tokens of the longest request. Default: twice the mean.")
+    ] = None,
     trace: Trace = None,
-    ttft: Ttft = "1s",
-    itl: Itl = "50ms",
+    ttft: Annotated[str, time("The target for the mean first token.")] = "1s",
+    itl: Annotated[str, time("The target for each later token.")] = "50ms",
     gpu: Gpus = None,
     rate: options.Rate = None,
-    spot: Spot = None,
+    spot: Annotated[Text, money("An hour of the chosen GPU on spot.")] = None,
     precision: Precision = None,
-    prefix_reuse: PrefixReuse = "0%",
-    cold_start: ColdStart = "3min",
-    cooldown: Cooldown = "5min",
+    prefix_reuse: Annotated[str, percent("Of prompt tokens, found in the prefix cache.")] = "0%",
+    cold_start: Annotated[str, time("Until a new replica serves.")] = "3min",
+    cooldown: Annotated[str, time("Of low load, before a replica is removed.")] = "5min",
     cases: Cases = None,
     format: options.AnyFormat = options.Format.table,
     output: options.Output = None,
@@ -88,86 +88,90 @@ def run(
         --input-tokens 1500 --output-tokens 300 --gpu h100=2.50 --gpu l40s=0.90
     """
     from gpuledger.cli.output import show_document
-    from gpuledger.config.settings import settle, zone_of
-    from gpuledger.plan.serve import cases as serve_cases
-    from gpuledger.plan.serve import document
-    from gpuledger.plan.serve.cases import predictions, read_cases
-    from gpuledger.plan.serve.fleet import USUAL, Workload, read_offers
+    from gpuledger.config.settings import settle
+    from gpuledger.plan.names import read_model
+    from gpuledger.plan.serve.autoscale import read_delays
+    from gpuledger.plan.serve.cases import predict_cases
+    from gpuledger.plan.serve.document import document
+    from gpuledger.plan.serve.fleet import Workload, read_offers
     from gpuledger.plan.serve.plan import make_plan
     from gpuledger.plan.serve.replica import named_precision, published_precision
+    from gpuledger.plan.serve.traffic import Targets, read_traffic
 
     settings = settle(config, rate=rate)
     if cases:
-        _refuse_other_options(context)
-        predicted = predictions(read_cases(cases, settings.catalog()))
-        show_document(serve_cases.answer(predicted), format, output)
-        return
+        refuse_beside_cases(context)
+        return show_document(predict_cases(cases, settings.catalog()), format, output)
     if model is None:
         raise InputError("no model is named", "Give --model, as in llama-3-70b; or --cases FILE.")
-    shape, _ = model_of(model)
+    shape, _ = read_model(model)
     weights = named_precision(precision or "", "--precision") or published_precision(model, shape)
-    targets, delays = _targets(ttft, itl), _delays(cold_start, cooldown)
-    names = [name for given in gpu or USUAL for name in given.split(",") if name.strip()]
-    offers, doubts = read_offers(names or USUAL, settings, zone_of(settings))
-    spot_hourly = None if spot is None else quantities.money(spot, "--spot", settings.currency)
+    targets = Targets(duration_s(ttft, "--ttft", short=True), duration_s(itl, "--itl", short=True))
+    if not (targets.ttft_s and targets.itl_s):
+        raise InputError("a latency target of 0 cannot be met", "Give --ttft 1s and --itl 50ms.")
+    delays = read_delays(cold_start, cooldown)
+    names = [name for given in gpu or () for name in given.split(",") if name.strip()]
+    offers, notes = read_offers(names, settings)
+    spot_hourly = buying.typed_prices(settings, spot=spot).get("spot")
     reused = quantities.share(prefix_reuse, "--prefix-reuse")
-    traffic, warnings = _traffic(requests, input_tokens, output_tokens, longest, trace, reused)
+    traffic, warnings = read_traffic(requests, input_tokens, output_tokens, longest, trace, reused)
     plan = make_plan(model, Workload(shape, weights, traffic, targets), offers, delays, spot_hourly)
-    show_document(document.answer(plan, settings.currency, warnings + doubts), format, output)
+    return show_document(document(plan, settings.currency, warnings + notes), format, output)
 
 
-def _refuse_other_options(context: typer.Context) -> None:
+def ladder(
+    *,
+    knowledge: Knowledge,
+    changes: Annotated[str, time("How often that changes: daily, monthly, 6h, never.")],
+    queries: Annotated[str, Option(metavar="RATE", help="Such as 100k/mo or 5/s.")],
+    need: Need = None,
+    input_tokens: Annotated[str, count("Of a question and its instructions.")] = "200",
+    output_tokens: Annotated[str, count("Of an answer.")] = "300",
+    api_model: ApiModel = "gpt-5-mini",
+    model: OwnModel = "llama-3-8b",
+    context_window: Window = None,
+    gpu: OwnGpu = "h100",
+    rate: options.Rate = None,
+    years: Annotated[str, time("Over which up-front costs are spread.")] = "1y",
+    setup: Setup = None,
+    format: options.AnyFormat = options.Format.table,
+    output: options.Output = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Choose among prompting, cached context, RAG, fine-tuning and training from scratch.
+
+    \b
+    Example:
+      gpuledger plan ladder --knowledge '300 pages' --changes monthly --queries 100k/mo --rate 2.50
+    """
+    from gpuledger.cli.output import show_document
+    from gpuledger.config.settings import settle
+    from gpuledger.plan import ladder as rungs
+    from gpuledger.plan.ladder_document import document
+    from gpuledger.plan.serve.traffic import token_count
+
+    problem = rungs.Problem(
+        rungs.read_knowledge(knowledge, "--knowledge"),
+        rungs.read_changes(changes, "--changes"),
+        rate_per_s(queries, "--queries") * MONTH_S,
+        token_count(input_tokens, "--input-tokens"),
+        token_count(output_tokens, "--output-tokens"),
+        rungs.read_needs(need or [], "--need"),
+    )
+    hourly = None if rate is None else quantities.hourly_price(rate, "--rate", "USD")
+    offer, warnings = rungs.offer_in_dollars(gpu, settle(config), hourly)
+    window = token_count(context_window, "--context-window") if context_window else None
+    models = rungs.find_models(problem, api_model, model, offer, window)
+    months = 12 * buying.years_of(years, "--years", "y", least_days=30)
+    result = rungs.price_rungs(problem, models, months, rungs.read_setups(setup or []))
+    show_document(document(result, warnings), format, output)
+
+
+def refuse_beside_cases(context: typer.Context) -> None:
+    """Refuse any option that describes a run, since the rows of --cases do."""
+    general = ("cases", "format", "output", "config", "store", "timezone")
     for option in context.command.params:
         value = context.params[option.name or ""]
-        if option.name not in _FOR_CASES and value and value != option.default:
+        if option.name not in general and value not in (option.default, (), None):
             cause = f"each row of --cases is complete, so {option.opts[0]} does not apply"
             raise InputError(cause, "Give one or the other.")
-
-
-def _targets(ttft: str, itl: str) -> "Targets":
-    from gpuledger.plan.serve.traffic import Targets
-
-    seconds = durations.duration_s(ttft, "--ttft"), durations.duration_s(itl, "--itl")
-    if not all(seconds):
-        raise InputError("a latency target of 0 cannot be met", "Give --ttft 1s and --itl 50ms.")
-    return Targets(*seconds)
-
-
-def _delays(cold_start: str, cooldown: str) -> "Delays":
-    from gpuledger.plan.serve.autoscale import LONGEST_DELAY_S, Delays
-
-    seconds = []
-    for option, text in (("--cold-start", cold_start), ("--cooldown", cooldown)):
-        seconds.append(durations.duration_s(text, option))
-        if seconds[-1] > LONGEST_DELAY_S:
-            raise InputError(f"{option} {text!r} is over an hour", "Give at most 1h.")
-    return Delays(*seconds)
-
-
-def _traffic(
-    requests: str | None,
-    prompt: str | None,
-    answer: str | None,
-    longest: str | None,
-    trace: Path | None,
-    reused_share: float,
-) -> tuple["Traffic", list[str]]:
-    from gpuledger.plan.serve.speed import Lengths
-    from gpuledger.plan.serve.traffic import Traffic, read_trace, token_count
-
-    if trace:
-        if requests or prompt or answer or longest:
-            cure = "Leave out --requests, --input-tokens, --output-tokens and --longest."
-            raise InputError("--trace gives the rate and the lengths", cure)
-        recorded, warnings = read_trace(trace)
-        return Traffic.traced(recorded, reused_share), warnings
-    if not (requests and prompt and answer):
-        cure = "Give --requests 20/s --input-tokens 1500 --output-tokens 300; or --trace FILE."
-        raise InputError("the traffic needs a rate and both lengths", cure)
-    sizes = token_count(prompt, "--input-tokens"), token_count(answer, "--output-tokens")
-    most = 2 * sum(sizes) if longest is None else token_count(longest, "--longest")
-    if most < sum(sizes):
-        cause = f"--longest {longest!r} is under the mean request's {sum(sizes):,} tokens"
-        raise InputError(cause, "Count the prompt and the answer together.")
-    per_s = durations.rate_per_s(requests, "--requests")
-    return Traffic(per_s, Lengths(*sizes, reused_share), most), []

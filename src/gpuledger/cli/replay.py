@@ -1,12 +1,10 @@
 """gpuledger replay"""
 
-import atexit
 import gc
-import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -14,7 +12,7 @@ from typer.core import TyperCommand
 
 from gpuledger.cli import options
 from gpuledger.errors import InputError
-from gpuledger.parsing import durations
+from gpuledger.parsing.durations import duration_s
 
 Policies = Annotated[
     list[Path] | None,
@@ -29,7 +27,9 @@ JobsOut = Annotated[
 ]
 PolicyOut = Annotated[
     Path | None,
-    Option(metavar="FILE", help="Write the first policy here, as tuned, with its tides derived."),
+    Option(
+        metavar="FILE", help="Write the first policy here, as tuned, with its timetables derived."
+    ),
 ]
 Search = Annotated[
     bool,
@@ -63,7 +63,6 @@ class _Command(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         """The cycle collector would only walk millions of live objects, again and again."""
         gc.disable()
-        atexit.register(gc.freeze)  # and would do so once more at exit
         try:
             return super().invoke(ctx)
         finally:
@@ -93,31 +92,26 @@ def run(
     Example:
       gpuledger replay sacct.txt nodes.txt --policy today.yaml shared.yaml
     """
-    from gpuledger.cli.output import show_document
+    from gpuledger.cli.output import save, show_document
     from gpuledger.replay import document, export
     from gpuledger.replay.search import load_policies, replay
 
     if p95_wait is not None and not search:
         raise InputError("--p95-wait is the target of a search", "Add --search.")
-    target_s = None if p95_wait is None else durations.duration_s(p95_wait, "--p95-wait")
+    target_s = None if p95_wait is None else duration_s(p95_wait, "--p95-wait", short=True)
     targets = {"--output": output, "--jobs-out": jobs_out, "--policy-out": policy_out}
     _check_targets(targets, [*(source.files or ()), *(policies or ())])
     settings = site.settings()
     question = asked.question(settings)
-    inputs, given = (
-        source.inputs(),
-        load_policies(policies or ()),
+    given = load_policies(policies or ())
+    result = replay(
+        source.inputs(), settings, question, given, search=search, p95_target_s=target_s
     )
-    result = replay(inputs, settings, question, given, search=search, p95_target_s=target_s)
 
     if jobs_out:
-        _save(jobs_out, "--jobs-out", lambda stream: export.write(result, stream))
+        save(jobs_out, export.jobs_table(result).encode(), "--jobs-out")
     if policy_out:
-        _save(
-            policy_out,
-            "--policy-out",
-            lambda stream: stream.write(export.first_policy_file(result)),
-        )
+        save(policy_out, export.first_policy_file(result).encode(), "--policy-out")
     show_document(document.document(result), format, output)
 
 
@@ -134,10 +128,3 @@ def _check_targets(targets: dict[str, Path | None], inputs: Sequence[Path]) -> N
     for one, other in combinations(paths, 2):
         if paths[one] == paths[other]:
             raise InputError(f"{one} and {other} are one file", "Choose two.", file=paths[one])
-
-
-def _save(path: Path, option: str, write: Callable[[TextIO], object]) -> None:
-    from gpuledger.cli.output import save
-
-    write(text := io.StringIO(newline=""))
-    save(path, text.getvalue().encode(), option)

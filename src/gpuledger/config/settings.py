@@ -10,6 +10,7 @@ import tzlocal
 
 from gpuledger.config.root import Config, Location
 from gpuledger.errors import InputError
+from gpuledger.parsing.quantities import hourly_price
 
 PathLike = str | os.PathLike[str]
 FILE_NAME = "gpuledger.yaml"
@@ -44,16 +45,19 @@ def settle(
     config: PathLike | None = None,
     store: PathLike | None = None,
     timezone: str | None = None,
-    rate: float | None = None,
+    rate: float | str | None = None,
 ) -> Config:
     """The configuration, in which the options that are given replace the file's keys."""
+    found = load_config(None if config is None else Path(config))
+    if isinstance(rate, str):
+        rate = hourly_price(rate, "--rate", found.currency)
     if rate is not None and not (isinstance(rate, Real) and 0 <= rate <= MAX_RATE):
         raise InputError(
             f"the rate {rate!r} is not a price", "Give money per GPU-hour, such as 2.50."
         )
     store = store or os.environ.get("GPULEDGER_STORE")
     given = {"store": Path(store) if store else None, "timezone": timezone, "rate": rate}
-    return load_config(None if config is None else Path(config)).model_copy(
+    return found.model_copy(
         update={key: value for key, value in given.items() if value is not None}
     )
 

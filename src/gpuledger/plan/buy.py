@@ -2,18 +2,47 @@
 
 import math
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuledger.errors import InputError
+from gpuledger.parsing.durations import duration_s
 from gpuledger.plan.prices import Ends, Prices
 
 Hours = NDArray[np.float64]  # the GPUs wanted in each of some equally likely hours
-YEAR_HOURS = 8760
+_YEAR_HOURS = 8760
+
+COMMITTED = ("owned", "reserved")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """How demand is taken to change over the time that is planned for."""
+
+    growth: float  # a year, compounding
+    delivery_years: float  # until new GPUs can work
+    years: float  # that are planned for, from then on
+    recoverable: float  # the share of measured idle time
+
+    @property
+    def milestones_years(self) -> list[float]:
+        return [self.delivery_years + self.years * part for part in (0, 0.5, 1)]
+
+
+class Demand(Protocol):
+    """Demand under a scenario: its equally likely hours, and the busiest of them."""
+
+    def planned(self, scenario: Scenario) -> Hours: ...
+
+    def peak(self, scenario: Scenario) -> float: ...
 
 
 @dataclass(frozen=True)
 class Fleet:
+    """GPUs that are paid for all the time, with the rest of the demand rented by the hour."""
+
     gpus: int  # paid for whether used or not
     utilization: float | None
     on_demand_share: float  # of all the GPU-hours wanted
@@ -22,36 +51,37 @@ class Fleet:
 
 @dataclass(frozen=True)
 class Lease:
+    """How many of the GPUs in hand could be leased out."""
+
     capacity_gpus: float
     kept_gpus: int  # the peak, the buffer, and what is usually down
     gpus: int
     break_even_price: float | None  # of a GPU-hour that a tenant pays for
 
 
-def fleet_of(gpus: int, wanted: Hours, hourly: float, on_demand: float) -> Fleet:
+def _fleet_of(gpus: int, wanted: Hours, hourly: float, on_demand: float) -> Fleet:
     """What these GPUs cannot serve is rented by the hour."""
     over, mean = float(np.maximum(wanted - gpus, 0).mean()), float(wanted.mean())
-    cost = YEAR_HOURS * (gpus * hourly + over * on_demand)
+    cost = _YEAR_HOURS * (gpus * hourly + over * on_demand)
     return Fleet(gpus, (mean - over) / gpus if gpus else None, over / mean if mean else 0, cost)
 
 
-def for_peak(peak: float, wanted: Hours, hourly: float, unit: int = 1) -> Fleet:
-    return fleet_of(_whole(peak / unit) * unit, wanted, hourly, 0)
-
-
 def cheapest(wanted: Hours, hourly: float, on_demand: float, unit: int = 1) -> Fleet:
-    """One more GPU pays while the share of hours that need it is over hourly ÷ on_demand."""
+    """The fleet that costs least, bought `unit` GPUs at a time.
+
+    One more GPU pays while the share of hours that need it is over hourly ÷ on_demand.
+    """
     if hourly >= on_demand:
-        return fleet_of(0, wanted, hourly, on_demand)
+        return _fleet_of(0, wanted, hourly, on_demand)
     units = float(np.quantile(wanted, 1 - hourly / on_demand, method="inverted_cdf")) / unit
-    near = [fleet_of(n * unit, wanted, hourly, on_demand) for n in (int(units), _whole(units))]
+    near = [_fleet_of(n * unit, wanted, hourly, on_demand) for n in (int(units), _whole(units))]
     return min(near, key=lambda fleet: fleet.cost_per_year)
 
 
 def spare(
     capacity: float, down: float, peak: float, buffer: float, hourly: float | None, leased: float
 ) -> Lease:
-    """`leased` is the share of a spare GPU's hours that tenants pay for."""
+    """The GPUs beyond the peak and its buffer. Tenants pay for the share `leased` of hours."""
     kept = _whole(peak * (1 + buffer) + down)
     price = None if hourly is None else hourly / leased
     return Lease(capacity, kept, max(math.floor(capacity - kept + 1e-6), 0), price)
@@ -61,11 +91,10 @@ def _whole(gpus: float) -> int:
     return math.ceil(gpus - 1e-6)
 
 
-COMMITTED = ("owned", "reserved")
-
-
 @dataclass(frozen=True)
 class Interruptions:
+    """How spot stops a job, and what that loses."""
+
     every_s: float  # on average, of one job
     checkpoint_s: float
     restart_s: float
@@ -80,6 +109,8 @@ class Interruptions:
 
 @dataclass(frozen=True)
 class Option:
+    """One way to pay for the work."""
+
     terms: str
     sizing: str | None  # "peak", or "mix": with the rest on demand
     fleet: Fleet  # its cost is at the middle of the price's range
@@ -88,22 +119,22 @@ class Option:
 
     @property
     def cost_per_used_hour(self) -> Ends:
-        low, high = (cost / YEAR_HOURS / self.used_gpus for cost in self.cost_per_year)
+        low, high = (cost / _YEAR_HOURS / self.used_gpus for cost in self.cost_per_year)
         return low, high
 
 
-def at_utilization(
+def _at_utilization(
     gpus: int, utilization: float, prices: Prices, spot: Interruptions
 ) -> list[Option]:
     used, options = gpus * utilization, []
     for terms in COMMITTED:
         if (hourly := prices.middle(terms)) is not None:
-            held = Fleet(gpus, utilization, 0, gpus * hourly * YEAR_HOURS)
+            held = Fleet(gpus, utilization, 0, gpus * hourly * _YEAR_HOURS)
             options.append(_committed(terms, None, held, prices, used))
     return _cheapest_first(options + _by_the_hour(used, prices, spot))
 
 
-def for_demand(
+def _for_demand(
     wanted: Hours, peak: float, prices: Prices, spot: Interruptions | None = None, unit: int = 1
 ) -> list[Option]:
     """GPUs are bought `unit` at a time."""
@@ -114,7 +145,7 @@ def for_demand(
         if (hourly := prices.middle(terms)) is None:
             continue
         step = unit if terms == "owned" else 1
-        whole = for_peak(peak, wanted, hourly, step)
+        whole = _fleet_of(_whole(peak / step) * step, wanted, hourly, 0)
         options.append(_committed(terms, "peak", whole, prices, used))
         if on_demand is not None:
             mix = cheapest(wanted, hourly, on_demand, step)
@@ -124,12 +155,12 @@ def for_demand(
 
 
 def useful_hour_prices(prices: Prices, spot: Interruptions | None) -> dict[str, float]:
-    """Of the terms that are paid only while used."""
+    """The price of a useful GPU-hour, under each of the terms that are paid only while used."""
     paid = {"on_demand": 1.0} | ({"spot": spot.paid_per_useful_hour} if spot else {})
     return {t: prices.hourly[t][0] * hours for t, hours in paid.items() if t in prices.hourly}
 
 
-def break_even(hourly: Ends, rented: float) -> tuple[float | None, float | None]:
+def _break_even(hourly: Ends, rented: float) -> tuple[float | None, float | None]:
     """The utilization above which committing is cheaper; None where it never is."""
     low, high = (cost / rented if rented and cost <= rented else None for cost in hourly)
     return low, high
@@ -137,12 +168,12 @@ def break_even(hourly: Ends, rented: float) -> tuple[float | None, float | None]
 
 def _committed(terms: str, sizing: str | None, held: Fleet, prices: Prices, used: float) -> Option:
     low, high = prices.hourly[terms]
-    half = held.gpus * YEAR_HOURS * (high - low) / 2
+    half = held.gpus * _YEAR_HOURS * (high - low) / 2
     return Option(terms, sizing, held, (held.cost_per_year - half, held.cost_per_year + half), used)
 
 
 def _by_the_hour(used: float, prices: Prices, spot: Interruptions | None) -> list[Option]:
-    costs = {t: used * YEAR_HOURS * price for t, price in useful_hour_prices(prices, spot).items()}
+    costs = {t: used * _YEAR_HOURS * price for t, price in useful_hour_prices(prices, spot).items()}
     return [
         Option(terms, None, Fleet(0, None, 1, cost), (cost, cost), used)
         for terms, cost in costs.items()
@@ -175,9 +206,11 @@ class Sizing:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Owning, reserving, on demand and spot, side by side for the same work."""
+
     prices: Prices
     spot: Interruptions
-    years: float
+    scenario: Scenario
     gpu_model: str | None
     options: list[Option]  # cheapest first; none where the use is unknown
     utilization: float | None = None  # as given
@@ -186,21 +219,59 @@ class Comparison:
     def break_evens(
         self, terms: str = "owned", years: float | None = None
     ) -> dict[str, tuple[float | None, float | None]]:
-        """Against each of the terms that are paid by the hour."""
+        """The utilization above which `terms` is cheaper than each way of renting by the hour.
+
+        There is one for each end of the price's range. None is never.
+        """
         if terms not in self.prices.hourly:
             return {}
         hourly = self.prices.hourly[terms]
         if years and self.prices.purchase:
             hourly = self.prices.purchase.hourly(years)
         rented = useful_hour_prices(self.prices, self.spot)
-        return {other: break_even(hourly, price) for other, price in rented.items()}
+        return {other: _break_even(hourly, price) for other, price in rented.items()}
 
     @property
     def lives_years(self) -> list[float]:
-        return sorted({3, 4, 5, self.years}) if self.prices.purchase else []
+        return sorted({3, 4, 5, self.scenario.years}) if self.prices.purchase else []
 
 
 def size(
     wanted: Hours, peak: float, prices: Prices, spot: Interruptions | None = None, unit: int = 1
 ) -> Sizing:
-    return Sizing(float(wanted.mean()), peak, for_demand(wanted, peak, prices, spot, unit))
+    """Price each way of serving the demand. GPUs are bought `unit` at a time."""
+    return Sizing(float(wanted.mean()), peak, _for_demand(wanted, peak, prices, spot, unit))
+
+
+def compare(
+    prices: Prices,
+    spot: Interruptions,
+    scenario: Scenario,
+    gpu_model: str | None,
+    gpus: int | None,
+    utilization: float | None,
+    demand: Demand | None,
+) -> Comparison:
+    """Weigh the prices for a demand, or else for `gpus` GPUs at a utilization."""
+    bought = max(round(prices.purchase.gpus), 1) if prices.purchase else 1
+    options, sizing = [], None
+    if demand:
+        # A configured purchase may be a whole cluster's, which is no unit to buy in.
+        unit = gpus or (bought if bought <= 8 else 1)
+        sizing = size(demand.planned(scenario), demand.peak(scenario), prices, spot, unit)
+        options = sizing.options
+    elif utilization:
+        options = _at_utilization(gpus or bought, utilization, prices, spot)
+    return Comparison(prices, spot, scenario, gpu_model, options, utilization, sizing)
+
+
+def read_interruptions(every: str, checkpoint: str, restart: str) -> Interruptions:
+    stops = Interruptions(
+        duration_s(every, "--interrupted-every"),
+        duration_s(checkpoint, "--checkpoint-every", short=True),
+        duration_s(restart, "--restart", short=True),
+    )
+    if stops.checkpoint_s + stops.restart_s >= 10 * stops.every_s:
+        cause = f"a job that is interrupted every {every} would hardly ever reach a checkpoint"
+        raise InputError(cause, "Lower --checkpoint-every and --restart.")
+    return stops

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuledger.billing.forecast.outlook import Scenario
-from gpuledger.plan.buy import COMMITTED, Comparison, Option, useful_hour_prices
+from gpuledger.plan.buy import COMMITTED, Comparison, Option, Scenario, useful_hour_prices
 from gpuledger.plan.prices import Ends, Prices
+from gpuledger.plan.wording import ends_json, flat
 from gpuledger.render import dates, numbers
 from gpuledger.render.document import (
     Assumption,
@@ -51,10 +51,6 @@ def name(option: Option) -> str:
         return NAMES[option.terms]
     held = f"{'own' if option.terms == 'owned' else 'reserve'} {option.fleet.gpus:,}"
     return held + {"peak": ", the peak", "mix": " + on demand", None: ""}[option.sizing]
-
-
-def ends_json(ends: tuple[float | None, float | None] | None) -> dict[str, float | None] | None:
-    return ends and {"low": ends[0], "high": ends[1]}
 
 
 def option_json(option: Option) -> dict[str, Any]:
@@ -108,21 +104,21 @@ def scenario_assumptions(scenario: Scenario) -> list[Assumption]:
     ]
 
 
-def as_json(result: Comparison, scenario: Scenario | None, currency: str) -> dict[str, Any]:
+def as_json(result: Comparison, currency: str) -> dict[str, Any]:
     demand = None
-    if result.demand and scenario:
+    if result.demand:
         demand = {
             "mean_gpus": result.demand.mean_gpus,
             "peak_gpus": result.demand.peak_gpus,
-            "growth": scenario.growth,
-            "delivery_years": scenario.delivery_years,
+            "growth": result.scenario.growth,
+            "delivery_years": result.scenario.delivery_years,
         }
     lost = 1 - 1 / result.spot.paid_per_useful_hour
     purchase = result.prices.purchase
     return {
         "currency": currency,
         "gpu_model": result.gpu_model,
-        "years": result.years,
+        "years": result.scenario.years,
         "utilization": result.utilization,
         "demand": demand,
         "prices": prices_json(result.prices),
@@ -149,11 +145,7 @@ def as_rows(result: Comparison, currency: str) -> list[dict[str, Any]]:
         row["price_per_gpu_hour"] = ends_json(result.prices.hourly[terms])
         if terms in COMMITTED:
             row |= {f"break_even_{t}": ends for t, ends in _break_evens(result, terms).items()}
-        flat: dict[str, Any] = {}
-        for key, value in row.items():
-            ranged = isinstance(value, dict)
-            flat |= {f"{key}_{end}": value[end] for end in value} if ranged else {key: value}
-        rows.append(flat | {"years": result.years, "currency": currency})
+        rows.append(flat(row) | {"years": result.scenario.years, "currency": currency})
     return rows
 
 
@@ -170,9 +162,7 @@ _UNPRICED = {
 _VERBS = {"owned": "Owning", "reserved": "Reserving"}
 
 
-def answer(
-    result: Comparison, scenario: Scenario | None, currency: str, warnings: list[str]
-) -> Document:
+def document(result: Comparison, currency: str, warnings: list[str]) -> Document:
     prices = result.prices
     missing = [text for terms, text in _UNPRICED.items() if terms not in prices.hourly]
     if not result.options:
@@ -186,7 +176,7 @@ def answer(
         )
         flags = "--interrupted-every, --checkpoint-every, --restart"
         assumptions.append(Assumption("Interruptions", text, flags))
-    assumptions += scenario_assumptions(scenario) if scenario else []
+    assumptions += scenario_assumptions(result.scenario) if result.demand else []
     assumptions.append(
         Assumption("Money", "prices stay as they are, and capital earns no interest")
     )
@@ -200,7 +190,7 @@ def answer(
             *_options(result, currency),
             *_break_even(result, currency),
         ],
-        json=lambda: as_json(result, scenario, currency),
+        json=lambda: as_json(result, currency),
         rows=lambda: as_rows(result, currency),
         warnings=warnings,
         missing=uncounted_costs(prices) + missing,
@@ -228,7 +218,7 @@ def _sentences(result: Comparison, currency: str) -> list[str]:
         )
         cost = money(_total(best.cost_per_year, result), currency)
         way = f"{'to ' if best.fleet.gpus else ''}{name(best)}"
-        said.append(f"{use}, the cheapest is {way}: {cost} over {length(result.years)}.")
+        said.append(f"{use}, the cheapest is {way}: {cost} over {length(result.scenario.years)}.")
         rivals = [o for o in options if o.terms != best.terms]
         if rival := next((o for o in rivals if o.cost_per_year[0] < best.cost_per_year[1]), None):
             said.append(f"At one end of the price's range, {NAMES[rival.terms]} is cheaper.")
@@ -252,7 +242,7 @@ def _sentences(result: Comparison, currency: str) -> list[str]:
 
 
 def _total(per_year: tuple[float, float], result: Comparison) -> tuple[float, float]:
-    return per_year[0] * result.years, per_year[1] * result.years
+    return per_year[0] * result.scenario.years, per_year[1] * result.scenario.years
 
 
 def _figures(result: Comparison, currency: str) -> list[Figure]:
@@ -279,7 +269,7 @@ def _options(result: Comparison, currency: str) -> list[Section]:
             money(_total(option.cost_per_year, result), currency),
         ]
         rows.append(Row(cells))
-    header = ["", "in use", "a useful GPU-hour", f"over {length(result.years)}"]
+    header = ["", "in use", "a useful GPU-hour", f"over {length(result.scenario.years)}"]
     return [Section("The same work, each way", [Table(header, rows)])] if rows else []
 
 

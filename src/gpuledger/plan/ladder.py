@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 
@@ -13,16 +13,17 @@ from genai_prices import Usage, calc_price
 
 from gpuledger.catalog.flops import flops_per_token
 from gpuledger.catalog.models import ModelShape
+from gpuledger.config import Config
 from gpuledger.errors import InputError
 from gpuledger.parsing import durations, quantities
-from gpuledger.parsing.durations import DAY_S, HOUR_S
-from gpuledger.plan.serve.fleet import Fleet, Offer, Workload, layouts
-from gpuledger.plan.serve.replica import peak_16_tflops
+from gpuledger.parsing.durations import DAY_S, HOUR_S, MONTH_S
+from gpuledger.plan.names import read_model
+from gpuledger.plan.serve.fleet import Fleet, Offer, Workload, layouts, read_offers
+from gpuledger.plan.serve.replica import peak_16_tflops, published_precision
 from gpuledger.plan.serve.speed import Lengths
 from gpuledger.plan.serve.traffic import Targets, Traffic
 from gpuledger.plan.size import best_of_size
 
-MONTH_S = durations.YEAR_S / 12
 NEEDS = {
     "citations": "answers name their sources",
     "permissions": "users may see different parts of the knowledge",
@@ -93,6 +94,18 @@ PRICE_LIST = f"genai-prices {genai_prices.__version__}"
 EMBEDDER = "text-embedding-3-small"
 
 
+def read_setups(texts: list[str]) -> dict[str, float]:
+    setups = {}
+    for text in texts:
+        name, equals, price = text.partition("=")
+        name = name.strip().lower().replace("-", "_")
+        if not equals or name not in RUNGS:
+            cure = f"Write it as rag=20k. The rungs are {', '.join(RUNGS)}."
+            raise InputError(f"--setup {text!r} is not a rung and a price", cure)
+        setups[name] = quantities.money(price, f"--setup {name}")
+    return setups
+
+
 @dataclass(frozen=True)
 class HostedModel:
     provider: str
@@ -133,6 +146,7 @@ def embedding_cost(tokens: float) -> float:
     return HostedModel("openai", EMBEDDER, None).cost(1000) * tokens / 1000
 
 
+_OPEN_WINDOW = 128_000
 MFU = 0.4
 TRAINING_SEQUENCE = 4096
 PEAK_TO_MEAN = 2  # of the queries
@@ -179,6 +193,35 @@ RELEASE_DAYS = {"fine_tuning": 7, "from_scratch": 90}  # to train, evaluate and 
 class Models:
     hosted: HostedModel
     own: OpenModel
+
+
+def offer_in_dollars(gpu: str, config: Config, rate: float | None) -> tuple[Offer, list[str]]:
+    """The GPU with its price, and warnings. `rate` goes before the configuration's."""
+    warnings = []
+    if config.currency != "USD":
+        warnings.append(
+            f"API prices are in USD, so all money here is, and no rate in {config.currency} "
+            "is taken from the configuration."
+        )
+        config = config.model_copy(update={"currency": "USD", "rate": None, "rates": []})
+    if rate is not None:
+        config = config.model_copy(update={"rate": rate})
+    (offer,), notes = read_offers([gpu], config)
+    return offer, warnings + notes
+
+
+def find_models(
+    problem: Problem, api_model: str, model: str, offer: Offer, window: int | None
+) -> Models:
+    """The models of these names. `window` replaces the context window of both, in tokens."""
+    shape, _ = read_model(model)
+    hosted = hosted_model(api_model, "--api-model")
+    hosted = replace(hosted, context_window=window or hosted.context_window)
+    if not hosted.context_window and "private" not in problem.needs:
+        cause = f"the context window of {hosted.name} is not known"
+        raise InputError(cause, "Give --context-window, as in 128k.")
+    own = OpenModel(shape, published_precision(model, shape), offer, window or _OPEN_WINDOW)
+    return Models(hosted, own)
 
 
 @dataclass(frozen=True)
@@ -418,7 +461,9 @@ class Ladder:
         return found
 
 
-def climb(problem: Problem, models: Models, months: float, setups: Mapping[str, float]) -> Ladder:
+def price_rungs(
+    problem: Problem, models: Models, months: float, setups: Mapping[str, float]
+) -> Ladder:
     priced = [
         PricedRung(rung, problem, models, months, setups.get(rung.name, 0))
         for rung in rungs(problem, models)

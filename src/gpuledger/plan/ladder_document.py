@@ -3,10 +3,11 @@
 from functools import partial
 from typing import Any
 
+from gpuledger.parsing.durations import MONTH_S
 from gpuledger.plan import ladder as costs
 from gpuledger.plan import ladder as own
 from gpuledger.plan import ladder as rungs
-from gpuledger.plan.ladder import EMBEDDER, MONTH_S, NEEDS, PRICE_LIST, Ladder, PricedRung
+from gpuledger.plan.ladder import EMBEDDER, NEEDS, PRICE_LIST, Ladder, PricedRung
 from gpuledger.plan.wording import latency, small_money
 from gpuledger.render import numbers
 from gpuledger.render.document import (
@@ -161,7 +162,7 @@ _WORTH_SAYING = 0.95  # of the cost of the lowest rung
 _money = partial(numbers.money, currency="USD")
 
 
-def answer(ladder: Ladder, warnings: list[str]) -> Document:
+def document(ladder: Ladder, warnings: list[str]) -> Document:
     chosen, queries = ladder.recommended, ladder.problem.queries_per_month
     headline = "No rung can do all that is needed."
     if chosen:

@@ -3,19 +3,22 @@
 import time
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
+from functools import partial
 
 from gpuledger.config import Config
 from gpuledger.config.globs import closeness, fits
 from gpuledger.config.rates import TERMS, Rate, model_fits
 from gpuledger.config.settings import zone_of
+from gpuledger.errors import InputError
 from gpuledger.ledger.pricing import owned_cost
+from gpuledger.parsing import quantities
 
 Ends = tuple[float, float]  # low and high
 
 
 @dataclass(frozen=True)
 class Purchase:
-    """Money is for `gpus` GPUs together."""
+    """GPUs bought outright. Money is for all `gpus` together."""
 
     price: Ends
     gpus: float
@@ -25,6 +28,7 @@ class Purchase:
     power_per_gpu_hour: float | None = 0  # apart from the running cost; None: not known
 
     def hourly(self, years: float | None = None) -> Ends:
+        """The cost of a GPU-hour, used or not, if they are kept this long."""
         low, high = (
             owned_cost(
                 price,
@@ -41,12 +45,24 @@ class Purchase:
 
 @dataclass(frozen=True)
 class Prices:
+    """The price of a GPU-hour by terms: owned, reserved, on_demand and spot."""
+
     hourly: dict[str, Ends] = field(default_factory=dict)  # of a GPU, by terms; absent: unknown
     sources: dict[str, str] = field(default_factory=dict)
     purchase: Purchase | None = None
 
     def middle(self, terms: str) -> float | None:
+        """The middle of the price's range; None if it is unknown."""
         return sum(self.hourly[terms]) / 2 if terms in self.hourly else None
+
+    def first_priced(self, *terms: str) -> str:
+        """The first of these terms that has a price; empty if none has."""
+        return next((each for each in terms if each in self.hourly), "")
+
+    @property
+    def usual_terms(self) -> str:
+        """Those that a new job would run on: GPUs that are paid for anyway are used first."""
+        return self.first_priced("owned", "reserved", "on_demand")
 
     def with_price(self, terms: str, hourly: float, source: str) -> "Prices":
         purchase = None if terms == "owned" else self.purchase
@@ -59,9 +75,10 @@ class Prices:
 
 
 def configured(
-    config: Config, gpu_model: str | None, cluster: str | None, at_ms: int, zone: tzinfo
+    config: Config, gpu_model: str | None, cluster: str | None = None, at_ms: int | None = None
 ) -> tuple[Prices, list[str]]:
-    """The rates in effect for this model, one for each of the terms; and what is doubtful."""
+    """The configuration's prices for a model, now or at `at_ms`, and warnings."""
+    at_ms, zone = round(time.time() * 1000) if at_ms is None else at_ms, zone_of(config)
     prices, notes, catalog = Prices(), list[str](), config.catalog()
     if config.rate is not None:
         return prices.with_price("owned", config.rate, "--rate, or `rate`"), notes
@@ -91,6 +108,37 @@ def configured(
         else:
             prices = prices.with_price(terms, getattr(rate, terms), f"rates[{number}]")
     return prices, notes
+
+
+def read_purchase(
+    prices: Prices,
+    price: str | None,
+    gpus: int | None,
+    years: float | None,
+    resale: str | None,
+    running: str | None,
+    currency: str,
+) -> Prices:
+    """The prices with the options of a purchase laid over any that is configured."""
+    money = partial(quantities.money, currency=currency)
+    bought, source = prices.purchase, prices.sources.get("owned", "")
+    if price is not None:
+        if gpus is None:
+            raise InputError("--price does not say how many GPUs it buys", "Add --gpus, as in 8.")
+        bought, source = Purchase(quantities.span(price, "--price", money), gpus, 3), "--price"
+    if bought is None:
+        if resale is not None or running is not None:
+            raise InputError("--resale and --running-cost need a purchase", "Add --price.")
+        return prices
+    bought = replace(bought, years=years or bought.years)
+    if resale is not None:
+        bought = replace(bought, resale=money(resale, "--resale"))
+    if running is not None:
+        yearly = money(running, "--running-cost")
+        bought = replace(bought, running_per_year=yearly, power_per_gpu_hour=0)
+    if bought.resale > bought.price[0]:
+        raise InputError(f"--resale {resale!r} is above the purchase price", "Lower it.")
+    return prices.with_purchase(bought, source)
 
 
 def _rank(rate: Rate) -> tuple[object, ...]:
@@ -125,17 +173,3 @@ def _purchase(
     upkeep = owned.space_per_year + owned.network_per_year + owned.staff_per_year
     price = (owned.purchase, owned.purchase)
     return Purchase(price, owned.gpus, owned.life_years, owned.resale, upkeep, power)
-
-
-def rates_today(
-    config: Config, gpu_model: str, cluster: str | None = None
-) -> tuple[dict[str, float | None], dict[str, str], list[str]]:
-    """The rates, their sources, and doubts. GPUs that are paid for anyway are used first."""
-    prices, notes = configured(config, gpu_model, cluster, int(time.time() * 1e3), zone_of(config))
-    usual = next((terms for terms in ("owned", "reserved") if terms in prices.hourly), "on_demand")
-    names = {"rate": usual, "on_demand_rate": "on_demand", "spot_rate": "spot"}
-    return (
-        {name: prices.middle(terms) for name, terms in names.items()},
-        {name: prices.sources.get(terms, "") for name, terms in names.items()},
-        notes,
-    )

@@ -4,8 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from gpuledger.plan import size
-from gpuledger.plan.buy_document import ends_json
 from gpuledger.plan.size import Model, Sizing
+from gpuledger.plan.wording import ends_json
 from gpuledger.render import numbers, rounded
 from gpuledger.render.document import (
     Assumption,
@@ -28,7 +28,7 @@ from gpuledger.render.rounded import count
 _CHARTED_EXTRA = 2  # times the budget
 
 
-def answer(sizing: Sizing, gpu_model: str, currency: str, warnings: list[str]) -> Document:
+def document(sizing: Sizing, currency: str, warnings: list[str]) -> Document:
     best, costs = sizing.best, sizing.costs
     near, hours = size.nearly_best(best), costs.training_gpu_hours(best)
     unknown = {
@@ -61,13 +61,13 @@ def answer(sizing: Sizing, gpu_model: str, currency: str, warnings: list[str]) -
             _straying(sizing, currency),
             _serving(sizing, currency),
         ],
-        json=lambda: _as_json(sizing, gpu_model, currency),
+        json=lambda: _as_json(sizing, currency),
         rows=lambda: [
-            _model_json(each, sizing) | {"currency": currency} for each in size.strays(best)
+            _model_json(each, sizing) | {"currency": currency} for each in size.other_sizes(best)
         ],
         warnings=warnings,
         missing=[text for text, applies in unknown.items() if applies],
-        assumptions=_assumptions(sizing, gpu_model, currency),
+        assumptions=_assumptions(sizing, currency),
     )
 
 
@@ -118,7 +118,7 @@ def _sentences(sizing: Sizing, currency: str) -> list[str]:
 
 def _straying(sizing: Sizing, currency: str) -> Section:
     best, costs, rows = sizing.best, sizing.costs, []
-    for model in size.strays(best):
+    for model in size.other_sizes(best):
         repaid = costs.tokens_to_repay(model, best)
         cells = [count(model.parameters), count(model.tokens), _ratio(model)]
         cells += [f"{model.flops / best.flops - 1:+,.0%}".replace("-0%", "+0%")]
@@ -127,7 +127,7 @@ def _straying(sizing: Sizing, currency: str) -> Section:
     unit = "GPU-hours" if costs.rate is None else "cost"
     header = ["parameters", "tokens", "a parameter", "compute", unit, "repaid after"]
     notes = ["Repaid after: the tokens served that make up for a smaller model's longer training."]
-    curve = [m for m in size.equals(best)[::10] if m.flops <= _CHARTED_EXTRA * best.flops]
+    curve = [m for m in size.same_loss(best)[::10] if m.flops <= _CHARTED_EXTRA * best.flops]
     ticks = [best.parameters * times for times in (0.25, 0.5, 1, 2, 4)]
     chart = Chart(
         "The extra compute that each size needs to reach the best size's loss.",
@@ -157,13 +157,13 @@ def _serving(sizing: Sizing, currency: str) -> Section:
     return Section("The same loss, counting inference", [Table(header, rows)])
 
 
-def _assumptions(sizing: Sizing, gpu_model: str, currency: str) -> list[Assumption]:
+def _assumptions(sizing: Sizing, currency: str) -> list[Assumption]:
     costs = sizing.costs
     law = f"loss = {size.E} + {size.A} / N^{size.ALPHA} + {size.B} / D^{size.BETA}"
     law += ", for dense models and data that is not repeated"
     if not size.FITTED_FLOPS[0] <= sizing.best.flops <= size.FITTED_FLOPS[1]:
         law += "; this budget lies outside the runs that it was fitted to"
-    training = f"6 FLOPs a parameter and token, at {percent(costs.mfu)} MFU on {gpu_model}"
+    training = f"6 FLOPs a parameter and token, at {percent(costs.mfu)} MFU on {costs.gpu_model}"
     serving = f"2 FLOPs a parameter and token, at {percent(costs.serving_mfu)} MFU"
     stated = [
         Assumption("Scaling law", law, "Besiroglu et al.'s refit of Chinchilla"),
@@ -189,7 +189,7 @@ def _model_json(model: Model, sizing: Sizing) -> dict[str, Any]:
     }
 
 
-def _as_json(sizing: Sizing, gpu_model: str, currency: str) -> dict[str, Any]:
+def _as_json(sizing: Sizing, currency: str) -> dict[str, Any]:
     best, costs, yours = sizing.best, sizing.costs, sizing.yours
 
     def to_serve(served: float) -> dict[str, Any]:
@@ -199,7 +199,7 @@ def _as_json(sizing: Sizing, gpu_model: str, currency: str) -> dict[str, Any]:
 
     return {
         "currency": currency,
-        "gpu_model": gpu_model,
+        "gpu_model": costs.gpu_model,
         "rate": costs.rate,
         "mfu": costs.mfu,
         "serving_mfu": costs.serving_mfu,
@@ -208,7 +208,7 @@ def _as_json(sizing: Sizing, gpu_model: str, currency: str) -> dict[str, Any]:
         "given": yours and _model_json(yours, sizing) | {"wasted_share": sizing.wasted_share},
         "same_loss": [
             _model_json(model, sizing) | {"repaid_after_tokens": costs.tokens_to_repay(model, best)}
-            for model in size.strays(best)
+            for model in size.other_sizes(best)
         ],
         "for_serving": to_serve(sizing.served) if sizing.served else None,
         "by_volume": [*map(to_serve, sizing.volumes())],

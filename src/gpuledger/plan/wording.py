@@ -1,6 +1,7 @@
-"""Latencies, small prices and request rates, as `plan serve` and `plan ladder` spell them."""
+"""What the planners' documents share: latencies, small prices and rates in words, and ranges."""
 
 import math
+from typing import Any
 
 from gpuledger.parsing.durations import DAY_S
 from gpuledger.render import numbers
@@ -18,15 +19,16 @@ def two_digits(value: float) -> str:
 
 
 def small_money(value: float | None, currency: str) -> str:
+    """Money with two significant digits, even under a cent."""
     if not value or value >= 0.1:
         return numbers.money(value, currency)
     return numbers.money(0, currency).removesuffix("0.00") + two_digits(value)
 
 
 def request_rate(per_s: float) -> str:
-    for unit, seconds in (("second", 1), ("minute", 60), ("hour", 3600)):
+    for unit, seconds in (("a second", 1), ("a minute", 60), ("an hour", 3600)):
         if per_s * seconds >= 1:
-            return f"{numbers.quantity(round(per_s * seconds, 1))} requests {_an(unit)}"
+            return f"{numbers.quantity(round(per_s * seconds, 1))} requests {unit}"
     return f"{numbers.quantity(per_s * DAY_S)} requests a day"
 
 
@@ -34,5 +36,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _an(unit: str) -> str:
-    return f"{'an' if unit == 'hour' else 'a'} {unit}"
+def ends_json(ends: tuple[float | None, float | None] | None) -> dict[str, float | None] | None:
+    return ends and {"low": ends[0], "high": ends[1]}
+
+
+def flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A row of the CSV from a JSON object: `cost: {low: 1}` becomes `cost_low: 1`."""
+    cells: dict[str, Any] = {}
+    for key, value in row.items():
+        cells |= (
+            flat(value, f"{prefix}{key}_") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return cells

@@ -1,11 +1,12 @@
 """A replay as JSON, as rows, and as a policy file."""
 
 import csv
+import io
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 
@@ -112,11 +113,13 @@ def _iso(time_s: float) -> str:
     return iso_utc(from_ms(round(time_s * 1000)))
 
 
-def write(replay: Replay, stream: TextIO) -> None:
-    writer = csv.writer(stream, lineterminator="\n")
+def jobs_table(replay: Replay) -> str:
+    """The replayed schedules as CSV that gpuledger reads: a row for each stay on the GPUs."""
+    writer = csv.writer(text := io.StringIO(newline=""), lineterminator="\n")
     writer.writerow(_HEADER)
     for column in replay.policies:
         writer.writerows(_rows(column.trial))
+    return text.getvalue()
 
 
 def _rows(trial: Trial) -> Iterator[tuple[object, ...]]:

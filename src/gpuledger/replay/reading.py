@@ -10,6 +10,7 @@ from gpuledger.ledger.periods import moment_text
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.resolve.models import Models
 from gpuledger.ledger.warnings import of_sources
+from gpuledger.plan.prices import configured
 from gpuledger.records.caveats import CAPACITY, HELD, IDLE, bearing_on, routine
 from gpuledger.records.hostlist import expand_hosts
 from gpuledger.records.schemas import NODES
@@ -169,14 +170,11 @@ def read_rates(book: Book, cluster: str, workload: Workload) -> dict[str | None,
     models = {(s.node.model, s.gpu_model) for s in workload.servers if s.node.gpus}
     if not config.rates:
         return {family: config.rate for family, _ in models}
-    from gpuledger.plan.prices import configured
-
     at_ms = round(workload.jobs[-1].submit_s * 1000)
     found: dict[str | None, set[float | None]] = defaultdict(set)
     for family, model in models:
-        prices, _ = configured(config, model, cluster or None, at_ms, book.zone)
-        offered = (t for t in ("owned", "reserved", "on_demand", "spot") if t in prices.hourly)
-        terms = next(offered, None)
+        prices, _ = configured(config, model, cluster or None, at_ms)
+        terms = prices.usual_terms or prices.first_priced("spot")
         found[family].add(prices.middle(terms) if terms else config.rate)
     return {family: rates.pop() if len(rates) == 1 else None for family, rates in found.items()}
 

@@ -113,7 +113,7 @@ def test_a_config_json_plans_as_its_preset_does():
         (("--gpu", "cpu"), "the weights do not fit"),
         (("--requests", "20"), "is not a rate"),
         (("--longest", "1k"), "under the mean request's 2,000 tokens"),
-        (("--cooldown", "2h"), "over an hour"),
+        (("--cooldown", "2h"), "Give from 0s to 1h"),
         (("--precision", "fp7"), "'fp7' is not known"),
         (("--trace", "t.csv"), "--trace gives the rate"),
     ],

@@ -18,22 +18,11 @@ from gpuledger.billing.forecast.methods import (
     backtest,
     interval,
 )
+from gpuledger.plan.buy import Scenario
 from gpuledger.records.times import HOUR_MS, Window
 
 LONGEST_FORECAST = 4 * WEEK
 _SCENARIO_STEPS = 12
-
-
-@dataclass(frozen=True)
-class Scenario:
-    growth: float  # a year, compounding
-    delivery_years: float  # until new GPUs can work
-    years: float  # that are planned for, from then on
-    recoverable: float  # the share of measured idle time
-
-    @property
-    def milestones_years(self) -> list[float]:
-        return [self.delivery_years + self.years * part for part in (0, 0.5, 1)]
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,16 @@ import math
 from bisect import bisect_right
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from gpuledger.parsing.durations import HOUR_S
+from gpuledger.parsing.durations import HOUR_S, duration_s
 from gpuledger.plan.serve.fleet import Fleet
 
 SYNC_S = 15  # the autoscaler's period
 TOLERANCE = 0.1
-LONGEST_DELAY_S = HOUR_S  # Kubernetes refuses a longer cooldown
 MISSED_GOAL = 0.01
 TARGET_LOADS = (0.4, 0.6, 0.8)
 _MOST_TICKS = 20_000
@@ -46,6 +46,11 @@ class Outcome:
     cold_starts: int
     tick_s: int
     ready: list[int]  # at each tick
+
+
+def read_delays(cold_start: str, cooldown: str) -> Delays:
+    read = partial(duration_s, within=("0s", "1h"), short=True)  # Kubernetes allows no longer
+    return Delays(read(cold_start, "--cold-start"), read(cooldown, "--cooldown"))
 
 
 def scaling_policy(fleet: Fleet, load: float) -> Policy:

@@ -16,11 +16,11 @@ from gpuledger.errors import InputError
 from gpuledger.plan.names import nearest_preset
 from gpuledger.plan.saved_rows import cell_count, csv_rows, stated
 from gpuledger.plan.serve import speed
-from gpuledger.plan.serve.fleet import cautions, variants
+from gpuledger.plan.serve.fleet import accuracy_warnings, variants
 from gpuledger.plan.serve.replica import Replica, named_precision, place, splits_heads, stack
 from gpuledger.plan.serve.speed import Efficiencies, shipped_calibration
 from gpuledger.render import numbers
-from gpuledger.render.document import Document, Headline, Row, Section, Table, Warnings
+from gpuledger.render.document import Document, Headline, Row, Section, Table, Warnings, more_note
 
 MODES = ("saturated", "closed_loop", "static_batch")
 MOST_CASES = 100_000
@@ -160,7 +160,7 @@ class Prediction:
     service: speed.Service | None  # None where the row breaks a rule
 
 
-def predictions(cases: Sequence[Case]) -> list[Prediction]:
+def _predictions(cases: Sequence[Case]) -> list[Prediction]:
     predict = Predictor([case.run for case in cases if case.run])
     service = predict(shipped_calibration().of(predict.generations, predict.engines))
     rows = zip(*(getattr(service, field.name).tolist() for field in fields(service)), strict=True)
@@ -206,7 +206,8 @@ _MOST_SHOWN, _MOST_WARNED = 50, 10
 _FIGURES = ("output_tokens_per_s", "ttft_ms", "itl_ms")
 
 
-def answer(predictions: Sequence[Prediction]) -> Document:
+def predict_cases(path: Path, catalog: Catalog) -> Document:
+    predictions = _predictions(read_cases(path, catalog))
     rows = [_row(prediction) for prediction in predictions]
     broken = [each.case for each in predictions if each.case.error]
     warnings = [f"Line {case.line} has no prediction: {case.error}" for case in broken]
@@ -220,7 +221,7 @@ def answer(predictions: Sequence[Prediction]) -> Document:
     runs = [each.case.run for each in predictions if each.case.run]
     warnings += dict.fromkeys(text for run in runs for text in run.warnings)
     gpus = {run.gpu.name: run.gpu for run in runs}
-    warnings += dict.fromkeys(text for gpu in gpus.values() for text in cautions(gpu))
+    warnings += dict.fromkeys(text for gpu in gpus.values() for text in accuracy_warnings(gpu))
     shown = [
         Row(
             [
@@ -232,8 +233,7 @@ def answer(predictions: Sequence[Prediction]) -> Document:
         )
         for row in rows[:_MOST_SHOWN]
     ]
-    more = len(rows) - len(shown)
-    notes = [f"… and {more:,} more; --format csv lists them all."] * bool(more)
+    notes = more_note(len(rows) - len(shown))
     header = ["id", "GPU", "output tokens/s", "first token, ms", "a token, ms", "fits"]
     return Document(
         title="Serving cases",

@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 from gpuledger.plan.serve.autoscale import MISSED_GOAL, Outcome, Policy, needed_replicas
-from gpuledger.plan.serve.fleet import CPU, Fleet, cautions, obstacle
+from gpuledger.plan.serve.fleet import CPU, Fleet, accuracy_warnings, obstacle
 from gpuledger.plan.serve.plan import SPOT_EVERY_S, ServingPlan
 from gpuledger.plan.serve.replica import cache_precision
 from gpuledger.plan.serve.speed import STEP_TIMES
@@ -249,7 +249,7 @@ def _scaling_json(outcome: Outcome, plan: ServingPlan) -> dict[str, Any]:
     }
 
 
-def answer(plan: ServingPlan, currency: str, warnings: list[str]) -> Document:
+def document(plan: ServingPlan, currency: str, warnings: list[str]) -> Document:
     best = plan.fleets[0]
     headline = f"Serve {best.work.shape.name or 'it'} on {best.gpus:,} × {best.offer.gpu.name}"
     if best.cost_per_month is not None:
@@ -264,7 +264,7 @@ def answer(plan: ServingPlan, currency: str, warnings: list[str]) -> Document:
         ],
         json=lambda: as_json(plan, currency),
         rows=lambda: as_rows(plan, currency),
-        warnings=warnings + cautions(best.offer.gpu),
+        warnings=warnings + accuracy_warnings(best.offer.gpu),
         missing=_missing(plan),
         assumptions=_assumptions(plan, currency),
     )

@@ -1,10 +1,8 @@
 """The fleets that meet the targets, best first."""
 
 import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import tzinfo
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +15,7 @@ from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
 from gpuledger.parsing.durations import HOUR_S, YEAR_S
 from gpuledger.plan.names import nearest_gpu, with_named_memory
-from gpuledger.plan.prices import configured
+from gpuledger.plan.prices import Prices, configured
 from gpuledger.plan.serve import speed
 from gpuledger.plan.serve.replica import NODE_GPUS, Replica, place, splits_heads, unknown_figures
 from gpuledger.plan.serve.speed import Efficiencies, shipped_calibration
@@ -25,7 +23,7 @@ from gpuledger.plan.serve.traffic import Targets, Traffic
 
 # Round figures for 32 cores with matrix instructions. No run checks them.
 CPU = Gpu("CPU", "CPU", {"bf16": 4.0}, memory_gb=128, bandwidth_gb_s=150, power_w=250)
-USUAL = ("L4", "L40S", "A100 SXM 80GB", "H100 SXM", "H200 SXM", "B200", "CPU")
+_USUAL = ("L4", "L40S", "A100 SXM 80GB", "H100 SXM", "H200 SXM", "B200", "CPU")
 _CURE = "docs/gpus.md lists the GPUs, and says how to describe another under `gpus`."
 
 
@@ -68,7 +66,7 @@ def _parts(gpu: Gpu, catalog: Catalog) -> list[Gpu]:
     return sorted(boards, key=lambda each: each.memory_gb or 0)
 
 
-def cautions(gpu: Gpu) -> list[str]:
+def accuracy_warnings(gpu: Gpu) -> list[str]:
     """Where measured runs do not bear the predictions out."""
     if gpu is CPU:
         figures = f"{gpu.peak_tflops['bf16']:g} TFLOP/s, and {gpu.memory_gb:g} GB"
@@ -95,27 +93,25 @@ class Offer:
         return None if self.hourly is None else gpu_hours * self.hourly
 
 
-def read_offers(
-    names: Sequence[str], config: Config, zone: tzinfo
-) -> tuple[list[Offer], list[str]]:
-    """Each name is `h100`, or `h100=2.50`. Those without a price take the configuration's."""
-    offers, notes = {}, []
-    for text in names:
+def read_offers(names: Sequence[str], config: Config) -> tuple[list[Offer], list[str]]:
+    """The offers and warnings. Each name is `h100` or `h100=2.50`; given none, the usual GPUs.
+
+    Those without a price take the configuration's.
+    """
+    offers, warnings = {}, []
+    for text in names or _USUAL:
         name, priced, price = text.partition("=")
-        typed = quantities.money(price, f"--gpu {name}=", config.currency) if priced else None
         (*_, gpu), unlisted = variants(name, config.catalog())
-        notes += unlisted
-        offer = Offer(gpu, typed, "--gpu")
-        if gpu is not CPU:  # a rate for any GPU is not a CPU server's
-            rates, doubts = configured(config, gpu.name, None, round(time.time() * 1000), zone)
-            terms = next((t for t in ("on_demand", "reserved", "owned") if t in rates.hourly), "")
-            hourly, source = rates.middle(terms), rates.sources.get(terms, "")
-            if priced:
-                hourly, source = typed, offer.source
-            offer = Offer(gpu, hourly, source, rates.middle("spot"))
-            notes += doubts * (not priced)
-        offers[gpu.name] = offer
-    return list(offers.values()), list(dict.fromkeys(notes))
+        # A rate for any GPU is not a CPU server's.
+        rates, notes = (Prices(), []) if gpu is CPU else configured(config, gpu.name)
+        terms = rates.first_priced("on_demand", "reserved", "owned")
+        hourly, source = rates.middle(terms), rates.sources.get(terms, "")
+        if priced:
+            hourly = quantities.hourly_price(price, f"--gpu {name}=", config.currency)
+            source, notes = "--gpu", []
+        offers[gpu.name] = Offer(gpu, hourly, source, rates.middle("spot"))
+        warnings += unlisted + notes
+    return list(offers.values()), list(dict.fromkeys(warnings))
 
 
 MOST_RUNNING = 1024

@@ -12,7 +12,7 @@ import pyarrow as pa
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
 from gpuledger.parsing.cells import numbers, text, times
-from gpuledger.parsing.durations import DAY_S
+from gpuledger.parsing.durations import DAY_S, rate_per_s
 from gpuledger.parsing.files import BadRows, InputFile, ReadOptions, rereadable
 from gpuledger.parsing.table import Rows, Shape, Table, containers, simplified
 from gpuledger.parsing.table_formats import Container
@@ -108,6 +108,32 @@ _REQUESTS = Shape(
     },
 )
 _CURE = "A trace has `time`, `input_tokens` and `output_tokens`; see docs/plan-serve.md."
+
+
+def read_traffic(
+    requests: str | None,
+    prompt: str | None,
+    answer: str | None,
+    longest: str | None,
+    trace: Path | None,
+    reused_share: float,
+) -> tuple[Traffic, list[str]]:
+    if trace:
+        if requests or prompt or answer or longest:
+            cure = "Leave out --requests, --input-tokens, --output-tokens and --longest."
+            raise InputError("--trace gives the rate and the lengths", cure)
+        recorded, warnings = read_trace(trace)
+        return Traffic.traced(recorded, reused_share), warnings
+    if not (requests and prompt and answer):
+        cure = "Give --requests 20/s --input-tokens 1500 --output-tokens 300; or --trace FILE."
+        raise InputError("the traffic needs a rate and both lengths", cure)
+    sizes = token_count(prompt, "--input-tokens"), token_count(answer, "--output-tokens")
+    most = 2 * sum(sizes) if longest is None else token_count(longest, "--longest")
+    if most < sum(sizes):
+        cause = f"--longest {longest!r} is under the mean request's {sum(sizes):,} tokens"
+        raise InputError(cause, "Count the prompt and the answer together.")
+    per_s = rate_per_s(requests, "--requests")
+    return Traffic(per_s, Lengths(*sizes, reused_share), most), []
 
 
 def read_trace(path: Path) -> tuple[Trace, list[str]]:

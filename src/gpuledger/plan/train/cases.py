@@ -26,15 +26,16 @@ from gpuledger.plan.train.layout import (
     cluster_of,
 )
 from gpuledger.plan.train.plan import speed_range
-from gpuledger.plan.train.search import Prediction, Run
+from gpuledger.plan.train.search import Prediction, Run, predict
 from gpuledger.plan.train.step import GIB
+from gpuledger.plan.wording import flat
 from gpuledger.render import numbers, rounded
 from gpuledger.render.document import Assumption, Document, Headline, Row, Section, Table, Warnings
 
-REQUIRED = ("gpu", "gpus", "layers", "hidden")
+_REQUIRED = ("gpu", "gpus", "layers", "hidden")
 MOST_CASES = 20_000
 _COUNTS = ("tp", "pp", "vpp", "cp", "ep", "micro_batch")
-LAYOUT_KEYS = (*_COUNTS, "zero", "recompute", "precision")
+_LAYOUT_KEYS = (*_COUNTS, "zero", "recompute", "precision")
 _SPELLINGS = {"fp4": "nvfp4", "true": "1", "yes": "1", "false": "0", "no": "0"}
 _LARGEST_BUBBLE = 0.25  # over the busy time, where a row does not say whether it interleaves
 Cells = Mapping[str, str]
@@ -50,8 +51,8 @@ class Case:
 
 def read_cases(path: Path, catalog: Catalog) -> list[Case]:
     """A row that is impossible keeps its place, with the reason."""
-    cure = f"A file of cases has at least {', '.join(REQUIRED)}; see docs/plan-train.md."
-    rows = list(islice(csv_rows(path, set(REQUIRED).issubset, cure), MOST_CASES + 1))
+    cure = f"A file of cases has at least {', '.join(_REQUIRED)}; see docs/plan-train.md."
+    rows = list(islice(csv_rows(path, set(_REQUIRED).issubset, cure), MOST_CASES + 1))
     if len(rows) > MOST_CASES:
         raise InputError(f"there are over {MOST_CASES:,} cases", "Split the file.", file=path)
     cases = []
@@ -69,7 +70,18 @@ def read_cases(path: Path, catalog: Catalog) -> list[Case]:
     return cases
 
 
-def layout_fields(cells: Cells) -> dict[str, int | str]:
+def read_layout(layout: str | None, precision: str | None) -> dict[str, int | str]:
+    cells = {"precision": precision or ""}
+    for pair in re.findall(r"[^,\s]+", re.sub(r"\s*=\s*", "=", layout or "")):
+        key, _, value = pair.lower().replace("micro-", "micro_").partition("=")
+        if key not in _LAYOUT_KEYS or not value or cells.get(key):
+            cure = f"Write it as tp=8,pp=4, with each of {', '.join(_LAYOUT_KEYS)} at most once."
+            raise InputError(f"--layout cannot hold {pair!r}", cure)
+        cells[key] = value
+    return _layout_fields(cells)
+
+
+def _layout_fields(cells: Cells) -> dict[str, int | str]:
     """Those that are given."""
     fields: dict[str, int | str] = {key: _count(cells, key) for key in _COUNTS if cells.get(key)}
     if zero := _choice(cells, "zero", ("0", "1", "2", "3")):
@@ -91,7 +103,7 @@ def _run(cells: Cells, catalog: Catalog) -> Run:
     )
     shape, seq = _shape(cells), _count(cells, "seq", 2048)
     blanks = {key: "" for key in ("vpp", "cp", "ep") if cells.get(key) == "0"}
-    given = {"precision": cluster.usual_precision} | layout_fields({**cells, **blanks})
+    given = {"precision": cluster.usual_precision} | _layout_fields({**cells, **blanks})
     layout = Layout(**given)  # type: ignore[arg-type]
     held = 6 * shape.total_parameters / (layout.pp * max(layout.tp, layout.ep))
     if "zero" not in given and held > cluster.memory_gib * GIB:
@@ -172,16 +184,17 @@ def _choice(cells: Cells, name: str, choices: tuple[str, ...]) -> str:
     return text
 
 
-def answer(cases: list[Case], predictions: list[Prediction]) -> Document:
-    """`predictions` are those of the cases that have a run."""
+def predict_cases(path: Path, catalog: Catalog) -> Document:
+    cases = read_cases(path, catalog)
+    predictions = predict([case.run for case in cases if case.run])
     made = iter(predictions)
     pairs = [(case, next(made) if case.run else None) for case in cases]
     blank = dict.fromkeys(data.prediction_json(predictions[0]))
     entries = [_entry(case, prediction, blank) for case, prediction in pairs]
-    columns = data.flat(next(entry for entry in entries if not entry["error"]))
-    rows = [{key: cells.get(key) for key in columns} for cells in map(data.flat, entries)]
+    columns = flat(next(entry for entry in entries if not entry["error"]))
+    rows = [{key: cells.get(key) for key in columns} for cells in map(flat, entries)]
 
-    warnings = [*dict.fromkeys(text for each in predictions for text in each.cluster.doubts)]
+    warnings = [*dict.fromkeys(text for each in predictions for text in each.cluster.warnings)]
     warnings += [f"Case {c.id}, line {c.line}: {c.error}" for c in cases if c.error]
     header = ["case", "layout", "tokens/s a GPU", "range", "MFU", "GiB", "fits"]
     table = Table(header, [Row([case.id, *_cells(each)]) for case, each in pairs], text_columns=2)
@@ -206,8 +219,8 @@ def answer(cases: list[Case], predictions: list[Prediction]) -> Document:
 
 def _entry(case: Case, prediction: Prediction | None, blank: dict[str, Any]) -> dict[str, Any]:
     figures = data.prediction_json(prediction) if prediction else blank
-    doubt = prediction.memory_doubt if prediction else None
-    return {"id": case.id, **figures, "warning": doubt, "error": case.error}
+    warning = prediction.memory_warning if prediction else None
+    return {"id": case.id, **figures, "warning": warning, "error": case.error}
 
 
 def _cells(prediction: Prediction | None) -> list[str]:
@@ -220,5 +233,5 @@ def _cells(prediction: Prediction | None) -> list[str]:
         rounded.ends(speed_range(speed)),
         numbers.percent(prediction.mfu),
         f"{prediction.memory_gib:,.0f}",
-        "no" if not prediction.fits else "barely" if prediction.memory_doubt else "yes",
+        "no" if not prediction.fits else "barely" if prediction.memory_warning else "yes",
     ]

@@ -2,18 +2,21 @@
 
 from typing import Any
 
-from gpuledger.plan.buy_document import ends_json
 from gpuledger.plan.train.plan import Outcome, Plan, speed_range
-from gpuledger.plan.train.request import Answered, Beside
+from gpuledger.plan.train.request import JobComparison, Result
 from gpuledger.plan.train.search import Prediction
 from gpuledger.plan.train.step import state_gb
+from gpuledger.plan.wording import ends_json, flat
 
 
-def as_json(result: Answered) -> dict[str, Any]:
-    plan, rate = result.plan, result.asked.rate
-    first = plan.best.prediction if plan else result.beside[0].best
+def as_json(result: Result) -> dict[str, Any]:
+    plan, rate = result.plan, result.request.rate
+    first = plan.best.prediction if plan else result.comparisons[0].best
     cluster, work = first.cluster, first.work
-    jobs = [beside_json(beside, plan.best.rate if plan else rate) for beside in result.beside]
+    jobs = [
+        _comparison_json(comparison, plan.best.rate if plan else rate)
+        for comparison in result.comparisons
+    ]
     return {
         "currency": result.currency,
         "gpu_model": cluster.gpu.name,
@@ -28,9 +31,12 @@ def as_json(result: Answered) -> dict[str, Any]:
     }
 
 
-def as_rows(result: Answered) -> list[dict[str, Any]]:
+def as_rows(result: Result) -> list[dict[str, Any]]:
     if not result.plan:
-        return [flat(beside_json(beside, result.asked.rate)) for beside in result.beside]
+        return [
+            flat(_comparison_json(comparison, result.request.rate))
+            for comparison in result.comparisons
+        ]
     outcomes = result.plan.layouts + result.plan.narrower
     return [flat(_outcome_json(each)) | {"currency": result.currency} for each in outcomes]
 
@@ -53,29 +59,20 @@ def prediction_json(prediction: Prediction) -> dict[str, Any]:
     }
 
 
-def beside_json(beside: Beside, rate: float | None) -> dict[str, Any]:
+def _comparison_json(comparison: JobComparison, rate: float | None) -> dict[str, Any]:
     return {
-        "job_id": beside.job.job_id,
-        "model": beside.best.work.shape.name,
-        "evidence": beside.job.evidence,
-        "gpu_hours": beside.job.gpu_hours,
-        "tokens_per_s_per_gpu": beside.tokens_per_s_per_gpu,
-        "mfu": beside.mfu,
-        "speedup": beside.speedup,
-        "within_error": beside.within_error,
-        "saved_gpu_hours": beside.saved_gpu_hours,
-        "saved_cost": None if rate is None else rate * beside.saved_gpu_hours,
-        "best": prediction_json(beside.best),
+        "job_id": comparison.job.job_id,
+        "model": comparison.best.work.shape.name,
+        "evidence": comparison.job.evidence,
+        "gpu_hours": comparison.job.gpu_hours,
+        "tokens_per_s_per_gpu": comparison.tokens_per_s_per_gpu,
+        "mfu": comparison.mfu,
+        "speedup": comparison.speedup,
+        "within_error": comparison.within_error,
+        "saved_gpu_hours": comparison.saved_gpu_hours,
+        "saved_cost": None if rate is None else rate * comparison.saved_gpu_hours,
+        "best": prediction_json(comparison.best),
     }
-
-
-def flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    cells: dict[str, Any] = {}
-    for key, value in row.items():
-        cells |= (
-            flat(value, f"{prefix}{key}_") if isinstance(value, dict) else {prefix + key: value}
-        )
-    return cells
 
 
 def _plan_json(plan: Plan) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuledger.plan.train import data
 from gpuledger.plan.train.plan import Item, Outcome, Plan, speed_range, time_range
-from gpuledger.plan.train.request import Answered, Asked, Beside
+from gpuledger.plan.train.request import JobComparison, Request, Result
 from gpuledger.plan.train.search import Prediction
 from gpuledger.plan.train.step import state_gb
 from gpuledger.render import dates, numbers, rounded
@@ -233,41 +233,43 @@ _EVIDENCE = {
 }
 
 
-def verdict(beside: Beside, rate: float | None, currency: str) -> str:
-    ran = f"Job {beside.job.job_id} ran at {numbers.percent(beside.mfu)} MFU"
-    best = numbers.percent(beside.best.mfu)
-    if beside.within_error:
+def verdict(comparison: JobComparison, rate: float | None, currency: str) -> str:
+    ran = f"Job {comparison.job.job_id} ran at {numbers.percent(comparison.mfu)} MFU"
+    best = numbers.percent(comparison.best.mfu)
+    if comparison.within_error:
         return f"{ran}, and the best layout's {best} is no clear gain."
-    saved = f"{rounded.count(beside.saved_gpu_hours)} GPU-hours"
+    saved = f"{rounded.count(comparison.saved_gpu_hours)} GPU-hours"
     if rate is not None:
-        saved += f" ({rounded.money(rate * beside.saved_gpu_hours, currency)})"
-    return f"{ran}. The best layout reaches {best}, {beside.speedup:.1f}× as fast: {saved} less."
+        saved += f" ({rounded.money(rate * comparison.saved_gpu_hours, currency)})"
+    gain = f"{comparison.speedup:.1f}× as fast: {saved} less"
+    return f"{ran}. The best layout reaches {best}, {gain}."
 
 
-def part(beside: Beside) -> Section:
-    hours, best = beside.job.gpu_hours, beside.best
-    measured = ("measured", beside.tokens_per_s_per_gpu, beside.mfu, hours)
-    predicted = ("best layout", best.tokens_per_s_per_gpu, best.mfu, hours / beside.speedup)
+def part(comparison: JobComparison) -> Section:
+    hours, best = comparison.job.gpu_hours, comparison.best
+    measured = ("measured", comparison.tokens_per_s_per_gpu, comparison.mfu, hours)
+    predicted = ("best layout", best.tokens_per_s_per_gpu, best.mfu, hours / comparison.speedup)
     rows = [
         Row([name, rounded.count(speed), numbers.percent(mfu, 1), rounded.count(taken)])
         for name, speed, mfu, taken in (measured, predicted)
     ]
     table = Table(
-        ["", "tokens/s a GPU", "MFU", "GPU-hours"], rows, [_EVIDENCE[beside.job.evidence]]
+        ["", "tokens/s a GPU", "MFU", "GPU-hours"], rows, [_EVIDENCE[comparison.job.evidence]]
     )
-    return Section(f"Job {beside.job.job_id}", [table])
+    return Section(f"Job {comparison.job.job_id}", [table])
 
 
-def stand_ins_verdict(besides: list[Beside]) -> str:
-    ran, best = [each.mfu for each in besides], [each.best.mfu for each in besides]
+def stand_ins_verdict(comparisons: list[JobComparison]) -> str:
+    ran, best = [each.mfu for each in comparisons], [each.best.mfu for each in comparisons]
+    job = comparisons[0].job
     return (
-        f"Job {besides[0].job.job_id} ran at {between(min(ran), max(ran), numbers.percent)} MFU. "
+        f"Job {job.job_id} ran at {between(min(ran), max(ran), numbers.percent)} MFU. "
         "Its model is not known; dense ones reach "
         f"{between(min(best), max(best), numbers.percent)} on its GPUs."
     )
 
 
-def stand_ins_part(besides: list[Beside]) -> Section:
+def stand_ins_part(comparisons: list[JobComparison]) -> Section:
     rows = [
         Row(
             [
@@ -278,10 +280,10 @@ def stand_ins_part(besides: list[Beside]) -> Section:
                 between(*speed_range(each.speedup), "{:.1f}".format) + "×",
             ]
         )
-        for each in besides
+        for each in comparisons
     ]
     header = ["if it is", "best layout", "measured MFU", "best MFU", "as fast"]
-    table = Table(header, rows, [_EVIDENCE[besides[0].job.evidence]], text_columns=2)
+    table = Table(header, rows, [_EVIDENCE[comparisons[0].job.evidence]], text_columns=2)
     return Section("Against dense models that fit", [table])
 
 
@@ -293,25 +295,25 @@ _KERNELS = {
 }
 
 
-def assumptions(result: Answered) -> list[Assumption]:
-    asked, plan = result.asked, result.plan
-    best = plan.best.prediction if plan else result.beside[0].best
+def assumptions(result: Result) -> list[Assumption]:
+    request, plan = result.request, result.plan
+    best = plan.best.prediction if plan else result.comparisons[0].best
     low, high = (numbers.percent(abs(end - 1)) for end in speed_range(1))
     spread = f"8 in 10 published runs were from {low} slower to {high} faster than predicted"
     return [
-        *(_of_run(asked, plan, result.currency) if plan else []),
-        *_of_step(asked, best),
-        *(_of_failures(asked, plan) if plan else []),
+        *(_of_run(request, plan, result.currency) if plan else []),
+        *_of_step(request, best),
+        *(_of_failures(request, plan) if plan else []),
         Assumption("Range", spread),
     ]
 
 
-def _source(asked: Asked, name: str, option: str) -> str:
-    origin = "default" if getattr(asked, name) is None else asked.sources.get(name)
+def _source(request: Request, name: str, option: str) -> str:
+    origin = "default" if getattr(request, name) is None else request.sources.get(name)
     return f"{origin}; {option}" if origin else option
 
 
-def _of_run(asked: Asked, plan: Plan, currency: str) -> list[Assumption]:
+def _of_run(request: Request, plan: Plan, currency: str) -> list[Assumption]:
     best, shape = plan.best, plan.best.prediction.work.shape
     model = f"{rounded.count(shape.total_parameters)} parameters"
     model += f", {rounded.count(shape.active_parameters)} active" * (shape.experts > 1)
@@ -319,40 +321,42 @@ def _of_run(asked: Asked, plan: Plan, currency: str) -> list[Assumption]:
     each = rounded.count(best.tokens / shape.active_parameters)
     tokens = f"{rounded.count(best.tokens)}, {each} a parameter"
     stated = [
-        Assumption("Model", model, _source(asked, "shape", "--model")),
+        Assumption("Model", model, _source(request, "shape", "--model")),
         Assumption(
-            "Tokens", tokens, "--days" if plan.fixed_days else _source(asked, "tokens", "--tokens")
+            "Tokens",
+            tokens,
+            "--days" if plan.fixed_days else _source(request, "tokens", "--tokens"),
         ),
     ]
     if best.rate is not None:
         price = f"{numbers.money(best.rate, currency)} a GPU-hour"
-        source = "--on-demand" if asked.rate is None else _source(asked, "rate", "--rate")
+        source = "--on-demand" if request.rate is None else _source(request, "rate", "--rate")
         stated.append(Assumption("Price", price, source))
     return stated
 
 
-def _of_step(asked: Asked, best: Prediction) -> list[Assumption]:
+def _of_step(request: Request, best: Prediction) -> list[Assumption]:
     work, cluster = best.work, best.cluster
     batch = f"{work.global_batch:,} sequences, {rounded.count(work.tokens_per_step)} tokens"
-    logged = asked.tokens_per_step and not asked.batch
+    logged = request.tokens_per_step and not request.batch
     wires = f"{cluster.link_gb_s:g} GB/s each way among {cluster.domain} GPUs"
     wires += f", and {cluster.network_gbps:g} Gbit/s a GPU beyond them"
     stated = [
-        Assumption("Sequence", f"{work.seq:,} tokens", _source(asked, "seq", "--seq")),
+        Assumption("Sequence", f"{work.seq:,} tokens", _source(request, "seq", "--seq")),
         Assumption(
-            "Batch", batch, "the job's; --batch" if logged else _source(asked, "batch", "--batch")
+            "Batch", batch, "the job's; --batch" if logged else _source(request, "batch", "--batch")
         ),
         Assumption("Network", wires, "--gpus-per-node, --network"),
-        Assumption("Kernels", _KERNELS[work.kernels], _source(asked, "kernels", "--kernels")),
+        Assumption("Kernels", _KERNELS[work.kernels], _source(request, "kernels", "--kernels")),
     ]
     return stated + [Assumption("Experts", "all get as many tokens")] * (work.shape.experts > 1)
 
 
-def _of_failures(asked: Asked, plan: Plan) -> list[Assumption]:
-    recovery, seen = plan.best.recovery, asked.failures
+def _of_failures(request: Request, plan: Plan) -> list[Assumption]:
+    recovery, seen = plan.best.recovery, request.failures
     rate = "at the rate of Llama 3, which had 419 in 54 days on 16,384 GPUs"
-    if asked.between_failures_s:
-        rate = f"every {span(asked.between_failures_s)}"
+    if request.between_failures_s:
+        rate = f"every {span(request.between_failures_s)}"
     elif seen and seen.node_s_between:
         node_days = rounded.count(seen.node_s / 86_400)
         rate = f"as measured: {seen.failures:,} jobs lost a node in {node_days} node-days"
@@ -360,7 +364,7 @@ def _of_failures(asked: Asked, plan: Plan) -> list[Assumption]:
         rate += f"; the records' {seen.failures} node failures are too few to give one"
     saves = f"{span(recovery.checkpoints.pause_s)} to write one"
     saves += f", {span(recovery.restart_s)} to restart"
-    spot = f"interrupted every {span(asked.spot_between_s)}, and there again at once"
+    spot = f"interrupted every {span(request.spot_between_s)}, and there again at once"
     return [
         Assumption("Failures", rate, "--fails-every"),
         Assumption("Checkpoints", saves, "--checkpoint-time, --restart"),
@@ -368,13 +372,13 @@ def _of_failures(asked: Asked, plan: Plan) -> list[Assumption]:
     ]
 
 
-def answer(result: Answered) -> Document:
+def document(result: Result) -> Document:
     plan, currency = result.plan, result.currency
     if plan:
-        sentences = [verdict(each, plan.best.rate, currency) for each in result.beside]
+        sentences = [verdict(each, plan.best.rate, currency) for each in result.comparisons]
         sentences += _sentences(plan, currency)
         sections = [
-            *map(part, result.beside),
+            *map(part, result.comparisons),
             layouts(plan, currency),
             step(plan, currency),
             memory(plan),
@@ -383,8 +387,8 @@ def answer(result: Answered) -> Document:
             *([whole_bill(result.bill, currency)] if result.bill else []),
         ]
     else:
-        sentences = [stand_ins_verdict(result.beside)]
-        sections = [stand_ins_part(result.beside)]
+        sentences = [stand_ins_verdict(result.comparisons)]
+        sections = [stand_ins_part(result.comparisons)]
     return Document(
         title="Training plan",
         blocks=lambda page: [

@@ -1,11 +1,13 @@
 """What is trained, how it is spread over the GPUs, and the rules that this must keep."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuledger.catalog import Catalog, Gpu
 from gpuledger.catalog.models import ModelShape
 from gpuledger.errors import InputError
+from gpuledger.parsing import quantities
 from gpuledger.plan.names import nearest_gpu, with_named_memory
 
 # The peak of the catalog that each precision's matrix math runs at.
@@ -36,7 +38,7 @@ class Cluster:
     memory_gib: float
     bandwidth_gb_s: float
     generation: str  # whose efficiencies apply
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     def peak_tflops(self, precision: str) -> float | None:
         peaks = dict(self.gpu.peak_tflops)
@@ -64,7 +66,7 @@ def cluster_of(
     gpus_per_node: int | None = None,
     network_gbps: float | None = None,
 ) -> Cluster:
-    gpu, doubts = find_gpu(catalog, name)
+    gpu, warnings = find_gpu(catalog, name)
     family = gpu.family
     memory = gpu.memory_gb or _MEMORY_GB.get(family)
     bandwidth = gpu.bandwidth_gb_s or _BANDWIDTH_GB_S.get(family)
@@ -72,15 +74,15 @@ def cluster_of(
         cause = f"the peak, memory or memory bandwidth of {gpu.name} is not known"
         raise InputError(cause, "Give them under `gpus` in the configuration.")
     if not gpu.bandwidth_gb_s:
-        doubts.append(f"The memory bandwidth of {gpu.name} is taken as {bandwidth:,} GB/s.")
+        warnings.append(f"The memory bandwidth of {gpu.name} is taken as {bandwidth:,} GB/s.")
     link = gpu.link_gb_s
     if not link and gpu.form != "PCIe" and (link := _LINK_GB_S.get(family)):
-        doubts.append(f"The link between {gpu.name} GPUs is taken as {link} GB/s each way.")
+        warnings.append(f"The link between {gpu.name} GPUs is taken as {link} GB/s each way.")
     generation = "amd" if gpu.vendor == "AMD" else (gpu.generation or "").lower()
     if family.endswith("B300"):
         generation = "blackwell_ultra"
     if family not in _FITTED or not gpu.link_gb_s:
-        doubts.append(f"No run on {gpu.name} was fitted, so the error may be larger.")
+        warnings.append(f"No run on {gpu.name} was fitted, so the error may be larger.")
     if generation not in GENERATIONS:
         generation = _NEAREST.get(gpu.generation or "", "hopper")
     if family in _NEVER_THROTTLED:
@@ -90,7 +92,7 @@ def cluster_of(
         domain = 72  # NVLink joins the rack's nodes
     network = network_gbps or (_NETWORK_GBPS.get(family, 400.0) if link else 25.0)
     return Cluster(
-        gpu, gpus, domain, link or PCIE_GB_S, network, memory, bandwidth, generation, (*doubts,)
+        gpu, gpus, domain, link or PCIE_GB_S, network, memory, bandwidth, generation, (*warnings,)
     )
 
 
@@ -100,7 +102,7 @@ def find_gpu(catalog: Catalog, name: str) -> tuple[Gpu, list[str]]:
     if not found:
         cure = "Name one such as h100, a100-80gb or b200, or add it under `gpus` in gpuledger.yaml."
         raise InputError(f"the GPU {name!r} is not in the catalog", cure)
-    doubts = []
+    warnings = []
     if not (found.memory_gb and found.bandwidth_gb_s and found.peak_tflops and found.form):
         variants = [
             each
@@ -111,8 +113,8 @@ def find_gpu(catalog: Catalog, name: str) -> tuple[Gpu, list[str]]:
         ]
         if len(variants) > 1:
             found = max(variants, key=lambda each: (each.form == "SXM", each.memory_gb or 0))
-            doubts = [f"{name} is taken to be the {found.name}."]
-    return (with_named_memory(found, name), unlisted) if unlisted else (found, doubts)
+            warnings = [f"{name} is taken to be the {found.name}."]
+    return (with_named_memory(found, name), unlisted) if unlisted else (found, warnings)
 
 
 RECOMPUTE = ("none", "selective", "selective_op", "partial_layers", "full")
@@ -169,3 +171,17 @@ def broken_rule(work: Workload, cluster: Cluster, layout: Layout) -> str | None:
     if not cluster.peak_tflops(layout.precision):
         return f"{cluster.gpu.name} has no {layout.precision} math"
     return None
+
+
+_ETHERNET_GBPS = 12.5  # 100 Gbit/s for a node of 8
+
+
+def read_network_gbps(text: str | None) -> float | None:
+    """InfiniBand is the GPU's usual network, which None stands for."""
+    name = (text or "ib").strip().lower()
+    if name in ("ib", "infiniband", "ethernet"):
+        return _ETHERNET_GBPS if name == "ethernet" else None
+    speed = quantities.amount(re.sub(r" ?(g|gbps|gbit/s|gbe)$", "", name), "--network")
+    if not 0.01 <= speed <= 1e5:
+        raise InputError(f"--network {text!r} is out of range", "Give Gbit/s a GPU, such as 400.")
+    return speed

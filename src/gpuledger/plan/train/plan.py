@@ -3,8 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from gpuledger.errors import InputError
+from gpuledger.parsing import quantities
 from gpuledger.parsing.durations import DAY_S, HOUR_S
 from gpuledger.plan.train.layout import Cluster, Workload
 from gpuledger.plan.train.search import Fixed, Prediction, search, usual_batch
@@ -87,7 +89,7 @@ def checkpoints_of(
 
 
 Ends = tuple[float, float]  # low and high
-ITEMS = ("experiments", "staff", "data", "evaluation", "storage")
+_ITEMS = ("experiments", "staff", "data", "evaluation", "storage")
 # Of the final run's cost. Placeholders, wide on purpose.
 _USUAL_SHARES = {"experiments": (0.2, 3.0), "data": (0.0, 0.2), "evaluation": (0.01, 0.05)}
 _STAFF_OF_ALL = (0.29, 0.49)  # of GPUs and staff together
@@ -311,5 +313,17 @@ def _on_other_counts(work: Workload, cluster: Cluster, fixed: Fixed) -> list[Pre
             )
         except InputError:  # the fixed layout or batch rules this count out
             continue
-        found += [best] * (best.memory_doubt is None)
+        found += [best] * (best.memory_warning is None)
     return found
+
+
+def read_costs(texts: list[str], currency: str) -> dict[str, Ends]:
+    costs = {}
+    for text in texts:
+        item, _, price = (part.strip() for part in text.partition("="))
+        if item.lower() not in _ITEMS or item.lower() in costs:
+            cure = f"Write it as staff=2M, with each of {', '.join(_ITEMS)} at most once."
+            raise InputError(f"--cost cannot hold {text!r}", cure)
+        read = partial(quantities.money, currency=currency)
+        costs[item.lower()] = quantities.span(price, f"--cost {item}", read)
+    return costs

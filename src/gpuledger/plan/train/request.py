@@ -16,7 +16,7 @@ from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import JobReport
 from gpuledger.parsing.durations import DAY_S
 from gpuledger.plan.names import typical_shape
-from gpuledger.plan.prices import rates_today
+from gpuledger.plan.prices import configured
 from gpuledger.plan.train.layout import Cluster, Workload, cluster_of, find_gpu
 from gpuledger.plan.train.plan import (
     LLAMA_3_GPU_S_BETWEEN,
@@ -47,7 +47,7 @@ class MeasuredJob:
 
 
 @dataclass(frozen=True)
-class Beside:
+class JobComparison:
     job: MeasuredJob
     best: Prediction
 
@@ -87,9 +87,9 @@ def job_tokens(job: MeasuredJob, work: Workload) -> float:
     return flops / flops_per_token(work.shape, work.seq, convention)
 
 
-def beside_stand_ins(
+def _against_stand_ins(
     job: MeasuredJob, cluster: Cluster, fixed: Fixed, seq: int, batch: int, kernels: str
-) -> list[Beside]:
+) -> list[JobComparison]:
     """For a job whose model is not known: dense models of each size that fits its GPUs."""
     found, fixed = [], {"precision": cluster.usual_precision, **fixed}
     for name, parameters in _STAND_INS.items() if job.flops_per_gpu_s else ():
@@ -98,7 +98,7 @@ def beside_stand_ins(
             (best,) = search(work, cluster, fixed, 1)
         except InputError:  # the fixed layout or batch rules this size out
             continue
-        found += [Beside(replace(job, tokens=None), best)] * (best.memory_doubt is None)
+        found += [JobComparison(replace(job, tokens=None), best)] * (best.memory_warning is None)
     if not found:
         cure = "Add --model: a preset, a config.json or a size such as 7B."
         raise InputError(f"the model of job {job.job_id} is not known", cure)
@@ -110,7 +110,7 @@ _LEAST_TOKENS_A_STEP = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asked:
+class Request:
     """None is left to a default."""
 
     shape: ModelShape | None
@@ -139,73 +139,77 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Answered:
-    asked: Asked
+class Result:
+    request: Request
     currency: str
     warnings: list[str]
     plan: Plan | None  # None: a job whose model is not known
-    beside: list[Beside]  # the job against its best layout, or else against stand-in models
+    comparisons: list[
+        JobComparison
+    ]  # the job against its best layout, or else against stand-in models
     bill: list[Item] | None = None
 
 
-def answer(asked: Asked, catalog: Catalog, currency: str, warnings: list[str]) -> Answered:
-    given = {"--model": asked.shape or asked.job, "--gpus": asked.gpus, "--gpu": asked.gpu}
-    if not (asked.gpus and asked.gpu and given["--model"]):
+def _make_result(request: Request, catalog: Catalog, currency: str, warnings: list[str]) -> Result:
+    given = {"--model": request.shape or request.job, "--gpus": request.gpus, "--gpu": request.gpu}
+    if not (request.gpus and request.gpu and given["--model"]):
         needed = " and ".join(option for option, value in given.items() if not value)
         cure = "For example: --model llama-3-70b --gpus 1024 --gpu h100 --tokens 15T"
         raise InputError(f"a plan needs {needed}", cure)
-    cluster = cluster_of(catalog, asked.gpu, asked.gpus, asked.gpus_per_node, asked.network_gbps)
-    warnings = [*warnings, *cluster.doubts]
-    seq, kernels = asked.seq or USUAL_SEQ, asked.kernels or cluster.newest_kernels
-    batch = _sequences(asked, seq, cluster.gpus)
-    if asked.shape is None:
-        assert asked.job
-        found = beside_stand_ins(asked.job, cluster, asked.fixed, seq, batch, kernels)
-        return Answered(asked, currency, warnings, None, found)
-    work = Workload(asked.shape, seq, batch, kernels)
-    if asked.job and not (asked.tokens or asked.duration_s):
-        sources = {**asked.sources, "tokens": "the job's"}
-        asked = replace(asked, tokens=job_tokens(asked.job, work), sources=sources)
-    days = asked.duration_s and asked.duration_s / DAY_S
-    plan = make_plan(work, cluster, asked.fixed, _terms(asked, cluster), asked.tokens, days)
+    cluster = cluster_of(
+        catalog, request.gpu, request.gpus, request.gpus_per_node, request.network_gbps
+    )
+    warnings = [*warnings, *cluster.warnings]
+    seq, kernels = request.seq or USUAL_SEQ, request.kernels or cluster.newest_kernels
+    batch = _sequences(request, seq, cluster.gpus)
+    if request.shape is None:
+        assert request.job
+        found = _against_stand_ins(request.job, cluster, request.fixed, seq, batch, kernels)
+        return Result(request, currency, warnings, None, found)
+    work = Workload(request.shape, seq, batch, kernels)
+    if request.job and not (request.tokens or request.duration_s):
+        sources = {**request.sources, "tokens": "the job's"}
+        request = replace(request, tokens=job_tokens(request.job, work), sources=sources)
+    days = request.duration_s and request.duration_s / DAY_S
+    plan = make_plan(work, cluster, request.fixed, _terms(request, cluster), request.tokens, days)
     best = plan.best.prediction
-    return Answered(
-        asked,
+    return Result(
+        request,
         currency,
-        warnings + ([best.memory_doubt] if best.memory_doubt else []),
+        warnings + ([best.memory_warning] if best.memory_warning else []),
         plan,
-        [Beside(asked.job, best)] if asked.job else [],
-        None if asked.bill is None else plan.whole_bill(currency, asked.bill),
+        [JobComparison(request.job, best)] if request.job else [],
+        None if request.bill is None else plan.whole_bill(currency, request.bill),
     )
 
 
-def _sequences(asked: Asked, seq: int, gpus: int) -> int:
+def _sequences(request: Request, seq: int, gpus: int) -> int:
     """A batch in tokens is a round figure, so 4M becomes the 4,194,304 that divide evenly."""
-    if not asked.batch:
-        logged = asked.tokens_per_step
+    if not request.batch:
+        logged = request.tokens_per_step
         return max(round(logged / seq), 1) if logged else usual_batch(gpus, seq)
-    if asked.batch < _LEAST_TOKENS_A_STEP:
-        return asked.batch
-    sequences = max(asked.batch / seq, 1)
+    if request.batch < _LEAST_TOKENS_A_STEP:
+        return request.batch
+    sequences = max(request.batch / seq, 1)
     units = (gpus / 2**halvings for halvings in range(22) if not gpus % 2**halvings)
     near = (round(sequences / unit) * unit for unit in units)
     return int(next((n for n in near if abs(n / sequences - 1) < 0.05), round(sequences)))
 
 
-def _terms(asked: Asked, cluster: Cluster) -> Terms:
+def _terms(request: Request, cluster: Cluster) -> Terms:
     gpu_s = LLAMA_3_GPU_S_BETWEEN
-    if asked.between_failures_s:
-        gpu_s = asked.between_failures_s * cluster.gpus
-    elif asked.failures and (node_s := asked.failures.node_s_between):
-        gpu_s = node_s * min(asked.gpus_per_node or 8, cluster.gpus)
+    if request.between_failures_s:
+        gpu_s = request.between_failures_s * cluster.gpus
+    elif request.failures and (node_s := request.failures.node_s_between):
+        gpu_s = node_s * min(request.gpus_per_node or 8, cluster.gpus)
     return Terms(
-        asked.on_demand_rate if asked.rate is None else asked.rate,
-        asked.on_demand_rate,
-        asked.spot_rate,
+        request.on_demand_rate if request.rate is None else request.rate,
+        request.on_demand_rate,
+        request.spot_rate,
         gpu_s,
-        asked.spot_between_s,
-        asked.restart_s,
-        asked.checkpoint_s,
+        request.spot_between_s,
+        request.restart_s,
+        request.checkpoint_s,
     )
 
 
@@ -219,58 +223,59 @@ _LOGGED_PRECISIONS = {"fp8": "fp8", "fp4": "nvfp4", "fp16": "fp16"}
 
 
 def plan_training(
-    asked: Asked, inputs: Inputs, config: Config, job_id: str | None, question: Question
-) -> Answered:
+    request: Request, inputs: Inputs, config: Config, job_id: str | None, question: Question
+) -> Result:
     warnings: list[str] = []
-    stored = not asked.between_failures_s and Snapshot.open(store_of(config)).manifest.files
+    stored = not request.between_failures_s and Snapshot.open(store_of(config)).manifest.files
     if job_id or inputs.paths or stored:
         with open_inputs(inputs, config) as book:
             # Other failed jobs are left out: most are bugs, which do not grow with the GPUs.
-            asked = replace(asked, failures=Failures(**book.db.rows(_FAILURES)[0]))
+            request = replace(request, failures=Failures(**book.db.rows(_FAILURES)[0]))
             if job_id:
                 report = make_job_report(book, job_id, question)
-                asked = _with_job(asked, report, config)
+                request = _with_job(request, report, config)
                 warnings = bearing_on(HELD | WORK, report.warnings)
-    if asked.gpu:
-        gpu, _ = find_gpu(config.catalog(), asked.gpu)
-        rates, sources, notes = rates_today(config, gpu.name, inputs.cluster)
-        if asked.rate is None and asked.on_demand_rate is not None:
-            del rates["rate"]
-        for name, rate in rates.items():
-            asked = _filled(asked, sources[name], **{name: rate})
+    if request.gpu:
+        gpu, _ = find_gpu(config.catalog(), request.gpu)
+        prices, notes = configured(config, gpu.name, inputs.cluster)
+        fields = {"rate": prices.usual_terms} if request.on_demand_rate is None else {}
+        for name, terms in (fields | {"on_demand_rate": "on_demand", "spot_rate": "spot"}).items():
+            request = _filled(
+                request, prices.sources.get(terms, ""), **{name: prices.middle(terms)}
+            )
         warnings = warnings + notes
-    return answer(asked, config.catalog(), config.currency, warnings)
+    return _make_result(request, config.catalog(), config.currency, warnings)
 
 
-def _filled(asked: Asked, source: str, **values: Any) -> Asked:
-    new = {k: v for k, v in values.items() if v is not None and getattr(asked, k) is None}
-    return replace(asked, **new, sources={**asked.sources, **dict.fromkeys(new, source)})
+def _filled(request: Request, source: str, **values: Any) -> Request:
+    new = {k: v for k, v in values.items() if v is not None and getattr(request, k) is None}
+    return replace(request, **new, sources={**request.sources, **dict.fromkeys(new, source)})
 
 
-def _with_job(asked: Asked, report: JobReport, config: Config) -> Asked:
+def _with_job(request: Request, report: JobReport, config: Config) -> Request:
     figures, log = report.job.figures, report.training
     models = {use.gpu_model for use in report.gpus} - {None, "unknown"}
     model = (log and log.gpu_model) or (models.pop() if len(models) == 1 else None)
-    if model and asked.gpu and not _same_gpu(model, asked.gpu, config):
-        cause = f"job {report.job.job_id} ran on {model}, not on {asked.gpu}"
+    if model and request.gpu and not _same_gpu(model, request.gpu, config):
+        cause = f"job {report.job.job_id} ran on {model}, not on {request.gpu}"
         raise InputError(cause, "Drop --gpu, or plan for that GPU without --job.")
     hours, cost = figures.gpu_hours["allocated"], figures.cost["allocated"]
-    asked = _filled(
-        asked,
+    request = _filled(
+        request,
         "the job's",
-        job=_measured(report, model or asked.gpu, config),
+        job=_measured(report, model or request.gpu, config),
         gpus=round(report.job.gpus or 0) or None,
         rate=cost / hours if hours and cost is not None else None,
         gpu=model,
     )
     if log is None:
-        return asked
+        return request
     if log.precision in _LOGGED_PRECISIONS:
-        asked = replace(
-            asked, fixed={"precision": _LOGGED_PRECISIONS[log.precision], **asked.fixed}
+        request = replace(
+            request, fixed={"precision": _LOGGED_PRECISIONS[log.precision], **request.fixed}
         )
     return _filled(
-        asked,
+        request,
         "the job's",
         shape=log.shape,
         seq=round(log.seq_len or 0) or None,

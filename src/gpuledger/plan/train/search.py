@@ -49,7 +49,7 @@ class Prediction:
         return self.tokens_per_s_per_gpu * self.cluster.gpus
 
     @property
-    def memory_doubt(self) -> str | None:
+    def memory_warning(self) -> str | None:
         if self.memory_gib <= self.cluster.memory_gib:
             return None
         sizes = f"{self.memory_gib:,.0f} GiB on a GPU of {self.cluster.memory_gib:g}"
