@@ -1,6 +1,5 @@
 """The answer of `forecast`."""
 
-from dataclasses import replace
 from zoneinfo import ZoneInfo
 
 from gpuledger.billing.forecast import export
@@ -141,7 +140,7 @@ def answer(result: Forecast, warnings: list[str]) -> Document:
         prefix = f"{plan.model.demand.gpu_model}: " if len(plans) > 1 else ""
         parts += [*demand_parts(outlook, plan.model, prefix), *_buying(result, plan, prefix)]
         stated = words.price_assumptions(plan.prices, result.currency)
-        assumptions += [replace(each, name=prefix + each.name) for each in stated]
+        assumptions += [each._replace(name=prefix + each.name) for each in stated]
         missing += [prefix + text for text in _missing(plan)]
     hours = min(len(plans[0].model.as_is.ahead), WEEK)
     when = "Next week" if hours == WEEK else f"In the next {dates.duration(hours * 3600)}"
