@@ -8,8 +8,6 @@ from typer import Option
 from gpuledger.cli import options
 from gpuledger.errors import InputError
 
-_NEED_ATTENTION = {"failed", "unconfirmed", "unreachable"}
-
 
 def run(
     *,
@@ -35,11 +33,9 @@ def run(
     Example:
       gpuledger reclaim sacct.txt nodes.txt dcgm/ --backtest --rate 2.50
     """
-    from gpuledger.cli.output import Views, show
-    from gpuledger.reclaim import document, results
+    from gpuledger.cli.output import show_document
+    from gpuledger.reclaim import document
     from gpuledger.reclaim import run as reclaim
-    from gpuledger.reclaim.results import Backtest, Entry, Round
-    from gpuledger.render import caveats
 
     modes = {"--backtest": backtest, "--warn-only": warn_only, "--enforce": enforce, "--log": log}
     given = {"FILE": source.files, "--cluster": source.cluster, "--node": source.node}
@@ -47,28 +43,19 @@ def run(
     settings = site.settings()
     question = asked.question(settings)
     inputs = source.inputs()
+    needs_attention = False
     if log:
-        views = Views[list[Entry]](
-            document.draw_log, lambda entries: {"log": results.log_rows(entries)}, results.log_rows
-        )
-        show(reclaim.audit_log(settings, question), views, format, output, [])
-        return
-    result: Backtest | Round
-    if backtest:
-        result, warnings = reclaim.backtest(inputs, settings, question)
+        shown = document.of_log(reclaim.audit_log(settings, question))
+    elif backtest:
+        shown = document.of_backtest(*reclaim.backtest(inputs, settings, question))
     elif warn_only or enforce:
-        result, warnings = reclaim.act(settings, enforce=enforce), []
+        result = reclaim.act(settings, enforce=enforce)
+        shown, needs_attention = document.of_round(result, []), result.needs_attention
     else:
-        result, warnings = reclaim.report(inputs, settings, question)
-
-    def as_json(found: Backtest | Round) -> dict[str, object]:
-        return results.as_json(found) | caveats.as_json(warnings)
-
-    show(result, Views(document.draw, as_json, results.as_rows), format, output, warnings)
-    if isinstance(result, Round) and (warn_only or enforce):
-        outcomes = {action.outcome for action in result.actions}
-        if result.stopped or outcomes & _NEED_ATTENTION:
-            raise typer.Exit(1)
+        shown = document.of_round(*reclaim.report(inputs, settings, question))
+    show_document(shown, format, output)
+    if needs_attention:
+        raise typer.Exit(1)
 
 
 def _check(modes: dict[str, bool], given: dict[str, object]) -> None:
