@@ -88,7 +88,7 @@ def test_a_budget_alert_fires_once_for_each_share_passed(inbox):
 
 
 def test_collect_tells_the_operator_once_of_a_source_that_stays_down(monkeypatch):
-    monkeypatch.setattr("gpuledger.sources.prometheus.client.RETRY_WAITS_S", ())
+    monkeypatch.setattr("gpuledger.retrying.WAITS_S", ())
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with webhook_server() as hook, serving(lambda request: request.reply(500, "disk")) as down:
         monkeypatch.setenv("HOOK", f"json://127.0.0.1:{hook.port}/")

@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from gpuledger.config import Config
-from gpuledger.notify import Message, delivery, send
+from gpuledger.notify import Message, send
 from tests.inboxes import mail_server, webhook_server
 
 ODD = '<b>"x"</b> \x1b[31m @channel <!here> <@U1> x@everyone'
@@ -12,7 +12,7 @@ ODD = '<b>"x"</b> \x1b[31m @channel <!here> <@U1> x@everyone'
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(delivery, "PAUSES_S", (0, 0))
+    monkeypatch.setattr("gpuledger.retrying.WAITS_S", (0, 0))
 
 
 def hook(monkeypatch, port, **notify):

@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 
-from gpuledger.notify import delivery
 from gpuledger.notify.digest.compose import Composer
 from tests.commands import run, write
 from tests.inboxes import mail_server, webhook_server
@@ -95,7 +94,7 @@ def test_a_dry_run_prints_each_week_and_sends_nothing(files):
 
 
 def test_each_digest_arrives_once_and_a_rerun_sends_what_failed(files, monkeypatch):
-    monkeypatch.setattr(delivery, "PAUSES_S", (0, 0))
+    monkeypatch.setattr("gpuledger.retrying.WAITS_S", (0, 0))
     with mail_server() as inbox, webhook_server() as hook:
         monkeypatch.setenv("HOOK", f"json://127.0.0.1:{hook.port}/")
         teams = {"nlp": "nlp@example.org", ODD: "odd@example.org"}

@@ -6,11 +6,11 @@ from zoneinfo import ZoneInfo
 import pytest
 import yaml
 
+from gpuledger.parsing.kubernetes import quantity
 from gpuledger.policy.kueue import translate as kueue
 from gpuledger.policy.slurm import translate as slurm
 from gpuledger.policy.translation import quota_at
 from gpuledger.replay.policy import Policy, Queue
-from gpuledger.sources.kubernetes.objects import quantity
 from tests.commands import run, write
 
 TARGETS = [["--slurm"], ["--kueue", "--gpus", "32"]]

@@ -166,7 +166,7 @@ def test_a_proxy_on_a_shared_machine_proves_itself_by_its_secret(secret, status)
     ("dashboard", "words"),
     [
         ({"open": True, "tokens": TOKENS}, "would ask nobody"),
-        ({"tokens": [{"token": {"env": "UNSET_TOKEN"}, "admin": True}]}, "is missing"),
+        ({"tokens": [{"token": {"env": "UNSET_TOKEN"}, "admin": True}]}, "UNSET_TOKEN is empty"),
         ({"tokens": [{"token": {"env": "NLP_TOKEN"}}]}, "an admin's or a team's"),
         ({"tokens": [{"token": TOKEN, "admin": True}]}, "does not name one place"),
         ({"tokens": TOKENS * 2}, "the same token"),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpuledger.config import Config
-from gpuledger.config.notify import Notify
+from gpuledger.config.notify import Alerts, Notify
 from gpuledger.doctor.document import listing
 from gpuledger.errors import InputError
 from gpuledger.ingest.source_state import Health
@@ -154,7 +154,7 @@ def reachable(book: Book, report: Report) -> Iterator[Check]:
 
 def _is_wanted(config: Config) -> bool:
     in_use = any((key,) in config.location.lines for key in ("notify", "reclaim"))
-    return in_use or any(dict(config.alerts).values())
+    return in_use or config.alerts != Alerts()
 
 
 def _way(notify: Notify, subject: str, address: str) -> Check:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from gpuledger.config import Config
+from gpuledger.config.notify import Alerts
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError
 from gpuledger.ledger.book import Book, open_book
@@ -79,7 +80,7 @@ _HOURLY: dict[str, Check] = {"mfu_drop": slower_jobs, "budget": spent_budgets}
 
 def fire_alerts(config: Config, sources: Sequence[Collector], now_ms: int) -> Fired:
     fired = Fired()
-    if any(dict(config.alerts).values()):
+    if config.alerts != Alerts():
         with _guarded("any", fired), sole_sender(store_of(config), "alerts") as receipts:
             if receipts:
                 _round(config, sources, receipts, now_ms, fired)

@@ -1,20 +1,23 @@
-"""Sending, and trying again."""
+"""Sending a message by mail, chat or webhook, through Apprise."""
 
 import logging
-import os
 import re
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
 from typing import Any
 
 from gpuledger.config import Config
 from gpuledger.config.notify import Notify, is_mailbox
-from gpuledger.config.secrets import Secret
+from gpuledger.errors import InputError
 from gpuledger.notify import markup
 from gpuledger.render.text import printable
+from gpuledger.retrying import TransientError, retried
+
+_CURE = "Check `notify` in gpuledger.yaml."
+_MAIL = "E-Mail"
+_TLS = {"starttls": ("starttls", 587), "implicit": ("ssl", 465), "none": ("insecure", 25)}
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,6 @@ class Message:
     html: str | None = None  # what mail shows in place of the body
 
 
-def plain_lines(body: str) -> str:
-    return "\n".join(printable(line) for line in body.split("\n"))
-
-
-_MAIL = "E-Mail"
-_TLS = {"starttls": ("starttls", 587), "implicit": ("ssl", 465), "none": ("insecure", 25)}
 # Apprise's log quotes URLs and replies, and so secrets. Only these words of ours leave here.
 _CAUSES = (
     (r"error=([45]\d\d)\b", "the server answered HTTP {}"),
@@ -44,12 +41,51 @@ _CAUSES = (
 )
 
 
-class UnusableError(Exception):
-    """Trying again cannot help. The text holds no secret."""
+@dataclass(frozen=True)
+class Delivery:
+    arrived: list[str]  # taken by the mail server or the service; a later bounce is not seen
+    failed: dict[str, str]  # address -> why
+
+    @property
+    def delivered(self) -> bool:
+        """At one address at least."""
+        return bool(self.arrived)
+
+    @property
+    def error(self) -> str | None:
+        if not self.arrived and not self.failed:
+            return "there is no address"
+        return "; ".join(printable(f"{to}: {why}") for to, why in self.failed.items()) or None
 
 
-def try_once(notify: Notify, address: str, message: Message) -> str | None:
-    """Why it did not arrive, or None if it did."""
+def send(
+    config: Config, addresses: Sequence[str], message: Message, *, retry: bool = True
+) -> Delivery:
+    """Never raises for a failed delivery. Each address gets a message of its own."""
+    waiting = list(dict.fromkeys(addresses))
+    delivery = Delivery([], {})
+
+    def try_each() -> None:
+        for address in list(waiting):
+            try:
+                if why := _try_once(config.notify, address, message):
+                    delivery.failed[address] = why
+                    continue
+                delivery.arrived.append(address)
+                delivery.failed.pop(address, None)
+            except InputError as error:
+                delivery.failed[address] = error.cause
+            waiting.remove(address)
+        if waiting and retry:
+            raise TransientError
+
+    with suppress(TransientError):
+        retried(try_each)
+    return delivery
+
+
+def _try_once(notify: Notify, address: str, message: Message) -> str | None:
+    """Why it did not arrive, or None if it did. Raises InputError if no other try can help."""
     with _private_log() as records:
         service = _service(notify, address, "html" if message.html else "text")
         try:
@@ -70,14 +106,14 @@ def fault_of(notify: Notify, address: str) -> str | None:
     try:
         with _private_log():
             _service(notify, address, "text")
-    except UnusableError as error:
-        return str(error)
+    except InputError as error:
+        return error.cause
     return None
 
 
 def _posts(service: Any, message: Message) -> list[dict[str, str]]:
     """The arguments of each call to the service, in which all of the message is text."""
-    title, body = printable(message.title), plain_lines(message.body)
+    title, body = printable(message.title), "\n".join(map(printable, message.body.split("\n")))
     if service.service_name == _MAIL:
         return [
             {
@@ -114,18 +150,18 @@ def _service(notify: Notify, address: str, mail_format: str) -> Any:
     try:
         if address in notify.channels:
             secret = notify.channels[address]
-            service = Apprise.instantiate(url := _read(secret).strip(), asset=asset)
+            service = Apprise.instantiate(url := secret.read().strip(), asset=asset)
             chat = _chat_of(service)
             is_mail = service is not None and service.service_name == _MAIL
             if form := mail_format if is_mail else chat and chat.format:
                 url += f"{'&' if '?' in url else '?'}format={form}"  # the last one counts
                 service = Apprise.instantiate(url, asset=asset)
             if service is None:
-                raise UnusableError(f"{_place(secret)} does not hold an Apprise URL")
+                raise InputError(f"{secret.place} does not hold an Apprise URL", _CURE)
         else:
             service = _mail(notify, address, mail_format, asset)
     except (TypeError, ValueError):
-        raise UnusableError("Apprise does not accept its settings") from None
+        raise InputError("Apprise does not accept its settings", _CURE) from None
     service.socket_connect_timeout = service.socket_read_timeout = notify.timeout_s
     return service
 
@@ -135,7 +171,7 @@ def _mail(notify: Notify, address: str, form: str, asset: Any) -> Any:
 
     server = notify.mail
     if server is None or not is_mailbox(address):
-        raise UnusableError("it is no channel, and no address that `notify.mail` can reach")
+        raise InputError("it is no channel, and no address that `notify.mail` can reach", _CURE)
     mode, port = _TLS[server.tls]
     service = NotifyEmail(  # type: ignore[no-untyped-call]
         host=server.host,
@@ -144,7 +180,7 @@ def _mail(notify: Notify, address: str, form: str, asset: Any) -> Any:
         secure=server.tls != "none",
         secure_mode=mode,
         user=server.user,
-        password=server.password and _read(server.password),
+        password=server.password and server.password.read(),
         from_addr=server.sender,
         headers={"Auto-Submitted": "auto-generated"},  # RFC 3834: no out-of-office replies
         format=form,
@@ -153,23 +189,6 @@ def _mail(notify: Notify, address: str, form: str, asset: Any) -> Any:
     # Set directly: Apprise's parser would send o'neil's mail to neil.
     service.targets = [(False, address)]
     return service
-
-
-def _read(secret: Secret) -> str:
-    try:
-        if secret.file:
-            value = secret.file.read_text("utf-8-sig", errors="replace").rstrip("\r\n")
-        else:
-            value = os.environ.get(secret.env or "", "")
-    except OSError as error:
-        raise UnusableError(f"{secret.file} cannot be read: {error.strerror}") from None
-    if not value:
-        raise UnusableError(f"{_place(secret)} is empty")
-    return value
-
-
-def _place(secret: Secret) -> str:
-    return str(secret.file or f"the variable {secret.env}")
 
 
 @contextmanager
@@ -186,48 +205,3 @@ def _private_log() -> Iterator[list[logging.LogRecord]]:
         for log, (handlers, propagate, level) in zip(logs, before, strict=True):
             log.handlers, log.propagate = handlers, propagate
             log.setLevel(level)
-
-
-PAUSES_S = (1.0, 4.0)  # before the second try and the third
-
-
-@dataclass(frozen=True)
-class Delivery:
-    arrived: list[str]  # taken by the mail server or the service; a later bounce is not seen
-    failed: dict[str, str]  # address -> why
-
-    @property
-    def delivered(self) -> bool:
-        """At one address at least."""
-        return bool(self.arrived)
-
-    @property
-    def error(self) -> str | None:
-        if not self.arrived and not self.failed:
-            return "there is no address"
-        return "; ".join(printable(f"{to}: {why}") for to, why in self.failed.items()) or None
-
-
-def send(
-    config: Config, addresses: Sequence[str], message: Message, *, retry: bool = True
-) -> Delivery:
-    """Never raises for a failed delivery. Each address gets a message of its own."""
-    waiting = list(dict.fromkeys(addresses))
-    delivery = Delivery([], {})
-    for pause_s in (0, *PAUSES_S) if retry else (0,):
-        if waiting:
-            time.sleep(pause_s)
-        for address in list(waiting):
-            try:
-                why = try_once(config.notify, address, message)
-            except UnusableError as error:
-                delivery.failed[address] = str(error)
-                waiting.remove(address)
-                continue
-            if why:
-                delivery.failed[address] = why
-            else:
-                delivery.arrived.append(address)
-                delivery.failed.pop(address, None)
-                waiting.remove(address)
-    return delivery

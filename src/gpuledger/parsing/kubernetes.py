@@ -1,15 +1,28 @@
-"""A node's physical GPUs, and what one unit of a GPU resource is worth there."""
+"""Kubernetes quantities, and what the GPU resources of nodes and pods come to in physical GPUs.
+
+The API, saved files and kube-state-metrics are all read by these rules.
+"""
 
 import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import NamedTuple
 
 from gpuledger.catalog import mig_gpus, mig_share
 from gpuledger.parsing.accelerators import looks_like_a_gpu
-from gpuledger.sources.kubernetes.objects import MALFORMED, positive
 
+# The grammar of apimachinery's resource.Quantity, but for the minus that no resource may have.
+_QUANTITY = re.compile(
+    r"\+?(?P<number>[0-9]+\.?[0-9]*|\.[0-9]+)"
+    r"(?:[eE](?P<exponent>[-+]?[0-9]{1,2})|(?P<suffix>[numkMGTPE]|[KMGTPE]i|))"
+)
+_SUFFIXES = {
+    **{suffix: Decimal(1000) ** power for power, suffix in enumerate([*"num", "", *"kMGTPE"], -3)},
+    **{f"{suffix}i": Decimal(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
+}
+_LARGEST = 2**63 - 1  # Kubernetes caps a quantity at this
 PLAIN = ("nvidia_com_gpu", "nvidia_com_gpu_shared", "amd_com_gpu")
 GPU_RESOURCE = re.compile(rf"{'|'.join(PLAIN)}|nvidia_com_mig_.*|amd_com_[sdtqc]px_nps[0-9]")
 
@@ -41,8 +54,31 @@ _MODEL_LABELS = (
 _MOST_GPUS = 16
 
 
+def quantity(text: object) -> float:
+    """The number in `3k`, `500m`, `2Ti` or `1e3`. Raises ValueError for any other text."""
+    if not (parts := _QUANTITY.fullmatch(str(text).strip())):
+        raise ValueError(f"{text!r} is not a quantity")
+    number = Decimal(f"{parts['number']}e{parts['exponent'] or 0}")
+    return float(min(number * _SUFFIXES[parts["suffix"] or ""], _LARGEST))
+
+
+def flat(name: str) -> str:
+    """A label or resource as kube-state-metrics spells it, so that one set of rules serves both."""
+    return re.sub(r"[^a-z0-9]", "_", name.lower())
+
+
+def _positive(text: object) -> float | None:
+    """The number in a label or annotation, which may hold anything."""
+    try:
+        return quantity(text) or None
+    except ValueError:
+        return None
+
+
 @dataclass
 class Hardware:
+    """A node's physical GPUs, and what one unit of each GPU resource is worth there."""
+
     gpus: float | None  # None: it has some, in shares of unknown size
     model: str | None = None
     memory_mib: float | None = None  # of one GPU
@@ -84,8 +120,8 @@ def read_hardware(
         memory_mib, name = cards[0]
         return Hardware(len(cards), model or name, memory_mib, {"nvidia_com_gpu": 1.0})
     offered = {name: n for name, n in capacity.items() if n and GPU_RESOURCE.fullmatch(name)}
-    counted = positive(labels.get("nvidia_com_gpu_count"))
-    memory_mib = positive(labels.get("nvidia_com_gpu_memory"))
+    counted = _positive(labels.get("nvidia_com_gpu_count"))
+    memory_mib = _positive(labels.get("nvidia_com_gpu_memory"))
     if capacity.get(VOLCANO.cards):
         # Its number is that of the pods that may share the cards, and each card has 100 cores.
         cards_count = counted or capacity.get(VOLCANO.cores_percent, 0) / 100 or None
@@ -120,7 +156,7 @@ def _replicas(
     if name.startswith("amd_"):
         mode = labels.get("amd_com_compute_memory_partition", "spx") if name in PLAIN else name
         return 1 if "spx" in mode and units <= _MOST_GPUS else None
-    stated = positive(labels.get(f"{name.removesuffix('_shared')}_replicas")) or positive(
+    stated = _positive(labels.get(f"{name.removesuffix('_shared')}_replicas")) or _positive(
         labels.get("cloud_google_com_gke_max_shared_clients_per_gpu")
     )
     # The counts themselves outrank a label that is stale, or that another plugin ignores.
@@ -140,10 +176,10 @@ def _registered_cards(register: str | None) -> list[tuple[float | None, str]]:
     """
     try:
         if (register := (register or "").strip()).startswith("["):
-            return [(positive(card["devmem"]), str(card["type"])) for card in json.loads(register)]
+            return [(_positive(card["devmem"]), str(card["type"])) for card in json.loads(register)]
         cards = [card.split(",") for card in register.split(":") if card]
-        return [(positive(card[2]), card[4 if card[3].isdecimal() else 3]) for card in cards]
-    except (*MALFORMED, IndexError):
+        return [(_positive(card[2]), card[4 if card[3].isdecimal() else 3]) for card in cards]
+    except (LookupError, RecursionError, TypeError, ValueError):
         return []
 
 
@@ -162,7 +198,10 @@ def is_bare_count(containers: Sequence[Container]) -> bool:
 
 
 def requested_gpus(containers: Sequence[Container], node: Hardware | None) -> float | None:
-    """Init containers run one at a time, each beside the sidecars that started before it."""
+    """The physical GPUs that a pod's containers ask for; None if that cannot be told.
+
+    Init containers run one at a time, each beside the sidecars that started before it.
+    """
     weighed = [(role, _weigh(asked, node)) for role, asked in containers]
     total = 0.0
     for name in {name for _, weights in weighed for name in weights}:
@@ -177,10 +216,11 @@ def requested_gpus(containers: Sequence[Container], node: Hardware | None) -> fl
 
 
 def fraction_gpus(annotations: Mapping[str, str], node: Hardware | None) -> float | None:
-    share = positive(annotations.get("gpu-fraction"))
-    if not share and (memory_mib := positive(annotations.get("gpu-memory"))):
+    """The GPUs that Run:ai's or KAI's annotations ask for; None if that cannot be told."""
+    share = _positive(annotations.get("gpu-fraction"))
+    if not share and (memory_mib := _positive(annotations.get("gpu-memory"))):
         share = memory_mib / node.memory_mib if node and node.memory_mib else None
-    return share and min(share, 1) * (positive(annotations.get("gpu-fraction-num-devices")) or 1)
+    return share and min(share, 1) * (_positive(annotations.get("gpu-fraction-num-devices")) or 1)
 
 
 def _weigh(asked: Mapping[str, float], node: Hardware | None) -> dict[str, float | None]:

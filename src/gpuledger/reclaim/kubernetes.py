@@ -1,13 +1,11 @@
 """Freeing GPUs on Kubernetes: suspending a Job, evicting a bare pod, or scaling to zero."""
 
 import difflib
-import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from gpuledger.config.collect import KubernetesSource
 from gpuledger.config.reclaim import Place
@@ -45,43 +43,6 @@ def path_of(api_version: str, namespace: str, *parts: str) -> str:
     return "/".join([root, "namespaces", *(quote(part, safe="") for part in (namespace, *parts))])
 
 
-class Requests(Api):
-    def ask(self, method: str, path: str, body: Object | None = None, **query: Any) -> Object:
-        from urllib3.exceptions import HTTPError
-
-        settings = self._client.configuration
-        kind = "merge-patch+json" if method == "PATCH" else "json"
-        headers = {"Content-Type": f"application/{kind}", "Accept": "application/json"}
-        logins = settings.auth_settings().values()
-        headers |= {login["key"]: login["value"] for login in logins if login["value"]}
-        try:
-            response = self._client.rest_client.pool_manager.request(
-                method,
-                f"{settings.host}{path}?{urlencode(query)}",
-                body=body and json.dumps(body),
-                headers=headers,
-                timeout=self._timeout_s,
-                retries=False,
-            )
-            answer: Object = json.loads(response.data)
-        except (HTTPError, OSError, ValueError) as error:
-            cause = f"{self.server} did not answer {method} {path}: {type(error).__name__}."
-            raise SourceError(cause, "Check that `kubectl get nodes` works from here.") from None
-        if response.status >= 300:
-            raise Refused(response.status, f"{method} {path}", str(answer.get("message")))
-        return answer
-
-    def pods(self, namespace: str) -> list[Object]:
-        found: list[Object] = []
-        query = {"limit": "500"}
-        while True:
-            page = self.ask("GET", path_of("v1", namespace, "pods"), None, **query)
-            found += page.get("items") or []
-            if not (token := page["metadata"].get("continue")):
-                return found
-            query["continue"] = token
-
-
 @dataclass(frozen=True)
 class _Target:
     kind: str
@@ -95,8 +56,8 @@ class Kubernetes:
         self._source = source
 
     @cached_property
-    def _api(self) -> Requests:
-        return Requests(self._source)
+    def _api(self) -> Api:
+        return Api(self._source)
 
     def runs(self, workload: Workload) -> bool:
         # An unnamed cluster may take its telemetry's name. UIDs still tell it from any other.
@@ -186,19 +147,19 @@ class Kubernetes:
         for pod in pods:
             self._evict(pod, dryRun="All")
         path = path_of("policy/v1", pods[0]["metadata"]["namespace"], "poddisruptionbudgets")
-        for budget in self._api.ask("GET", path)["items"] if pods[1:] else ():
+        for budget in self._api.request("GET", path)["items"] if pods[1:] else ():
             covered = sum(_selects(budget["spec"].get("selector"), pod) for pod in pods)
             if covered > part(budget, "status").get("disruptionsAllowed", 0):
                 name = budget["metadata"]["name"]
                 raise Declined(f"The disruption budget {name} does not let {covered} pods go.")
 
     def _live_pods(self, workload: Workload) -> list[Object]:
-        pods = self._api.pods(str(workload.lead.namespace))
+        pods = self._api.items(path_of("v1", str(workload.lead.namespace), "pods"))
         return [p for p in pods if part(p, "status").get("phase") not in ("Succeeded", "Failed")]
 
     def _get(self, kind: str, name: str, uid: str | None, namespace: str) -> Object:
         version, plural = _PLACES[kind]
-        item = self._api.ask("GET", path_of(version, namespace, plural, name))
+        item = self._api.request("GET", path_of(version, namespace, plural, name))
         if item["metadata"]["uid"] != uid:
             raise SourceError(f"The {kind} {name} has been replaced.", "The next run sees to it.")
         return item
@@ -211,7 +172,9 @@ class Kubernetes:
             "metadata": {"namespace": namespace, "name": name},
             "deleteOptions": {"preconditions": {"uid": uid}},
         }
-        self._api.ask("POST", path_of("v1", namespace, "pods", name, "eviction"), eviction, **query)
+        self._api.request(
+            "POST", path_of("v1", namespace, "pods", name, "eviction"), eviction, **query
+        )
 
     def _stop(self, target: _Target, reason: str) -> None:
         metadata, notes = target.item["metadata"], {REASON: reason}
@@ -223,7 +186,7 @@ class Kubernetes:
             patch["spec"] = {"suspend": True} if target.kind == "Job" else {"replicas": 0}
         version, plural = _PLACES[target.kind]
         path = path_of(version, metadata["namespace"], plural, metadata["name"])
-        self._api.ask("PATCH", path, patch)
+        self._api.request("PATCH", path, patch)
 
     def _note(self, target: _Target, reason: str) -> None:
         """An event outlives the pod, and needs no right to change pods."""
@@ -238,7 +201,7 @@ class Kubernetes:
             "source": {"component": "gpuledger"},
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), _stamp()),
         }
-        self._api.ask("POST", path_of("v1", about["namespace"], "events"), event)
+        self._api.request("POST", path_of("v1", about["namespace"], "events"), event)
 
 
 def partner_of(pods: Sequence[Object], live: Sequence[Object]) -> str | None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import os
 import re
 import secrets
 import time
@@ -14,14 +13,12 @@ from starlette.requests import Request
 from gpuledger.config.dashboard import Dashboard, Proxy
 from gpuledger.config.secrets import Secret
 from gpuledger.errors import InputError
-from gpuledger.parsing.text import as_text
 from gpuledger.service.errors import Refusal
 
 PROXY_SECRET_HEADER = "X-Proxy-Secret"
 VISIT_S = 12 * 3600
 MOST_VISITS = 1000  # for each token
 LEAST_TOKEN_LENGTH = 16
-_TOKEN_CURE = "Make one with `openssl rand -hex 24`."
 
 
 @dataclass(frozen=True)
@@ -135,17 +132,9 @@ def _member(proxy: Proxy, user: str) -> Viewer:
 
 
 def _read(secret: Secret) -> str:
-    place = f"the token in {secret.file or f'${secret.env}'}"
-    try:
-        text = as_text(secret.file.read_bytes()) if secret.file else os.getenv(secret.env or "")
-    except OSError as error:
-        raise InputError(f"{place} cannot be read: {error.strerror}", _TOKEN_CURE) from None
-    token = (text or "").strip()
-    if len(token) < LEAST_TOKEN_LENGTH:
-        cause = f"{place} is missing, or under {LEAST_TOKEN_LENGTH} characters"
-        raise InputError(cause, _TOKEN_CURE)
-    if not (token.isascii() and token.isprintable()):
-        raise InputError(f"{place} is not one line of ASCII", _TOKEN_CURE)
+    if len(token := secret.read_token()) < LEAST_TOKEN_LENGTH:
+        cause = f"the token in {secret.place} is under {LEAST_TOKEN_LENGTH} characters"
+        raise InputError(cause, "Make one with `openssl rand -hex 24`.")
     return token
 
 

@@ -16,6 +16,9 @@ _METRICS = {
     "tensor_active": nvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL,
     "dram_active": nvml.NVML_GPM_METRIC_DRAM_BW_UTIL,
 }
+_LOOK_BACK_S = 2  # a reading covers a second, and the driver samples processes at its own pace
+Reading = dict[str, float]  # what could not be read is absent
+_ELSEWHERE = "For other GPUs or machines, give their exporter's data to `gpuledger report`."
 
 
 class Counters:
@@ -60,9 +63,6 @@ class Counters:
         }
 
 
-_LOOK_BACK_S = 2  # a reading covers a second, and the driver samples processes at its own pace
-
-
 class OtherPrograms:
     """Process ids are compared only with the driver's own, which in a container are the host's."""
 
@@ -90,8 +90,6 @@ class OtherPrograms:
             return {each.pid for each in nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)}
         return set()
 
-
-Reading = dict[str, float]  # what could not be read is absent
 
 _GAUGES: dict[str, Callable[[object], float]] = {
     "sm_clock_mhz": lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
@@ -144,7 +142,6 @@ class Card:
         return {} if self.others and self.others.are_working() else reading
 
 
-_ELSEWHERE = "For other GPUs or machines, give their exporter's data to `gpuledger report`."
 _CURES = {
     nvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
         "no NVIDIA driver was found on this machine",

@@ -15,7 +15,6 @@ from gpuledger.config.collect import PrometheusSource
 from gpuledger.ingest.collecting import collect_source, rounds
 from gpuledger.ingest.source_state import health_by_source
 from gpuledger.sources.live import SourceError
-from gpuledger.sources.prometheus import client
 from gpuledger.sources.prometheus.collector import PrometheusCollector
 from gpuledger.store import manifest
 from tests.commands import answer, run, write
@@ -29,7 +28,7 @@ NOW_MS = 1_780_000_000_000
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(client, "RETRY_WAITS_S", (0, 0))
+    monkeypatch.setattr("gpuledger.retrying.WAITS_S", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("SECRET", SECRET)
 

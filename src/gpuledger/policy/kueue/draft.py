@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gpuledger.parsing.kubernetes import quantity
 from gpuledger.policy.changes import Omission
 from gpuledger.policy.kueue.objects import (
     FORMERLY_UNLIMITED,
@@ -14,7 +15,7 @@ from gpuledger.policy.kueue.objects import (
     field_of,
 )
 from gpuledger.replay.policy import Policy
-from gpuledger.sources.kubernetes.objects import Object, quantity
+from gpuledger.sources.kubernetes.objects import Object
 
 _READ = {"cohort", "cohortName", "namespaceSelector", "queueingStrategy", "resourceGroups"}
 _PLAIN = {

@@ -1,16 +1,14 @@
-"""Kubernetes objects: getting and changing one, and the resource groups that hold quotas."""
+"""Kubernetes objects: where each is, its fields, and the resource groups that hold quotas."""
 
-import json
 import re
 from copy import deepcopy
 from typing import Any
 from urllib.parse import quote
 
 from gpuledger.errors import InputError
+from gpuledger.parsing.kubernetes import quantity
 from gpuledger.policy.changes import Fields, Item
-from gpuledger.sources.kubernetes.api import Api
-from gpuledger.sources.kubernetes.objects import MALFORMED, Object, quantity
-from gpuledger.sources.live import SourceError
+from gpuledger.sources.kubernetes.objects import Object
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
 KINDS = {
@@ -35,47 +33,6 @@ UNLIMITED = {"cpu": "1M", "memory": "1Pi", "ephemeral-storage": "1Pi"}
 FORMERLY_UNLIMITED = "1Ei"
 
 Quotas = dict[str, tuple[int, int | None]]  # resource -> nominal quota, borrowing limit
-
-
-class Objects(Api):
-    """The collector's credentials and connection, for any path."""
-
-    def request(self, method: str, path: str, body: Object | None = None) -> Object | None:
-        """None where a GET finds nothing."""
-        from urllib3.exceptions import HTTPError
-
-        settings = self._client.configuration
-        headers = {"Accept": "application/json", "Content-Type": "application/json"}
-        headers |= {a["key"]: a["value"] for a in settings.auth_settings().values() if a["value"]}
-        # Otherwise the server drops fields that its Kueue does not know, without a word.
-        url = settings.host + path + ("?fieldValidation=Strict" if body else "")
-        try:
-            response = self._client.rest_client.pool_manager.request(
-                method,
-                url,
-                body=body and json.dumps(body),
-                headers=headers,
-                timeout=self._timeout_s,
-            )
-            if response.status == 404 and method == "GET":
-                return None
-            answer: Object = json.loads(response.data)
-            if response.status < 300:
-                return answer
-            said = str(answer["message"])[:400].rstrip(".")
-        except (HTTPError, OSError) as error:
-            cause = f"{self.server} did not answer ({type(error).__name__})."
-            raise SourceError(cause, "Check that `kubectl get nodes` works from here.") from None
-        except MALFORMED:
-            cause = f"{self.server} answered {method} {path} wrongly."
-            raise SourceError(cause, "Check the server in the kubeconfig.") from None
-        cures = {401: "Log in again.", 403: "Use a kubeconfig that has this right."}
-        cause = f"The API server answered {response.status}: {said}."
-        raise SourceError(cause, cures.get(response.status, "Cure that, and apply again."))
-
-    def listing(self, path: str) -> list[Object] | None:
-        found = self.request("GET", path)
-        return None if found is None else list(found["items"])
 
 
 def collection(item: Item) -> str:

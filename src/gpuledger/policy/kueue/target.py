@@ -4,28 +4,32 @@ from datetime import datetime
 
 from gpuledger.config.collect import KubernetesSource
 from gpuledger.errors import InputError
+from gpuledger.parsing.kubernetes import quantity
 from gpuledger.policy.changes import Change, Fields, Item, Omission, Plan
 from gpuledger.policy.kueue import objects
 from gpuledger.policy.kueue.draft import Found, cohort_of, draft, nominal_gpus
-from gpuledger.policy.kueue.objects import GPU, KUEUE, Objects, address, entries, field_of
+from gpuledger.policy.kueue.objects import GPU, KUEUE, address, entries, field_of
 from gpuledger.policy.kueue.translate import OURS, REACH_LABEL, Site, namespaces, translate
 from gpuledger.replay.policy import Policy
-from gpuledger.sources.kubernetes.objects import Object, quantity
+from gpuledger.sources.kubernetes.api import Api
+from gpuledger.sources.kubernetes.objects import Object
 from gpuledger.sources.live import SourceError
 
+# Otherwise the server drops fields that its Kueue does not know, without a word.
+_STRICT = {"fieldValidation": "Strict"}
 _LISTED = ("localqueues", "workloadpriorityclasses", "cohorts")
 
 
 class KueueTarget:
     def __init__(self, source: KubernetesSource, gpus: int | None, plugin_namespace: str) -> None:
-        self._api, self._gpus, self._plugin_namespace = Objects(source), gpus, plugin_namespace
+        self._api, self._gpus, self._plugin_namespace = Api(source), gpus, plugin_namespace
         self.cluster = self._api.server
 
     def draft(self) -> tuple[Policy, list[Omission]]:
         for version in (KUEUE, "kueue.x-k8s.io/v1beta1"):
-            if (queues := self._api.listing(f"/apis/{version}/clusterqueues")) is not None:
+            if (queues := self._listing(f"/apis/{version}/clusterqueues")) is not None:
                 paths = [*(f"/apis/{version}/{kind}" for kind in _LISTED), "/api/v1/resourcequotas"]
-                return draft(Found(queues, *(self._api.listing(path) or [] for path in paths)))
+                return draft(Found(queues, *(self._listing(path) or [] for path in paths)))
         raise SourceError(f"{self.cluster} has no Kueue.", "Check the kubeconfig's context.")
 
     def plan(self, policy: Policy, now: datetime) -> Plan:
@@ -69,18 +73,24 @@ class KueueTarget:
         if item.fields is None:
             self._api.request("DELETE", address(item))
         elif change.before.fields is None:
-            self._api.request("POST", objects.collection(item), objects.manifest(item))
+            self._api.request("POST", objects.collection(item), objects.manifest(item), **_STRICT)
         else:
             found = self._get(item) or {}
             if any(field_of(found, key) != was for key, was in change.before.fields.items()):
                 raise SourceError("Someone else has just changed it.", "Apply again.")
-            self._api.request("PUT", address(item), objects.with_fields(found, item.fields))
+            self._api.request(
+                "PUT", address(item), objects.with_fields(found, item.fields), **_STRICT
+            )
 
     def close(self) -> None:
         self._api.close()
 
     def _get(self, item: Item) -> Object | None:
-        return self._api.request("GET", address(item))
+        return self._api.find(address(item))
+
+    def _listing(self, path: str) -> list[Object] | None:
+        found = self._api.find(path)
+        return None if found is None else list(found["items"])
 
     def _has_namespace(self, item: Item) -> bool:
         return self._get(Item("Namespace", item.namespace or "", {})) is not None
@@ -88,11 +98,11 @@ class KueueTarget:
     def _is_in_use(self, item: Item) -> bool:
         """Whether its namespace has pods or services, which someone may be connecting to."""
         paths = (f"/api/v1/namespaces/{item.namespace}/{kind}" for kind in ("pods", "services"))
-        return any(map(self._api.listing, paths))
+        return any(map(self._listing, paths))
 
     def _site(self, policy: Policy) -> Site:
         """Queues that exist keep their cohort and flavor, and new ones join them."""
-        if (queues := self._api.listing(f"/apis/{KUEUE}/clusterqueues")) is None:
+        if (queues := self._listing(f"/apis/{KUEUE}/clusterqueues")) is None:
             cause = f"{self.cluster} does not serve {KUEUE}."
             raise SourceError(cause, "Install or upgrade Kueue, or check the kubeconfig's context.")
         names = {queue.name for queue in policy.queues}
@@ -114,7 +124,7 @@ class KueueTarget:
         named = {queue.name: namespaces(queue) for queue in policy.queues}
         selectors = {q["metadata"]["name"]: field_of(q, "spec.namespaceSelector") for q in queues}
         members: dict[str, list[str]] = {}
-        for local in self._api.listing(f"/apis/{KUEUE}/localqueues") or []:
+        for local in self._listing(f"/apis/{KUEUE}/localqueues") or []:
             name, space = field_of(local, "spec.clusterQueue"), local["metadata"]["namespace"]
             if selectors.get(name) is None or space in [*named[name], *members.get(name, [])]:
                 continue

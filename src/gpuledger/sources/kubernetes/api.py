@@ -1,15 +1,20 @@
-"""Listing and watching, through the official client. Objects stay the server's own JSON."""
+"""Requests to an API server, with the official client's credentials and connections.
+
+Objects stay the server's own JSON. Collecting, `reclaim` and `policy` all ask through `Api`.
+"""
 
 import io
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from gpuledger.config.collect import KubernetesSource
+from gpuledger.retrying import TransientError, is_transient, retried
 from gpuledger.sources.kubernetes.objects import MALFORMED, Object
 from gpuledger.sources.live import SourceError
 
@@ -20,48 +25,71 @@ _WATCH_S = 1
 _DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
 _CURES = {
     401: "Log in again, or renew the token in the kubeconfig.",
-    403: "Grant the ClusterRole in deploy/kubernetes/collector.yaml.",
+    403: "Use a kubeconfig with this right. deploy/kubernetes/ has a ClusterRole for collecting.",
     404: "Check that the kubeconfig's server is a Kubernetes API server.",
 }
-_LATER = "The next run takes up where this one stopped."
 
 
 class Refused(SourceError):
+    """The server answered with an HTTP error."""
+
     def __init__(self, status: int, what: str, message: str) -> None:
         self.status = status
-        cause = f"The API server answered {status} to {what}: {message[:300].rstrip('.')}."
-        super().__init__(cause, _CURES.get(status, _LATER))
+        cause = f"The API server answered {status} to {what}: {message[:400].rstrip('.')}."
+        super().__init__(cause, _CURES.get(status, "Run the command again once that is mended."))
+
+
+class _Busy(Refused, TransientError):
+    pass
+
+
+class _Unreachable(SourceError, TransientError):
+    pass
 
 
 class Api:
+    """Every method raises SourceError if it fails. Only reading is ever tried again."""
+
     def __init__(self, source: KubernetesSource) -> None:
         try:
             from kubernetes import client
         except ImportError:
             cure = "Install it with: pip install 'gpuledger[kubernetes]'"
             raise SourceError("The Kubernetes client is not installed.", cure) from None
-        settings = client.Configuration()
-        _load_credentials(source, settings)
-        settings.retries = 1
-        self.server = str(settings.host).rpartition("@")[2]
+        self._settings = client.Configuration()
+        _load_credentials(source, self._settings)
+        self.server = str(self._settings.host).rpartition("@")[2]
         self._timeout_s = source.timeout_s
-        self._client = client.ApiClient(settings)
-        core = client.CoreV1Api(self._client)
-        self._custom = client.CustomObjectsApi(self._client).list_cluster_custom_object
-        self._calls: dict[str, Callable[..., Any]] = {
-            "Pod": core.list_pod_for_all_namespaces,
-            "Node": core.list_node,
-        }
+        self._client = client.ApiClient(self._settings)
+        self._paths = {"Pod": "/api/v1/pods", "Node": "/api/v1/nodes"}
 
     def close(self) -> None:
         self._client.close()
 
+    def request(self, method: str, path: str, body: Object | None = None, **query: Any) -> Object:
+        """The server's answer. The body of a PATCH is a JSON merge patch."""
+        with self._understood(path):
+            return dict(json.load(self._reply(method, path, body, query)))
+
+    def find(self, path: str) -> Object | None:
+        """None if the server has nothing at that path."""
+        try:
+            return self.request("GET", path)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+        return None
+
+    def items(self, path: str) -> list[Object]:
+        """All the objects of a collection, however many pages they fill."""
+        return [item for page in self._pages(path, PAGE_SIZE) for item in page.get("items") or []]
+
     def current_version(self, kind: str) -> str | None:
         """The server's resourceVersion; None where it has no such kind."""
-        if kind in self._calls:
-            return str(self._page(kind, limit=1)["metadata"]["resourceVersion"])
+        if kind in self._paths:
+            return str(next(self._pages(self._paths[kind], 1))["metadata"]["resourceVersion"])
         for version in _DRA_VERSIONS:
-            self._calls[kind] = partial(self._custom, "resource.k8s.io", version, _plural(kind))
+            self._paths[kind] = f"/apis/resource.k8s.io/{version}/{kind.lower()}s"
             try:
                 return self.current_version(kind)
             except Refused as refusal:
@@ -70,12 +98,8 @@ class Api:
         return None
 
     def pages(self, kind: str) -> Iterator[Object]:
-        token = None
-        while True:
-            page = self._page(kind, limit=PAGE_SIZE, **({"_continue": token} if token else {}))
-            yield page
-            if not (token := page["metadata"].get("continue")):
-                return
+        """The list of all objects of a kind that `current_version` has found."""
+        return self._pages(self._paths[kind], PAGE_SIZE)
 
     def events(self, kind: str, since: str, until: str) -> Iterator[Object]:
         """Changes after one resourceVersion, up to another or until there are no more."""
@@ -90,49 +114,75 @@ class Api:
                 return
 
     def watch_briefly(self, kind: str, since: str) -> Iterator[Object]:
-        what = f"a watch of {_plural(kind)}"
-        options = {"watch": True, "allow_watch_bookmarks": True, "timeout_seconds": _WATCH_S}
-        with self._request(kind, what, resource_version=since, **options) as response:
-            for line in _body(response, what):
+        """The changes after a resourceVersion that the server sends within a second."""
+        path = self._paths[kind]
+        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_S}
+        with self._understood(path):
+            for line in self._reply("GET", path, None, query | {"resourceVersion": since}):
                 if not line.endswith(b"\n"):
                     return  # cut off by the time-out; the next watch repeats it
                 event = json.loads(line)
                 if event["type"] == "ERROR":
-                    raise Refused(event["object"]["code"], what, event["object"]["message"])
+                    error = event["object"]
+                    raise Refused(error["code"], f"a watch of {path}", error["message"])
                 yield event
 
-    def _page(self, kind: str, **options: Any) -> Object:
-        what = f"a list of {_plural(kind)}"
-        with self._request(kind, what, **options) as response:
-            page: Object = json.load(_body(response, what))
-            if not page["metadata"]["resourceVersion"]:
-                raise ValueError("a list has no resourceVersion")
-            return page
+    def _pages(self, path: str, size: int) -> Iterator[Object]:
+        query: dict[str, Any] = {"limit": size}
+        while True:
+            page = self.request("GET", path, **query)
+            with self._understood(path):
+                if not page["metadata"]["resourceVersion"]:
+                    raise ValueError("a list has no resourceVersion")
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
 
-    @contextmanager
-    def _request(self, kind: str, what: str, **options: Any) -> Iterator[Any]:
-        from kubernetes.client.exceptions import ApiException
-        from urllib3.exceptions import HTTPError
+    def _reply(self, method: str, path: str, body: Object | None, query: Object) -> io.BytesIO:
+        send = partial(self._send, method, path, body, query)
+        return retried(send) if method == "GET" else send()
 
-        timeouts_s = (self._timeout_s, self._timeout_s + _WATCH_S * ("watch" in options))
+    def _send(self, method: str, path: str, body: Object | None, query: Object) -> io.BytesIO:
+        from urllib3.exceptions import HTTPError, ReadTimeoutError
+
+        what = f"a watch of {path}" if "watch" in query else f"{method} {path}"
+        form = "merge-patch+json" if method == "PATCH" else "json"
+        headers = {"Content-Type": f"application/{form}", "Accept": "application/json"}
+        logins = self._settings.auth_settings().values()
+        headers |= {login["key"]: login["value"] for login in logins if login["value"]}
         try:
-            call = self._calls[kind]
-            with call(_preload_content=False, _request_timeout=timeouts_s, **options) as response:
-                if response.status != 200:
-                    said = _message(_body(response, what).read(), response.reason)
-                    raise Refused(response.status, what, said)
-                yield response
-        except (HTTPError, OSError, ApiException) as error:
-            if status := getattr(error, "status", None):
-                message = _message(getattr(error, "body", ""), getattr(error, "reason", ""))
-                raise Refused(status, what, message) from None
-            reason = str(getattr(error, "reason", None) or error).rpartition("): ")[2].rstrip(".")
-            raise SourceError(
+            with self._client.rest_client.pool_manager.request(
+                method,
+                f"{self._settings.host}{path}?{urlencode(query)}",
+                body=body and json.dumps(body),
+                headers=headers,
+                timeout=self._timeout_s + query.get("timeoutSeconds", 0),
+                retries=False,
+                preload_content=False,
+            ) as response:
+                reply = _body(response, what)
+        except (HTTPError, OSError) as error:
+            reason = str(error).rpartition("): ")[2].rstrip(".")
+            raise (SourceError if isinstance(error, ReadTimeoutError) else _Unreachable)(
                 f"{self.server} did not answer {what}: {reason}.",
                 "Check that `kubectl get nodes` works from here; raise timeout_s if it is slow.",
             ) from None
+        if response.status < 300:
+            return reply
+        said = _message(reply.read(), response.reason)
+        if not is_transient(response.status):
+            raise Refused(response.status, what, said)
+        busy = _Busy(response.status, what, said)
+        busy.retry_after = response.headers.get("Retry-After", "")
+        raise busy
+
+    @contextmanager
+    def _understood(self, path: str) -> Iterator[None]:
+        try:
+            yield
         except MALFORMED:
-            raise SourceError(f"{self.server} answered {what} wrongly.", _CURES[404]) from None
+            raise SourceError(f"{self.server} answered {path} wrongly.", _CURES[404]) from None
 
 
 def _body(response: Any, what: str) -> io.BytesIO:
@@ -143,10 +193,6 @@ def _body(response: Any, what: str) -> io.BytesIO:
             raise SourceError(cause, "Check that no proxy drops the request's `limit`.")
     body.seek(0)
     return body
-
-
-def _plural(kind: str) -> str:
-    return f"{kind.lower()}s"
 
 
 def _message(body: Any, fallback: object) -> str:

@@ -15,7 +15,7 @@ from gpuledger.sources.kubernetes.objects import Object, Row, time_ms
 from gpuledger.sources.kubernetes.pods import Pod, pod_key, read_pod
 
 
-def of_pods(pods: Collection[Pod]) -> Iterator[Notice]:
+def unknown_pods(pods: Collection[Pod]) -> Iterator[Notice]:
     """One notice for the resources that are not understood, and one for pods with no node."""
     if resources := sorted({name for pod in pods for name in pod.unread}):
         example = min(pod.fields["alias"] for pod in pods if pod.unread)
@@ -33,8 +33,8 @@ def of_pods(pods: Collection[Pod]) -> Iterator[Notice]:
         )
 
 
-def of_nodes(nodes: Mapping[str, Hardware]) -> Iterator[Notice]:
-    """`nodes` are by name."""
+def unknown_nodes(nodes: Mapping[str, Hardware]) -> Iterator[Notice]:
+    """Notices for the nodes, given by name, whose GPUs cannot be counted."""
     unread = {
         name: [resource for resource in hardware.worth if not is_understood(resource)]
         for name, hardware in nodes.items()
@@ -148,10 +148,10 @@ class Cluster:
         hardware = published | {n.name: n.hardware for n in self.nodes.values() if n.hardware}
         if with_pods:
             yield Batch.of("attempts", list(self._attempts(hardware, ran_ms)))
-            yield from of_pods(self.pods.values())
+            yield from unknown_pods(self.pods.values())
         if rows := list(self._node_rows(seen_ms, alone)):
             yield Batch.of("nodes", rows)
-            yield from of_nodes({row["node"]: hardware[row["node"]] for row in rows})
+            yield from unknown_nodes({row["node"]: hardware[row["node"]] for row in rows})
         if rows := [row for row in self._outages if row["node"] in hardware]:
             yield Batch.of("outages", rows)
 

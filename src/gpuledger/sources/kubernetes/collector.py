@@ -1,4 +1,7 @@
-"""What `doctor` says of a cluster."""
+"""Collecting from an API server, and what `doctor` says of one.
+
+The first round lists everything, and each later one watches from where the last ended.
+"""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +22,7 @@ from gpuledger.sources.live import Check, Cursor, Piece, SourceError
 _DISCOVERY = "Run NVIDIA's GPU Feature Discovery, or AMD's node labeller."
 
 
-def check_cluster(source: KubernetesSource) -> Iterator[Check]:
+def _check_cluster(source: KubernetesSource) -> Iterator[Check]:
     cluster, now_ms = Cluster(source), to_ms(datetime.now(UTC))
     try:
         with closing(Api(source)) as api:
@@ -165,7 +168,7 @@ class KubernetesCollector:
         return {}  # the server keeps no past, so whatever it still has is listed again
 
     def check(self) -> Iterator[Check]:
-        return check_cluster(self._source)
+        return _check_cluster(self._source)
 
 
 def _watch(api: Api, kind: str, since: str | None) -> _Changes:

@@ -5,10 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import yaml
-
 from gpuledger.config.collect import KubernetesSource
-from gpuledger.config.yaml_file import check_yaml
 from gpuledger.errors import Notice
 from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Batch, Record
@@ -107,15 +104,26 @@ def _watched(changed: list[Object], seen_ms: int | None, cluster: Cluster) -> It
 
 def _documents(file: InputFile, bad: BadRows) -> Iterator[tuple[int | None, Any]]:
     text = file.read_document()
+    if not _JSON_START.match(text):
+        yield from ((None, each) for each in _yaml_documents(text, file) if each is not None)
+        return
     try:
-        if _JSON_START.match(text):
-            yield from _json_documents(text, bad)
-        else:
-            loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-            check_yaml(yaml.parse(text, loader), file.path)
-            yield from ((None, each) for each in yaml.load_all(text, loader) if each is not None)
+        yield from _json_documents(text, bad)
     except RecursionError:
         raise file.error("the JSON is nested too deeply", _COMMAND) from None
+    except ValueError as error:  # a number of thousands of digits
+        raise file.error(f"the text is cut or damaged: {error}", _COMMAND) from None
+
+
+def _yaml_documents(text: str, file: InputFile) -> Iterator[Any]:
+    import yaml
+
+    from gpuledger.config.yaml_file import check_yaml
+
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        check_yaml(yaml.parse(text, loader), file.path)
+        yield from yaml.load_all(text, loader)
     except (yaml.YAMLError, *MALFORMED) as error:  # a tag such as !!bool may not fit its value
         mark = getattr(error, "problem_mark", None)
         cause = f"the text is cut or damaged: {getattr(error, 'problem', None) or error}"

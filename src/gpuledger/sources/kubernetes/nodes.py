@@ -4,15 +4,20 @@ import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
-from gpuledger.parsing.kubernetes import REGISTERS, Hardware, concerns_gpus, read_hardware
+from gpuledger.parsing.kubernetes import (
+    REGISTERS,
+    Hardware,
+    concerns_gpus,
+    flat,
+    quantity,
+    read_hardware,
+)
 from gpuledger.sources.kubernetes.objects import (
     Object,
     Row,
     condition,
-    flat,
     last_stamp_ms,
     part,
-    quantity,
     texts,
     time_ms,
 )

@@ -1,6 +1,5 @@
 """Values as the Kubernetes API writes them."""
 
-import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
@@ -13,16 +12,9 @@ Row = dict[str, Any]
 # What reading an object of the wrong shape raises.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
-_QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]+)?(?:[eE][0-9])?)(m|k|[MGTPE]|[KMGTPE]i|)")
-_SUFFIXES = {
-    "m": 1e-3,
-    "": 1,
-    **{suffix: 1000.0**power for power, suffix in enumerate("kMGTPE", 1)},
-    **{f"{suffix}i": 1024.0**power for power, suffix in enumerate("KMGTPE", 1)},
-}
-
 
 def time_ms(stamp: object) -> int | None:
+    """Milliseconds since 1970; None for a time that was never set."""
     if not stamp:
         return None
     moment = datetime.fromisoformat(str(stamp))
@@ -36,35 +28,18 @@ def latest(times_ms: Iterable[int | None]) -> int | None:
     return max((moment for moment in times_ms if moment is not None), default=None)
 
 
-def quantity(text: object) -> float:
-    """The server rewrites 3000 as 3k."""
-    if not (parts := _QUANTITY.fullmatch(str(text).strip())):
-        raise ValueError(f"{text!r} is not a quantity")
-    return float(parts[1]) * _SUFFIXES[parts[2]]
-
-
-def positive(text: object) -> float | None:
-    """The number in a label or annotation, which may hold anything."""
-    try:
-        return quantity(text) or None
-    except ValueError:
-        return None
-
-
-def flat(name: str) -> str:
-    """A label or resource as kube-state-metrics spells it, so that one set of rules serves both."""
-    return re.sub(r"[^a-z0-9]", "_", name.lower())
-
-
 def part(parent: Object, key: str) -> Object:
+    """The mapping under a key; empty if it is missing or null."""
     return parent.get(key) or {}
 
 
 def texts(parent: Object, key: str) -> dict[str, str]:
+    """As `part`, with keys and values as text."""
     return {str(name): str(value) for name, value in part(parent, key).items()}
 
 
 def condition(item: Object, kind: str) -> Object:
+    """Its status condition of that type; empty if it has none."""
     conditions = part(item, "status").get("conditions") or []
     return next((each for each in conditions if each.get("type") == kind), {})
 

@@ -1,4 +1,4 @@
-"""What is kept of a pod, and the attempt that it makes."""
+"""What is kept of a pod: its requests, its times, and the workload that it belongs to."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,21 +6,20 @@ from typing import NamedTuple
 
 from gpuledger.config.collect import KubernetesSource
 from gpuledger.parsing import kubernetes
-from gpuledger.parsing.kubernetes import Hardware, concerns_gpus, is_understood
+from gpuledger.parsing.kubernetes import Hardware, concerns_gpus, flat, is_understood, quantity
 from gpuledger.sources.kubernetes.objects import (
     Object,
     Row,
     condition,
-    flat,
     last_stamp_ms,
     latest,
     part,
-    quantity,
     texts,
     time_ms,
 )
 
 PREFIX = "gpuledger/"
+_ENDED = {"Succeeded": "COMPLETED", "Failed": "FAILED"}
 
 
 class Owner(NamedTuple):
@@ -66,7 +65,7 @@ def owner_labels(workload: Owner, controller: Owner) -> dict[str, str]:
     }
 
 
-def own_labels(metadata: Object) -> dict[str, str]:
+def _own_labels(metadata: Object) -> dict[str, str]:
     """Labels and `gpuledger/` annotations, without any that would pass for the owner's."""
     notes = {k: v for k, v in texts(metadata, "annotations").items() if k.startswith(PREFIX)}
     reserved = (f"{PREFIX}owner-", f"{PREFIX}controller-")
@@ -74,7 +73,6 @@ def own_labels(metadata: Object) -> dict[str, str]:
     return {key: value for key, value in given.items() if not key.startswith(reserved)}
 
 
-_ENDED = {"Succeeded": "COMPLETED", "Failed": "FAILED"}
 _FAILURES = {
     "DeadlineExceeded": "TIMEOUT",
     "OOMKilled": "OUT_OF_MEMORY",
@@ -182,7 +180,7 @@ def _fields(metadata: Object, spec: Object, namespace: str, source: KubernetesSo
         raise ValueError("it has no creationTimestamp, so it is a manifest and not a record")
     if not namespace:
         raise ValueError("it has no namespace")
-    labels = own_labels(metadata)
+    labels = _own_labels(metadata)
     controller = controller_of(metadata)
     workload = workload_of(controller, labels)
     named = texts(metadata, "annotations") | labels

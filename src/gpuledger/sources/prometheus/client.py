@@ -1,4 +1,4 @@
-"""Requests to the query API, with time-outs and bounded retries."""
+"""Requests to the query API, and the PromQL that selects the series that gpuledger reads."""
 
 import base64
 import io
@@ -9,79 +9,16 @@ import ssl
 import time
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 
 from gpuledger.config.collect import PrometheusSource
-from gpuledger.config.secrets import Secret
-from gpuledger.parsing.text import as_text
+from gpuledger.config.secrets import hidden
+from gpuledger.errors import InputError
+from gpuledger.retrying import TransientError, is_transient, retried
 from gpuledger.sources.live import SourceError
 from gpuledger.sources.telemetry.consumers import NAME_PATTERNS
 
-
-class Credentials:
-    """Read afresh in each round, as tokens are rotated."""
-
-    def __init__(self, source: PrometheusSource) -> None:
-        self._secrets: set[str] = set()
-        self.headers = dict(source.headers)
-        for name, secret in source.secret_headers.items():
-            self.headers[name] = self._header(secret, f"the header {name}")
-        if source.token:
-            token = self._header(source.token, "the token").removeprefix("Bearer ")
-            self.headers["Authorization"] = f"Bearer {token}"
-        if source.password:
-            password = _read(source.password, "the password")
-            pair = base64.b64encode(os.fsencode(f"{source.user}:{password}")).decode()
-            self._secrets |= {password, pair}
-            self.headers["Authorization"] = f"Basic {pair}"
-
-    def hide(self, text: str) -> str:
-        """A server or a proxy may quote the request in its reply."""
-        forms = {
-            form
-            for secret in self._secrets
-            for form in (secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], _in_url(secret))
-        }
-        for form in sorted(forms, key=len, reverse=True):
-            text = text.replace(form, "[hidden]")
-        return text
-
-    def _header(self, secret: Secret, what: str) -> str:
-        value = _read(secret, what).strip()
-        if not re.fullmatch("[ -~]+", value):
-            raise SourceError(
-                f"{what.capitalize()} is not one line of ASCII.", f"Check {_place(secret)}."
-            )
-        self._secrets |= {value, value.split()[-1]}
-        return value
-
-
-def _read(secret: Secret, what: str) -> str:
-    try:
-        if secret.file:
-            value = as_text(secret.file.read_bytes()).rstrip("\r\n")
-        else:
-            value = os.environ.get(secret.env or "", "")
-    except OSError as error:
-        cause = f"The file of {what} cannot be read: {error.strerror}."
-        raise SourceError(cause, f"Check {secret.file}.") from None
-    if not value:
-        raise SourceError(f"{what.capitalize()} is missing.", f"Put it in {_place(secret)}.")
-    return value
-
-
-def _place(secret: Secret) -> str:
-    return str(secret.file or f"the variable {secret.env}")
-
-
-def _in_url(secret: str) -> str:
-    return quote(os.fsencode(secret), safe="")
-
-
-RETRY_WAITS_S = (0.5, 2.0)
-MAX_RETRY_AFTER_S = 30
 MAX_REPLY_BYTES = 256 * 2**20
 
 _OVER_LIMIT = re.compile(r"too many (samples|points|chunks|series)|too large|exceed|limit", re.I)
@@ -98,20 +35,25 @@ class TooSlowError(TooMuchError):
     """A shorter period may be served, unless the server hangs."""
 
 
-class _PassingError(SourceError):
-    wait_s = 0.0
+class _Unavailable(SourceError, TransientError):
+    pass
 
 
 class PrometheusClient:
+    """Made for one round, so that secrets are read afresh: tokens are rotated."""
+
     def __init__(self, source: PrometheusSource) -> None:
-        self._source, credentials = source, Credentials(source)
-        self.hide = credentials.hide
+        self._source, self._secrets = source, set[str]()
+        headers = httpx.Headers(source.headers)
+        try:
+            headers.update(self._login())
+        except InputError as error:
+            raise SourceError(f"A secret cannot be used: {error.cause}.", error.cure) from None
         try:
             verify = ssl.create_default_context(cafile=source.ca_file)
         except OSError as error:
             cause = f"The CA file cannot be used: {error.strerror}."
             raise SourceError(cause, f"Check that {source.ca_file} is a PEM file.") from None
-        headers = httpx.Headers(credentials.headers)
         if httpx.URL(source.url).host in ("localhost", "127.0.0.1", "::1"):
             headers.setdefault("Accept-Encoding", "identity")  # gzip would only cost time
         self._http = httpx.Client(
@@ -121,20 +63,35 @@ class PrometheusClient:
     def close(self) -> None:
         self._http.close()
 
+    def hide(self, text: str) -> str:
+        """`text` without the secrets: a server or a proxy may quote the request in its reply."""
+        return hidden(text, self._secrets)
+
     def get(self, path: str, parameters: Mapping[str, str] | None = None) -> io.BytesIO:
         """The body of a reply that succeeded. Raises SourceError."""
-        for wait_s in RETRY_WAITS_S:
-            try:
-                return self._get_once(path, parameters)
-            except _PassingError as error:
-                time.sleep(max(wait_s, error.wait_s))
-        return self._get_once(path, parameters)
+        return retried(lambda: self._get_once(path, parameters))
 
     def data(self, path: str, parameters: Mapping[str, str] | None = None) -> Any:
+        """The `data` of a JSON reply."""
         try:
             return json.load(self.get(path, parameters))["data"]
         except _NOT_THE_API:
             raise SourceError("The reply is not that of a Prometheus API.", _URL_CURE) from None
+
+    def _login(self) -> dict[str, str]:
+        source = self._source
+        headers = {name: secret.read_token() for name, secret in source.secret_headers.items()}
+        self._secrets.update(headers.values(), (value.split()[-1] for value in headers.values()))
+        if source.token:
+            token = source.token.read_token().removeprefix("Bearer ")
+            self._secrets |= {token, token.split()[-1]}
+            headers["Authorization"] = f"Bearer {token}"
+        if source.password:
+            password = source.password.read()
+            pair = base64.b64encode(os.fsencode(f"{source.user}:{password}")).decode()
+            self._secrets |= {password, pair}
+            headers["Authorization"] = f"Basic {pair}"
+        return headers
 
     def _get_once(self, path: str, parameters: Mapping[str, str] | None) -> io.BytesIO:
         body, deadline_s = io.BytesIO(), time.monotonic() + self._source.timeout_s
@@ -153,7 +110,7 @@ class PrometheusClient:
             cause = f"The server cannot be reached: {self._quoted(str(error) or 'no answer')}."
             if "CERTIFICATE_VERIFY_FAILED" in cause:
                 raise SourceError(cause, "Name its authority's certificate as `ca_file`.") from None
-            raise _PassingError(cause, "Check that it is running, and the URL.") from None
+            raise _Unavailable(cause, "Check that it is running, and the URL.") from None
         if reply.status_code != httpx.codes.OK:
             raise self._refusal(reply, body.getvalue().decode(errors="replace"))
         body.seek(0)
@@ -183,18 +140,18 @@ class PrometheusClient:
             return TooSlowError(cause, "Check its load, or narrow the query with `labels`.")
         if status in (413, 422) or (status != 429 and _OVER_LIMIT.search(said)):
             return TooMuchError(cause, "Raise the server's limit, or narrow it with `labels`.")
-        if status != 429 and status < 500:
+        if not is_transient(status):
             return SourceError(cause, "Check `labels` and `headers`.")
-        passing = _PassingError(cause, "Check the server's log.")
-        if (asked := reply.headers.get("retry-after", "")).isdecimal():
-            passing.wait_s = min(float(asked), MAX_RETRY_AFTER_S)
-        return passing
+        unavailable = _Unavailable(cause, "Check the server's log.")
+        unavailable.retry_after = reply.headers.get("retry-after", "")
+        return unavailable
 
     def _quoted(self, text: str) -> str:
         return " ".join(self.hide(text).split())[:300].rstrip(".")
 
 
 def selector(labels: Mapping[str, str], pattern: str | None = None) -> str:
+    """Of every series that gpuledger reads, or that `pattern` names, and that has these labels."""
     pattern = pattern or "|".join(f"({each})" for each in NAME_PATTERNS.values() if each)
     return f"{{{','.join([f'__name__=~{_quoted(pattern)}', *matchers(labels)])}}}"
 

@@ -29,70 +29,7 @@ from gpuledger.sources.telemetry.prometheus_json import decode
 from gpuledger.sources.utilization_scale import settle_scale
 
 # They grow, as the answer may be final: the time can lie before the server's retention.
-WAITS_MS = (0, HOUR_MS, 6 * HOUR_MS, DAY_MS, 7 * DAY_MS, 30 * DAY_MS)
-
-
-class _Retry(NamedTuple):
-    start_ms: int
-    end_ms: int
-    step: int = 0  # a position in WAITS_MS
-    due_ms: int = 0
-
-
-class Retries:
-    def __init__(self, saved: Iterable[Sequence[int]], now_ms: int) -> None:
-        self._retries, self._now_ms = [_Retry(*each) for each in saved], now_ms
-
-    def due(self, asked: Window | None) -> Iterator[Window]:
-        """The time whose wait is over, and any within a span that the user asked for."""
-        for retry in self._retries:
-            if retry.due_ms <= self._now_ms:
-                yield Window(retry.start_ms, retry.end_ms)
-            elif asked:
-                yield from (Window(*part[:2]) for part in _within(retry, asked))
-
-    def note(self, span: Window, lacking: Sequence[Window], *, soon: bool) -> None:
-        """`span` was answered, except for its `lacking` parts."""
-        earlier, self._retries = self._retries, _without(self._retries, span)
-        for gap in lacking:
-            new = [self._waiting(gap.start_ms, gap.end_ms, 0 if soon else 1)]
-            for part in (part for retry in earlier for part in _within(retry, gap)):
-                new = _without(new, Window(part.start_ms, part.end_ms))
-                if part.due_ms > self._now_ms:
-                    self._retries.append(part)
-                elif part.step + 1 < len(WAITS_MS):
-                    self._retries.append(self._waiting(part.start_ms, part.end_ms, part.step + 1))
-            self._retries += new
-
-    def saved(self) -> list[list[int]]:
-        by_turn = defaultdict(list)
-        for retry in self._retries:
-            by_turn[retry.step, retry.due_ms].append(Window(retry.start_ms, retry.end_ms))
-        return sorted(
-            [span.start_ms, span.end_ms, *turn]
-            for turn, spans in by_turn.items()
-            for span in joined(spans)
-        )
-
-    def _waiting(self, start_ms: int, end_ms: int, step: int) -> _Retry:
-        # Rounded up, so that the slices of many runs fall due together and are kept as one.
-        wait_ms = WAITS_MS[step]
-        due_ms = (self._now_ms // wait_ms + 2) * wait_ms if wait_ms else 0
-        return _Retry(start_ms, end_ms, step, due_ms)
-
-
-def _within(retry: _Retry, span: Window) -> Iterator[_Retry]:
-    start_ms, end_ms = max(retry.start_ms, span.start_ms), min(retry.end_ms, span.end_ms)
-    if start_ms < end_ms:
-        yield retry._replace(start_ms=start_ms, end_ms=end_ms)
-
-
-def _without(retries: Sequence[_Retry], gone: Window) -> list[_Retry]:
-    before = [each._replace(end_ms=min(each.end_ms, gone.start_ms)) for each in retries]
-    after = [each._replace(start_ms=max(each.start_ms, gone.end_ms)) for each in retries]
-    return [each for each in before + after if each.start_ms < each.end_ms]
-
-
+GAP_WAITS_MS = (0, HOUR_MS, 6 * HOUR_MS, DAY_MS, 7 * DAY_MS, 30 * DAY_MS)
 REACH = Reach(overlap_ms=120_000, second_reading_ms=HOUR_MS // 4)
 SHORTEST_SLICE_MS = 15_000
 SMALL_REPLY_BYTES = 16 * 2**20
@@ -100,10 +37,72 @@ MAX_TIMEOUTS_IN_A_ROW = 3
 # A store that is down times out at any length, and the other stores' samples are still wanted.
 SHORTEST_SLOW_SLICE_MS = HOUR_MS // 4
 LONGEST_SILENCE_MS = 300_000  # at either end of a slice
-
 # Thanos answers 200, and puts the errors of its stores among the warnings.
 _STORE_OVER_LIMIT = re.compile(r"limit \d+ violated|ResourceExhausted|truncated due to limit")
 _STORE_TIMED_OUT = re.compile(r"deadline ?exceeded|failed to receive any data", re.IGNORECASE)
+
+
+class _Gap(NamedTuple):
+    start_ms: int
+    end_ms: int
+    step: int = 0  # a position in GAP_WAITS_MS
+    due_ms: int = 0
+
+
+class Gaps:
+    """Time for which a server's answer was partial or empty, and when to ask for it again."""
+
+    def __init__(self, saved: Iterable[Sequence[int]], now_ms: int) -> None:
+        self._gaps, self._now_ms = [_Gap(*each) for each in saved], now_ms
+
+    def due(self, asked: Window | None) -> Iterator[Window]:
+        """The time whose wait is over, and any within a span that the user asked for."""
+        for gap in self._gaps:
+            if gap.due_ms <= self._now_ms:
+                yield Window(gap.start_ms, gap.end_ms)
+            elif asked:
+                yield from (Window(*part[:2]) for part in _within(gap, asked))
+
+    def note(self, span: Window, lacking: Sequence[Window], *, soon: bool) -> None:
+        """`span` was answered, except for its `lacking` parts."""
+        earlier, self._gaps = self._gaps, _without(self._gaps, span)
+        for lack in lacking:
+            new = [self._waiting(lack.start_ms, lack.end_ms, 0 if soon else 1)]
+            for part in (part for gap in earlier for part in _within(gap, lack)):
+                new = _without(new, Window(part.start_ms, part.end_ms))
+                if part.due_ms > self._now_ms:
+                    self._gaps.append(part)
+                elif part.step + 1 < len(GAP_WAITS_MS):
+                    self._gaps.append(self._waiting(part.start_ms, part.end_ms, part.step + 1))
+            self._gaps += new
+
+    def saved(self) -> list[list[int]]:
+        by_turn = defaultdict(list)
+        for gap in self._gaps:
+            by_turn[gap.step, gap.due_ms].append(Window(gap.start_ms, gap.end_ms))
+        return sorted(
+            [span.start_ms, span.end_ms, *turn]
+            for turn, spans in by_turn.items()
+            for span in joined(spans)
+        )
+
+    def _waiting(self, start_ms: int, end_ms: int, step: int) -> _Gap:
+        # Rounded up, so that the slices of many runs fall due together and are kept as one.
+        wait_ms = GAP_WAITS_MS[step]
+        due_ms = (self._now_ms // wait_ms + 2) * wait_ms if wait_ms else 0
+        return _Gap(start_ms, end_ms, step, due_ms)
+
+
+def _within(gap: _Gap, span: Window) -> Iterator[_Gap]:
+    start_ms, end_ms = max(gap.start_ms, span.start_ms), min(gap.end_ms, span.end_ms)
+    if start_ms < end_ms:
+        yield gap._replace(start_ms=start_ms, end_ms=end_ms)
+
+
+def _without(gaps: Sequence[_Gap], gone: Window) -> list[_Gap]:
+    before = [each._replace(end_ms=min(each.end_ms, gone.start_ms)) for each in gaps]
+    after = [each._replace(start_ms=max(each.start_ms, gone.end_ms)) for each in gaps]
+    return [each for each in before + after if each.start_ms < each.end_ms]
 
 
 class _Answer(NamedTuple):
@@ -132,8 +131,8 @@ class PrometheusCollector:
     def collect(
         self, cursor: Cursor, start_ms: int | None, now_ms: int, end_ms: int | None = None
     ) -> Iterator[Piece]:
-        saved, retries = cursor.get("coverage", {}), Retries(cursor.get("warned", ()), now_ms)
-        for again in retries.due(None if end_ms is None else Window(start_ms or 0, end_ms)):
+        saved, gaps = cursor.get("coverage", {}), Gaps(cursor.get("warned", ()), now_ms)
+        for again in gaps.due(None if end_ms is None else Window(start_ms or 0, end_ms)):
             saved = rewound(saved, again)
         coverage = Coverage(saved, REACH, start_ms, now_ms, end_ms)
         scale = self._options.utilization_scale
@@ -141,9 +140,9 @@ class PrometheusCollector:
             coverage.forget_all()  # utilization may have been left unknown for want of it
         with closing(PrometheusClient(self._source)) as client:
             for span, answer in self._answers(client, coverage):
-                retries.note(span, answer.lacking(span), soon=bool(answer.warnings))
+                gaps.note(span, answer.lacking(span), soon=bool(answer.warnings))
                 coverage.add(span)
-                progress = {"coverage": coverage.saved(), "warned": retries.saved(), "scale": scale}
+                progress = {"coverage": coverage.saved(), "warned": gaps.saved(), "scale": scale}
                 records = list(_vouched(answer, span))
                 yield Piece(f"samples {coverage.describe(span)}", records, progress, span)
 

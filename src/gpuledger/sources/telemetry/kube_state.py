@@ -13,16 +13,17 @@ from gpuledger.parsing.kubernetes import (
     PLACEHOLDER_NAMESPACES,
     Hardware,
     concerns_gpus,
+    flat,
     is_understood,
     read_hardware,
 )
 from gpuledger.records.batch import Batch, Record
 from gpuledger.records.covers import cover, joined
 from gpuledger.records.times import Window
-from gpuledger.sources.kubernetes import cluster as unknowns
 from gpuledger.sources.kubernetes import pods
+from gpuledger.sources.kubernetes.cluster import unknown_nodes, unknown_pods
 from gpuledger.sources.kubernetes.nodes import UNHEALTHY, Node, rack_of
-from gpuledger.sources.kubernetes.objects import Row, flat
+from gpuledger.sources.kubernetes.objects import Row
 from gpuledger.sources.kubernetes.pods import Pod
 from gpuledger.sources.telemetry.series import LAST_TIME_MS, Series
 
@@ -316,7 +317,7 @@ class KubeStateSeries:
         yield from self._attempts(hardware)
         if rows := [self._node_row(key, each) for key, each in hardware.items()]:
             yield Batch.of("nodes", rows)
-            yield from unknowns.of_nodes({name: each for (_, name), each in hardware.items()})
+            yield from unknown_nodes({name: each for (_, name), each in hardware.items()})
         for (cluster, node), each in hardware.items():
             unhealthy = _unhealthy(each, self._offers[cluster, node])
             self._outages += [row | {"cluster": cluster, "node": node} for row in unhealthy]
@@ -357,7 +358,7 @@ class KubeStateSeries:
             rows.append(pod.row(pod.own_gpus(on), on, seen_ms) | {"cluster": cluster})
         if rows:
             yield Batch.of("attempts", rows)
-            yield from unknowns.of_pods(read)
+            yield from unknown_pods(read)
         if covers := [
             cover(cluster, span, "collected", sorted(n for c, n in hardware if c == cluster)[:1])
             for cluster in self._with_requests - partial
