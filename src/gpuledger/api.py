@@ -12,11 +12,10 @@ import pyarrow as pa
 from gpuledger.config.settings import PathLike, settle, zone_of
 from gpuledger.ingest import files as workflow
 from gpuledger.ingest import imported, importing
+from gpuledger.ledger.export import job_rows, report_rows
 from gpuledger.ledger.job import make_job_report
 from gpuledger.ledger.question import KEYS, Moment, Question
 from gpuledger.ledger.report import make_report
-from gpuledger.ledger.show.job import data as job_data
-from gpuledger.ledger.show.report import data as report_data
 from gpuledger.render.caveats import Caveats
 from gpuledger.sql.query import ask
 
@@ -58,8 +57,8 @@ def report(
     question = Question.parse(zone_of(settings), start, end, by, where)
     with workflow.open_inputs(_inputs(files, cluster, node, job, model, covers), settings) as book:
         result = make_report(book, question)
-    (total,) = report_data.as_rows(replace(result, by=()))
-    return _table(report_data.as_rows(result), result.warnings, [*result.by, *total])
+    (total,) = report_rows(replace(result, by=()))
+    return _table(report_rows(result), result.warnings, [*result.by, *total])
 
 
 def job(
@@ -84,7 +83,7 @@ def job(
     question = Question.parse(zone_of(settings), start, end, where=where)
     with workflow.open_inputs(_inputs(files, cluster, node, job, model, covers), settings) as book:
         result = make_job_report(book, str(job_id), question)
-    rows = job_data.as_rows(result)
+    rows = job_rows(result)
     return _table(rows, result.warnings, list(rows[0]))
 
 

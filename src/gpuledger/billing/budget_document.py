@@ -10,7 +10,6 @@ from gpuledger.records.times import iso_utc
 from gpuledger.render import caveats, dates, numbers
 from gpuledger.render.document import Row, Table
 from gpuledger.render.screen import Screen
-from gpuledger.render.sections import Section
 
 _MONEY = ("amount", "spent", "projected")
 
@@ -79,19 +78,6 @@ def as_json(budgets: Budgets) -> dict[str, Any]:
         "budgets": rows,
         **caveats.as_json(budgets.warnings),
     }
-
-
-def budget_section(budgets: Budgets) -> Section | None:
-    if not budgets.standings:
-        return None
-    summary = [
-        f"{_owner(standing)} {'ran' if standing.has_run_out else 'runs'} out of its "
-        f"{labels.amount(standing.amount, budgets.currency)} on {standing.runs_out}."
-        for standing in budgets.standings
-        if standing.runs_out
-    ]
-    json = {"budgets": as_json(budgets)["budgets"]}
-    return Section("Budgets", json, summary[:3], budgets.warnings, [table(budgets)])
 
 
 def _owner(standing: Standing) -> str:

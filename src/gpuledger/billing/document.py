@@ -13,15 +13,13 @@ from rich.console import Console
 from gpuledger.billing import export, labels
 from gpuledger.billing.checks import shown_to
 from gpuledger.billing.results import Bill, Heading, Line
-from gpuledger.ledger.report_document import keys_name
-from gpuledger.ledger.wording import titled
+from gpuledger.ledger.wording import keys_name, titled
 from gpuledger.records.times import iso_utc
 from gpuledger.render import csv, numbers
 from gpuledger.render.caveats import IN_BILL, Caveats
-from gpuledger.render.document import Row, Table
+from gpuledger.render.document import Document, Row, Section, Table
 from gpuledger.render.pages import render_page
 from gpuledger.render.screen import Screen
-from gpuledger.render.sections import Section
 
 
 def line_table(bill: Bill, most: int) -> Table:
@@ -242,7 +240,7 @@ def _page(bill: Bill, lines: Sequence[Line], *, summary: bool) -> str:
 _MOST_NAMED, _MOST_LINES_IN_REPORT = 2, 20
 
 
-def bill_section(bill: Bill) -> Section:
+def bill_section(bill: Bill) -> Document:
     currency = bill.heading.currency
     parts = [
         f"{labels.line_name(line)} {labels.amount(line.amount, currency)}"
@@ -256,12 +254,10 @@ def bill_section(bill: Bill) -> Section:
         for name, value in bill.reconciliation.items()
         if value and name != "ledger_cost"
     ]
-    return Section(
-        "Bill",
-        {"bill": export.as_json(bill)},
-        summary=[sentence, *([f"against the ledger: {', '.join(steps)}"] if steps else [])],
-        tables=[line_table(bill, _MOST_LINES_IN_REPORT), reconciliation_table(bill)],
-    )
+    summary = [sentence, *([f"against the ledger: {', '.join(steps)}"] if steps else [])]
+    tables = [line_table(bill, _MOST_LINES_IN_REPORT), reconciliation_table(bill)]
+    section = Section("Bill", tables, summary)
+    return Document("Bill", lambda _: [section], lambda: {"bill": export.as_json(bill)})
 
 
 def draw_reopened(was: Heading, console: Console) -> None:

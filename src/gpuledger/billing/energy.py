@@ -11,9 +11,8 @@ from gpuledger.ledger.book import Book
 from gpuledger.ledger.lines import footnotes
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
-from gpuledger.ledger.report_document import keys_name
 from gpuledger.ledger.selection import Selection
-from gpuledger.ledger.wording import size
+from gpuledger.ledger.wording import keys_name, size
 from gpuledger.records.caveats import HELD, IDLE, bearing_on, of_figure
 from gpuledger.records.times import from_ms, iso_utc
 from gpuledger.render import caveats, dates, numbers

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from gpuledger.ledger.book import Book
     from gpuledger.ledger.question import Question
     from gpuledger.ledger.results import Report
-    from gpuledger.render.sections import Section
+    from gpuledger.render.document import Document
 
 
 def report(
@@ -50,8 +49,8 @@ def report_of(
     asked: options.Grouping,
     compare: str | None,
     format: options.Format,
-    extra: "Callable[[Book, Question], Section] | None" = None,
-) -> "tuple[Report, list[Section]]":
+    extra: "Callable[[Book, Question], Document] | None" = None,
+) -> "tuple[Report, list[Document]]":
     from gpuledger.findings.reports import full_report
     from gpuledger.ingest.files import open_inputs
     from gpuledger.ledger.report import make_report
@@ -63,36 +62,23 @@ def report_of(
             cure = "Write it as --compare 2026-03-01..2026-03-08."
             raise InputError(f"--compare {compare!r} is not a period", cure)
         other = replace(asked, start=first or None, end=last or None).question(config)
-    sections: list[Section] = []
+    parts: list[Document] = []
     with open_inputs(inputs, config) as book:
-        if format == "csv":  # rows have no room for sections
+        if format == "csv":  # rows have no room for parts
             report = make_report(book, question)
         else:
-            report, sections = full_report(book, question, for_page=format == "html")
-            sections += [extra(book, question)] if extra else []
-        return replace(report, comparison=make_report(book, other) if other else None), sections
+            report, parts = full_report(book, question, for_page=format == "html")
+            parts += [extra(book, question)] if extra else []
+        return replace(report, comparison=make_report(book, other) if other else None), parts
 
 
 def show_report(
-    report: "Report", sections: "Sequence[Section]", format: options.Format, output: Path | None
+    report: "Report", parts: "Sequence[Document]", format: options.Format, output: Path | None
 ) -> None:
-    from gpuledger.cli.output import Views, show
-    from gpuledger.ledger.show.report import data, terminal
+    from gpuledger.cli.output import show_document
+    from gpuledger.ledger.report_document import report_document
 
-    def render(report: "Report") -> str:
-        from gpuledger.ledger.show.report import page  # the chart library is slow to load
-
-        return page.render(report, sections)
-
-    draw = partial(terminal.draw, sections=sections)
-    as_json = partial(data.as_json, sections=sections)
-    show(
-        report,
-        Views(draw, as_json, data.as_rows, render, footnotes=True),
-        format,
-        output,
-        data.all_warnings(report),
-    )
+    show_document(report_document(report, parts), format, output)
 
 
 def job(
@@ -110,25 +96,16 @@ def job(
     Example:
       gpuledger job 4711 sacct.txt dcgm/ --rate 2.50
     """
-    from gpuledger.cli.output import Views, show
+    from gpuledger.cli.output import show_document
     from gpuledger.findings.reports import full_job
     from gpuledger.ingest.files import open_inputs
-    from gpuledger.ledger.results import JobReport
-    from gpuledger.ledger.show.job import data, terminal
-
-    def render(report: JobReport) -> str:
-        from gpuledger.ledger.show.job import page  # the chart library is slow to load
-
-        return page.render(report, sections)
+    from gpuledger.ledger.job_document import job_document
 
     settings = site.settings()
     question = asked.question(settings)
     with open_inputs(source.inputs(), settings) as book:
-        report, sections = full_job(book, job_id, question)
-    draw = partial(terminal.draw, sections=sections)
-    as_json = partial(data.as_json, sections=sections)
-    views = Views(draw, as_json, data.as_rows, render, footnotes=True)
-    show(report, views, format, output, report.warnings)
+        report, parts = full_job(book, job_id, question)
+    show_document(job_document(report, parts), format, output)
 
 
 Top = Annotated[
@@ -156,31 +133,17 @@ def findings(
     Example:
       gpuledger findings sacct.txt nodes.txt dcgm/ --rate 2.50 --where team=nlp
     """
-    from gpuledger.cli.output import Views, show
-    from gpuledger.findings import Findings
-    from gpuledger.findings import export as found_data
+    from gpuledger.cli.output import show_document
+    from gpuledger.findings.document import MOST_LISTED, findings_document
     from gpuledger.findings.finder import ask
-    from gpuledger.findings.show import page, terminal
     from gpuledger.ingest.files import open_inputs
-    from gpuledger.render import caveats
-
-    def as_json(found: Findings) -> dict[str, object]:
-        return found_data.as_json(found) | caveats.as_json(warnings)
 
     settings = site.settings()
     question = asked.question(settings)
-    limit = top or {"table": terminal.MOST_SHOWN, "html": page.MOST_SHOWN}.get(format)
+    limit = top or MOST_LISTED.get(format)
     with open_inputs(source.inputs(), settings) as book:
         found, warnings = ask(book, question, limit)
-    draw = partial(terminal.draw, warnings=warnings)
-    render = partial(page.render, where=question.where, warnings=warnings)
-    show(
-        found,
-        Views(draw, as_json, found_data.as_rows, render, footnotes=True),
-        format,
-        output,
-        warnings,
-    )
+    show_document(findings_document(found, warnings, question.where), format, output)
 
 
 def sql(

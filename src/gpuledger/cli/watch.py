@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpuledger.cli import options
-from gpuledger.cli.ledger import show_report
 from gpuledger.errors import InputError
 
 if TYPE_CHECKING:
@@ -92,23 +91,13 @@ def _record(command: list[str], samples: Path, config: "Config") -> "Run":
 def _conclude(
     recording: "Run", config: "Config", format: options.Format, output: Path | None, keep: bool
 ) -> None:
-    from gpuledger.cli.output import Views, show, tell
+    from gpuledger.cli.output import show_document, tell
     from gpuledger.ingest.watch import ledger
-    from gpuledger.ingest.watch.document import draw
-    from gpuledger.ledger.show.report import data
+    from gpuledger.ingest.watch.document import watch_document
 
     try:
         report = ledger.report_of(recording, config, for_page=format == "html")
-        if format == "table":
-            show(
-                report,
-                Views(draw, data.as_json, data.as_rows, footnotes=True),
-                format,
-                output,
-                report.warnings,
-            )
-        else:
-            show_report(report, (), format, output)
+        show_document(watch_document(report), format, output)
     finally:  # after a hang-up the report has no terminal to go to
         store = ledger.keep(recording, config) if keep else None
     if store:

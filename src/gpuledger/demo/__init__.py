@@ -13,7 +13,7 @@ from gpuledger.demo.telemetry import write_exports, write_serving
 from gpuledger.demo.workload import submissions
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.question import Question
-from gpuledger.render.sections import Section
+from gpuledger.render.document import Document
 
 # It takes the place of `rate`.
 MONEY_CONFIG = """\
@@ -35,7 +35,7 @@ budgets:
 """
 
 
-def demo_bill(book: Book, question: Question) -> Section:
+def demo_bill(book: Book, question: Question) -> Document:
     """By team, for the report's window. It replaces the view `entries`."""
     return bill_section(make_bill(book, Order(Question(question.start_ms, question.end_ms))))
 

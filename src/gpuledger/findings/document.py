@@ -1,76 +1,185 @@
-"""Tables of findings, and their part of a report or a job."""
+"""Findings as a document, and as a part of a report or of a job."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from gpuledger.findings import export, wording
 from gpuledger.findings.results import CAUSES, Amount, Finding, Findings
 from gpuledger.findings.rules import CAUSE_OF
-from gpuledger.render import numbers
-from gpuledger.render.document import Row, Table
-from gpuledger.render.sections import Section
+from gpuledger.ledger.wording import titled
+from gpuledger.render import dates, numbers
+from gpuledger.render.document import (
+    Blocks,
+    Document,
+    Headline,
+    Issue,
+    Issues,
+    Item,
+    Items,
+    Row,
+    Section,
+    Segment,
+    Table,
+    Text,
+    Warnings,
+    more_note,
+)
 
-TOP_IN_TERMINAL, TOP_ON_PAGE = 3, 10
+# How many are listed unless --top says otherwise, by format.
+MOST_LISTED = {"table": 10, "html": 100}
+MOST_IN_REPORT, _MOST_IN_SUMMARY = 10, 3
+_GAINS = {"capacity": "Frees capacity", "cash": "Saves cash"}
 
 
-def section(found: Findings, *, of_job: bool = False) -> Section:
-    """For a report, `find(entries, limit=TOP_ON_PAGE)` is enough."""
-    if of_job:
-        return _job_section(found)
-    top = found.findings[:TOP_ON_PAGE]
-    lines = [
-        f"{one.kind}: {wording.subject(one)}, {wording.amount(one, found.currency)}"
-        for one in top[:TOP_IN_TERMINAL]
-    ]
-    rows = [
-        Row(
-            [f"{one.kind}: {wording.subject(one)}", one.owner, *_figures(one, found)],
-            detail=one.action,
-        )
-        for one in top
-    ]
-    whole = f"{found.total.findings:,} in all: {wording.amount(found.total, found.currency)}"
-    pointer = f"{whole}. See `gpuledger findings`."
-    return Section(
-        "Findings",
-        {"findings": [export.one_json(one) for one in top], "findings_total": vars(found.total)},
-        summary=[*lines, pointer] if top else [],
-        sentences=list(filter(None, [wording.headline(found), wording.gains(found)])),
-        tables=[Table(["finding", "owner", *_headers(found)], rows, text_columns=2)] if top else [],
+def findings_document(
+    found: Findings, warnings: Sequence[str], where: Mapping[str, Sequence[str]] | None = None
+) -> Document:
+    """`where` is the filter that they were found under."""
+    period = dates.period(found.start, found.end, found.timezone)
+    title = titled("Findings", where or {})
+
+    def blocks(page: bool) -> Blocks:
+        if not page:
+            return _in_terminal(found, f"{title}, {period}")
+        return [Text(f"{title}.", "warning") if where else None, *_on_page(found)]
+
+    as_json, as_rows = partial(export.as_json, found), partial(export.as_rows, found)
+    return Document(f"{title}, {period}", blocks, as_json, as_rows, warnings, subtitle=period)
+
+
+def _in_terminal(found: Findings, title: str) -> Blocks:
+    yield Text(title, "note")
+    yield Headline(wording.headline(found), [wording.gains(found)])
+    yield Warnings()
+    yield _cause_table(found, with_kinds=False) if found.findings else None
+    yield _issues(found, page=False)
+    last = []
+    if more := found.total.findings - len(found.findings):
+        last.append(Text(f"… and {more:,} more; --top shows more, and --format csv all.", "note"))
+        # A failing node claims few hours, and must not vanish under the costly findings.
+        shown = {one.kind for one in found.findings}
+        rest = [f"{of.findings:,} {kind}" for kind, of in found.kinds.items() if kind not in shown]
+        last.append(Text(f"Among them: {', '.join(rest)}." if rest else ""))
+    last += [Text(f"Dismissed: {kind}, {text}", "note") for kind, text, _ in _dismissed(found)]
+    last.append(Text(wording.unjudged(found), "note"))
+    if unchecked := wording.not_checked(found):
+        last.append(Text("Not checked", "strong"))
+        last += [Text(f"{kinds}: {needs}", "note", indent=2) for kinds, needs in unchecked]
+    yield Section("", last)
+
+
+def _on_page(found: Findings) -> Blocks:
+    once = "No GPU-hour is claimed twice. " if found.total.findings else ""
+    yield Headline(wording.headline(found), [once + wording.gains(found), wording.unjudged(found)])
+    yield Warnings()
+    if found.total.findings:
+        yield Section("By cause", [_cause_table(found, with_kinds=True)], name="causes")
+        more = more_note(found.total.findings - len(found.findings))
+        listed = [_issues(found, page=True), *(Text(note, "note") for note in more)]
+        yield Section("The costliest first", listed, name="findings")
+    unchecked = [Item(kind_name(kinds), needs) for kinds, needs in wording.not_checked(found)]
+    for title, items in (("Dismissed", _dismissed(found)), ("Not checked", unchecked)):
+        yield Section(title, [Items(items)]) if items else None
+
+
+def report_part(found: Findings) -> Document:
+    """The costliest few. `found` needs to list no more than MOST_IN_REPORT."""
+    top = found.findings[:MOST_IN_REPORT]
+
+    def blocks(page: bool) -> Blocks:
+        names = [f"{one.kind}: {wording.subject(one)}" for one in top]
+        listed = list(zip(names, top, strict=True))
+        rows = [
+            Row([name, one.owner, *_figures(one, found)], detail=one.action) for name, one in listed
+        ]
+        table = Table(["finding", "owner", *_headers(found)], rows, text_columns=2)
+        notes = [Text(text, "note") for text in (wording.headline(found), wording.gains(found))]
+        lines = [f"{name}, {wording.amount(one, found.currency)}" for name, one in listed]
+        whole = f"{found.total.findings:,} in all: {wording.amount(found.total, found.currency)}"
+        summary = [*lines[:_MOST_IN_SUMMARY], f"{whole}. See `gpuledger findings`."]
+        yield Section("Findings", [*notes, table if top else None], summary if top else [])
+
+    def as_json() -> dict[str, object]:
+        return {"findings": list(map(export.one_json, top)), "findings_total": vars(found.total)}
+
+    return Document("Findings", blocks, as_json)
+
+
+def job_part(found: Findings) -> Document:
+    """All that was found in one job."""
+
+    def blocks(page: bool) -> Blocks:
+        dismissed = [f"{one.kind} is dismissed {wording.dismissal(one)}" for one in found.dismissed]
+        summary = [
+            f"{one.kind} ({wording.amount(one, found.currency)}): "
+            f"{wording.evidence_line(one)}. {one.action}"
+            for one in found.findings
+        ]
+        notes = [Text(text, "note") for text in (wording.headline(found), *dismissed)]
+        listed = [*notes, _issues(found, page=True) if found.findings else None]
+        yield Section("Findings", listed, [*summary, *dismissed], name="findings")
+
+    def as_json() -> dict[str, object]:
+        whole = export.as_json(found)
+        return {key: whole[key] for key in ("findings", "dismissed", "not_checked")}
+
+    return Document("Findings", blocks, as_json)
+
+
+def kind_name(kind: str) -> str:
+    """As a page spells it: `low MFU`."""
+    return kind.replace("_", " ").replace("mfu", "MFU")
+
+
+def _issues(found: Findings, *, page: bool) -> Issues:
+    return Issues(
+        [
+            Issue(
+                kind_name(one.kind) if page else one.kind,
+                wording.amount(one, found.currency),
+                wording.subject(one),
+                one.summary,
+                one.owner,
+                wording.evidence_line(one),
+                one.action,
+                _GAINS.get(one.gain or "", ""),
+            )
+            for one in found.findings
+        ]
     )
 
 
-def cause_table(found: Findings, *, by_kind: bool = False) -> Table:
+def _dismissed(found: Findings) -> list[Item]:
+    return [
+        Item(one.kind, f"{wording.subject(one)}, {wording.dismissal(one)}")
+        for one in found.dismissed
+    ]
+
+
+def _cause_table(found: Findings, *, with_kinds: bool) -> Table:
+    """The causes, costliest first. Under each may stand its kinds, with bars."""
     rows, unchecked = [], {rule.kind for rule in found.not_checked}
     checked = {cause for kind, cause in CAUSE_OF.items() if kind not in unchecked}
+    kinds = sorted(found.kinds.items(), key=lambda pair: _worth(pair[1])) if with_kinds else []
+    priced = found.total.cost is not None
+    sizes = {kind: (part.cost if priced else part.gpu_hours) or 0 for kind, part in kinds}
+    most = max(sizes.values(), default=0) or 1
     for cause, total in sorted(found.causes.items(), key=lambda pair: _worth(pair[1])):
         if cause not in checked:
-            rows.append(
-                Row([CAUSES[cause], "not checked", *(numbers.DASH for _ in _headers(found))])
-            )
+            rows.append(Row([CAUSES[cause], "not checked", *[numbers.DASH] * (1 + priced)]))
             continue
-        rows.append(Row([CAUSES[cause], f"{total.findings:,}", *_figures(total, found)]))
+        cells = [CAUSES[cause], f"{total.findings:,}", *_figures(total, found)]
+        rows.append(Row(cells, style="strong" if with_kinds else ""))
         rows += [
-            Row([kind, f"{part.findings:,}", *_figures(part, found)], depth=1)
-            for kind, part in sorted(found.kinds.items(), key=lambda pair: _worth(pair[1]))
-            if by_kind and CAUSE_OF[kind] == cause
+            Row(
+                [kind_name(kind), f"{part.findings:,}", *_figures(part, found)],
+                [Segment("", sizes[kind] / most, "idle")],
+                depth=1,
+            )
+            for kind, part in kinds
+            if CAUSE_OF[kind] == cause
         ]
     return Table(["cause", "findings", *_headers(found)], rows)
-
-
-def _job_section(found: Findings) -> Section:
-    summary, tables = [], []
-    for one in found.findings:
-        title = f"{one.kind} ({wording.amount(one, found.currency)})"
-        summary.append(f"{title}: {wording.evidence_line(one)}. {one.action}")
-        rows = [Row([e.label, wording.value(e), wording.threshold(e)]) for e in one.evidence]
-        tables.append(Table([title, "measured", "threshold"], rows, notes=[one.action]))
-    dismissed = [f"{one.kind} is dismissed {wording.dismissal(one)}" for one in found.dismissed]
-    whole = export.as_json(found)
-    return Section(
-        "Findings",
-        {key: whole[key] for key in ("findings", "dismissed", "not_checked")},
-        summary=[*summary, *dismissed],
-        sentences=[wording.headline(found), *dismissed],
-        tables=tables,
-    )
 
 
 def _worth(amount: Amount) -> tuple[float, float]:

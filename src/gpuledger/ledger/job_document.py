@@ -1,18 +1,92 @@
-"""A job's words and tables, for a terminal or a page."""
+"""One job as a document: its facts, its ledger over time, its attempts and its GPUs."""
 
-from gpuledger.ledger import lines, ratios
+from collections.abc import Sequence
+from functools import partial
+
+from gpuledger.ledger import blocks, export, lines, ratios
 from gpuledger.ledger.lines import footnotes
 from gpuledger.ledger.results import Attempt, GpuUse, JobReport
 from gpuledger.render import dates, numbers
-from gpuledger.render.document import Row, Table
+from gpuledger.render.document import (
+    Blocks,
+    Document,
+    Facts,
+    Figures,
+    Headline,
+    Row,
+    Section,
+    Strips,
+    Table,
+    Text,
+    Warnings,
+)
+
+_MOST_GPUS, _MOST_GPUS_ON_PAGE = 16, 256
 
 
-def title(report: JobReport) -> str:
+def job_document(report: JobReport, parts: Sequence[Document] = ()) -> Document:
+    """`parts` are what other subjects add to it: sections, and keys of its JSON."""
     job = report.job
-    return f"Job {job.job_id}: {job.name}" if job.name else f"Job {job.job_id}"
+    title = f"Job {job.job_id}: {job.name}" if job.name else f"Job {job.job_id}"
+    return Document(
+        title,
+        partial(_blocks, report, parts, title),
+        partial(export.job_json, report, parts),
+        partial(export.job_rows, report),
+        report.warnings,
+        subtitle=f"Times are in {report.timezone}",
+        labels=lines.LABELS if job.figures.gpu_hours.get("allocated") else None,
+    )
 
 
-def headline(report: JobReport) -> str:
+def _blocks(report: JobReport, parts: Sequence[Document], title: str, page: bool) -> Blocks:
+    figures, currency = report.job.figures, report.currency
+    held = figures.gpu_hours.get("allocated")
+    added = [block for part in parts for block in part.blocks(page)]
+    yield Headline(title, [_headline(report)])
+    yield Facts(_facts(report))
+    if page:
+        yield blocks.cards(figures, report.timeline, currency, held_only=True)
+        yield Warnings()
+        # What to fix stands before the detail that a page goes into.
+        first = [one for one in added if isinstance(one, Section) and one.name == "findings"]
+        added = [one for one in added if one not in first]
+        yield from first
+        yield blocks.over_time(report.timeline, report.timezone)
+        yield blocks.where_time_went(figures, currency, held_only=True) if held else None
+    else:
+        yield blocks.tree_table(figures, currency, page, held_only=True) if held else None
+        yield Warnings()
+        yield Figures(ratios.key_figures(figures, held_only=True)) if held else None
+        yield _strips(report)
+    if report.attempts:
+        yield Section("Attempts", [_attempt_table(report)], bare=True)
+    if report.gpus:
+        table = _gpu_table(report, _MOST_GPUS_ON_PAGE if page else _MOST_GPUS)
+        yield Section("GPU by GPU", [table], bare=True, name="gpus")
+    yield from added
+    yield blocks.what_to_connect(report.next_steps)
+    yield blocks.TERMS
+
+
+def _strips(report: JobReport) -> Section | None:
+    """Activity and MFU over time, where either is known."""
+    periods = report.timeline
+    shares = {
+        ratios.LABELS[name]: values
+        for name in ("activity", "mfu")
+        for values in [[period.figures.ratios.get(name) for period in periods]]
+        if any(value is not None for value in values)
+    }
+    if not shares:
+        return None
+    spans = [(period.start.timestamp(), period.end.timestamp()) for period in periods]
+    held = [period.figures.gpu_hours.get("allocated") or 0 for period in periods]
+    caption = Text(dates.period(periods[0].start, periods[-1].end, report.timezone), "note")
+    return Section("", [caption, Strips(spans, held, shares, "no GPU held")])
+
+
+def _headline(report: JobReport) -> str:
     figures = report.job.figures
     held = figures.gpu_hours.get("allocated")
     if not held:
@@ -25,7 +99,7 @@ def headline(report: JobReport) -> str:
     return f"{sentence}."
 
 
-def facts(report: JobReport) -> dict[str, str]:
+def _facts(report: JobReport) -> dict[str, str]:
     job, figures = report.job, report.job.figures
     models = ", ".join(dict.fromkeys(use.gpu_model for use in report.gpus if use.gpu_model))
     suspended = figures.suspended_gpu_hours
@@ -46,7 +120,7 @@ def facts(report: JobReport) -> dict[str, str]:
     return {name: value for name, value in known.items() if value}
 
 
-def attempt_table(report: JobReport) -> Table:
+def _attempt_table(report: JobReport) -> Table:
     rows = []
     for attempt in report.attempts:
         nodes = attempt.nodes
@@ -64,7 +138,7 @@ def attempt_table(report: JobReport) -> Table:
     return Table(header, rows, text_columns=3)
 
 
-def gpu_table(report: JobReport, limit: int) -> Table:
+def _gpu_table(report: JobReport, limit: int) -> Table:
     uses = report.gpus
     if len(uses) > limit:
         uses = sorted(uses, key=_least_active_first)[:limit]
@@ -82,7 +156,12 @@ def gpu_table(report: JobReport, limit: int) -> Table:
         rows.append(Row(cells, lines.leaves(use.figures)))
     first = "GPU" if len(uses) == len(report.gpus) else "least active"
     header = [first, "GPU-hours", "activity", "coverage", "MFU", "power", "peak memory"]
-    return Table(header, rows, footnotes([use.figures for use in uses], len(report.gpus)))
+    return Table(
+        header,
+        rows,
+        footnotes([use.figures for use in uses], len(report.gpus)),
+        bar_title=lines.BAR_TITLE,
+    )
 
 
 def _gpus(attempt: Attempt) -> str:

@@ -1,9 +1,9 @@
-"""The ledger's lines, worded and laid out once for terminals and pages."""
+"""The ledger's lines in words and shares: which to show, and what was not measured."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpuledger.ledger.results import LEAVES, LINES, PARENTS, PARTS, Figures, NextStep
+from gpuledger.ledger.results import LEAVES, LINES, PARENTS, PARTS, Figures
 from gpuledger.render import numbers
 from gpuledger.render.document import Segment, more_note
 
@@ -23,6 +23,9 @@ MEANINGS = {
     "effective": "model math, at the GPU’s peak speed",
     "lost": "redone after a restart",
 }
+# A document's `labels`: a warning marks the line that it bears on.
+LABELS = {line: line for line in (*LINES, "cost")}
+BAR_TITLE = "where its time went"
 POOLED_NOTE = "* Partly pooled: a share of the activity of a node or GPU that jobs shared."
 _ONLY_IF_ANY = ("unrecorded", *PARTS)
 _NEED_EVIDENCE = ("overhead", "effective", "lost")
@@ -72,6 +75,7 @@ def partly_recorded(figures: Figures) -> bool:
 
 
 def priced(figures: Figures) -> bool:
+    """Whether any cost is known."""
     return any(cost is not None for cost in figures.cost.values())
 
 
@@ -87,11 +91,13 @@ def measured(figures: Figures, line: str) -> bool:
 
 
 def share(figures: Figures, line: str) -> float | None:
+    """A line's share of the root, from 0 to 1; None if either is unknown or not measured."""
     part, whole = figures.gpu_hours.get(line), figures.gpu_hours.get(root(figures))
     return part / whole if part is not None and whole and measured(figures, line) else None
 
 
 def hours(figures: Figures, line: str, largest: float | None = None) -> str:
+    """A line's GPU-hours, with the decimals of the `largest` in its column; or a dash."""
     if not measured(figures, line):
         return numbers.DASH
     return numbers.hours(figures.gpu_hours.get(line), largest)
@@ -114,6 +120,7 @@ def names(*periods: Figures, held_only: bool = False) -> list[str]:
 
 
 def tree(figures: Figures, currency: str, shown: list[str]) -> list[Line]:
+    """The lines named in `shown`, with their figures as text."""
     whole = root(figures)
     return [
         Line(
@@ -138,13 +145,6 @@ def leaves(figures: Figures) -> list[Segment]:
 def footnotes(shown: Sequence[Figures], total: int) -> list[str]:
     """The notes under a table that shows these, of `total` rows."""
     return more_note(total - len(shown)) + [POOLED_NOTE] * any(map(pooled, shown))
-
-
-def step_label(step: NextStep) -> str:
-    line = step.line.replace("_", " ")
-    if step.gpu_hours is None:
-        return line
-    return f"{numbers.quantity(step.gpu_hours)} GPU-hours {line}"
 
 
 def _depth(name: str) -> int:

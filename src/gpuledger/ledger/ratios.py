@@ -1,9 +1,9 @@
 """The key figures, each with the words that say how far to trust it."""
 
-from dataclasses import dataclass
-
 from gpuledger.ledger import lines
 from gpuledger.ledger.results import Figures
+from gpuledger.records.caveats import CAPACITY
+from gpuledger.render.document import Figure
 from gpuledger.render.numbers import DASH, percent
 
 FRONTIER_MFU = "34–55%"
@@ -25,19 +25,13 @@ CONVENTIONS = {
 _GRADES = {"counters": "estimated from counters, with any recomputation", "logged": "from logs"}
 
 
-@dataclass(frozen=True)
-class KeyFigure:
-    label: str
-    value: str
-    notes: tuple[str, ...]
-
-
 def is_estimate(figures: Figures) -> bool:
     """Whether effective compute carries measured ratios over to time that lacks them."""
     return any((figures.ratios.get(name) or 0) < 1 - 1e-9 for name in ("coverage", "mfu_coverage"))
 
 
-def key_figures(figures: Figures, *, held_only: bool = False) -> list[KeyFigure]:
+def key_figures(figures: Figures, *, held_only: bool = False) -> list[Figure]:
+    """Activity and MFU; with occupancy and effective compute if the figures have a capacity."""
     shown = [_activity(figures), _mfu(figures)]
     if held_only or lines.holds_only(figures):
         return shown
@@ -57,7 +51,7 @@ def cell(figures: Figures, name: str) -> str:
     return "*" * pooled + percent(value)
 
 
-def _occupancy(figures: Figures) -> KeyFigure:
+def _occupancy(figures: Figures) -> Figure:
     value = figures.ratios.get("occupancy")
     note = "of capacity was held by jobs"
     if figures.gpu_hours.get("capacity") is None:
@@ -66,36 +60,38 @@ def _occupancy(figures: Figures) -> KeyFigure:
         note = "needs a record of the GPUs that jobs held"
     elif lines.partly_recorded(figures):
         note = "of recorded capacity was held by jobs"
-    return KeyFigure(LABELS["occupancy"], percent(value), (note,))
+    return Figure(LABELS["occupancy"], percent(value), note=note, rests_on=(*CAPACITY, "allocated"))
 
 
-def _activity(figures: Figures) -> KeyFigure:
+def _activity(figures: Figures) -> Figure:
     value, coverage = figures.ratios.get("activity"), percent(figures.ratios.get("coverage"))
     note = f"of held time ran a kernel; {coverage} coverage"
     if value is None:
         note = "needs telemetry from GPUs that jobs held"
-    return KeyFigure(LABELS["activity"], percent(value), (note,))
+    return Figure(
+        LABELS["activity"], percent(value), note=note, rests_on=("unmeasured", "idle", "active")
+    )
 
 
-def _mfu(figures: Figures) -> KeyFigure:
+def _mfu(figures: Figures) -> Figure:
     value, coverage = figures.ratios.get("mfu"), percent(figures.ratios.get("mfu_coverage"))
     if value is None:
-        return KeyFigure(LABELS["mfu"], percent(value), ("needs evidence of FLOPs",))
+        return Figure(LABELS["mfu"], percent(value), note="needs evidence of FLOPs")
     grade = _GRADES.get(figures.evidence or "", "from logs and counters")
     if names := [CONVENTIONS[name] for name in figures.flop_conventions]:
         grade += f" ({', '.join(names)})"
-    notes = (f"{grade}; {coverage} coverage", f"published frontier runs reach {FRONTIER_MFU}")
-    return KeyFigure(LABELS["mfu"], percent(value), notes)
+    note, aside = f"{grade}; {coverage} coverage", f"published frontier runs reach {FRONTIER_MFU}"
+    return Figure(LABELS["mfu"], percent(value), note=note, aside=aside, rests_on=("effective",))
 
 
-def _effective_compute(figures: Figures) -> KeyFigure:
+def _effective_compute(figures: Figures) -> Figure:
     value, label = figures.ratios.get("effective_compute"), LABELS["effective_compute"]
     if value is None:
-        return KeyFigure(label, percent(value), ("needs all three figures before it",))
+        return Figure(label, percent(value), note="needs all three figures before it")
     occupancy, activity, mfu_active = (
         percent(figures.ratios.get(name)) for name in ("occupancy", "activity", "mfu_active")
     )
     product = f"{occupancy} × {activity} × {mfu_active} MFU while active"
     if is_estimate(figures):
-        return KeyFigure(label, f"≈{percent(value)}", (f"an estimate: {product}",))
-    return KeyFigure(label, percent(value), (product,))
+        return Figure(label, f"≈{percent(value)}", note=f"an estimate: {product}")
+    return Figure(label, percent(value), note=product)

@@ -1,45 +1,140 @@
-"""Tables of groups and of jobs."""
+"""A report as a document: its headline, its groups and jobs, and another period beside it."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from gpuledger.ledger import lines, ratios
+from gpuledger.ledger import blocks, export, lines, ratios
 from gpuledger.ledger.lines import footnotes
-from gpuledger.ledger.results import Figures, Group, Report
-from gpuledger.ledger.wording import only_where
-from gpuledger.render import numbers
-from gpuledger.render.document import Row, Table
+from gpuledger.ledger.results import Figures, Group, JobSummary, Report
+from gpuledger.ledger.wording import keys_name, only_where, titled
+from gpuledger.records.caveats import Caveat, bearing_of
+from gpuledger.render import dates, numbers
+from gpuledger.render import document as model
+from gpuledger.render.document import (
+    Blocks,
+    Document,
+    Headline,
+    Row,
+    Section,
+    Span,
+    Table,
+    Text,
+    Warnings,
+)
+from gpuledger.render.numbers import DASH, percent, points
+
+GENERATED = "Generated data: this cluster, its teams and its jobs are made up."
+MOST_GROUPS_ON_PAGE = 200
+_MOST_GROUPS, _MOST_PERIODS = 12, 31  # in a terminal
+_CHANGE = "A change is this period minus the other, in percentage points."
+_NOT_COMPARED = "Unrecorded time lowers a period's other shares, so only its ratios are compared."
 
 
-def group_name(group: Group) -> str:
+def report_document(report: Report, parts: Sequence[Document] = ()) -> Document:
+    """`parts` are what other subjects add to it: sections, and keys of its JSON."""
+    period = dates.period(report.start, report.end, report.timezone)
+    return Document(
+        f"{titled('GPU ledger', report.where)}, {period}",
+        partial(_blocks, report, parts, period),
+        partial(export.report_json, report, parts),
+        partial(export.report_rows, report),
+        _all_warnings(report),
+        subtitle=period,
+        labels=lines.LABELS,
+    )
+
+
+def _blocks(report: Report, parts: Sequence[Document], period: str, page: bool) -> Blocks:
+    yield None if page else Text(f"GPU ledger, {period}", "note")
+    yield Text(GENERATED, "warning") if report.generated else None
+    yield Text(_selection(report), "warning" if page else "")
+    yield Headline(_headline(report), [_losses(report)])
+    yield from _on_page(report) if page else _in_terminal(report)
+    for part in parts:
+        yield from part.blocks(page)
+    yield blocks.what_to_connect(report.next_steps)
+    yield blocks.TERMS
+
+
+def _in_terminal(report: Report) -> Blocks:
+    """What fits one screen."""
+    limit = _MOST_PERIODS if {"day", "week"} & set(report.by) else _MOST_GROUPS
+    if other := report.comparison:
+        period = dates.period(other.start, other.end, other.timezone)
+        yield Section("", [Text(f"The other period: {period}", "note"), _headline(other)])
+        yield from (_compared_lines(report, other), Warnings(), _compared_ratios(report, other))
+        yield _compared_groups(report, other, limit)
+        return
+    yield blocks.tree_table(report.total, report.currency, page=False)
+    yield Warnings()
+    yield model.Figures(ratios.key_figures(report.total))
+    yield _effective_hour_costs(report)
+    yield _group_table(report, report.groups, report.by, limit) if report.groups else None
+
+
+def _on_page(report: Report) -> Blocks:
+    total = report.total
+    is_empty = total.gpu_hours["allocated"] == 0 and not total.gpu_hours["capacity"]
+    yield None if is_empty else blocks.cards(total, report.timeline, report.currency)
+    yield Warnings()
+    yield _effective_hour_costs(report)
+    yield blocks.over_time(report.timeline, report.timezone)
+    yield None if is_empty else blocks.where_time_went(total, report.currency)
+    if other := report.comparison:
+        period = dates.period(other.start, other.end, other.timezone)
+        compared = [
+            Text(f"The other period is {period}. {_headline(other)}", "note"),
+            _compared_ratios(report, other),
+            _compared_lines(report, other),
+            _compared_groups(report, other, MOST_GROUPS_ON_PAGE),
+        ]
+        yield Section("Beside another period", compared)
+    for by, groups in {("team",): report.teams, report.by: report.groups}.items():
+        if groups:
+            table = _group_table(report, groups, by, MOST_GROUPS_ON_PAGE)
+            yield Section(f"By {keys_name(by)}", [table], name="groups" if by == report.by else "")
+    if report.costliest_jobs:
+        title = "The costliest jobs" if lines.priced(total) else "The largest jobs"
+        yield Section(title, [job_table(report.costliest_jobs, report.currency)], name="jobs")
+
+
+def _all_warnings(report: Report) -> list[str]:
+    """With those that only the compared period has."""
+    of_other = report.comparison.warnings if report.comparison else []
+    return report.warnings + [
+        Caveat(f"In the compared period: {text}", bearing_of(text))
+        for text in of_other
+        if text not in report.warnings
+    ]
+
+
+def _group_name(group: Group) -> str:
     parts = [value for value in group.key.values() if value is not None]
     return " / ".join([*parts, "(no job)"] if len(parts) < len(group.key) else parts)
 
 
-def keys_name(by: Sequence[str]) -> str:
-    return " / ".join(key.replace("gpu_model", "GPU model") for key in by)
-
-
-def group_table(report: Report, groups: Sequence[Group], by: Sequence[str], limit: int) -> Table:
+def _group_table(report: Report, groups: Sequence[Group], by: Sequence[str], limit: int) -> Table:
     shown = groups[:limit]
     owners = any(
         None not in group.key.values() and group.figures.ratios.get("occupancy") is not None
         for group in shown
     )
     columns = {"occupancy": "occupancy"} if owners else {}
-    header, cells = _columns([group.figures for group in shown], report, columns)
+    header, cells = _columns([group.figures for group in shown], report.currency, columns)
     return Table(
         [keys_name(by), *header],
         [
-            Row([group_name(g), *row], lines.leaves(g.figures))
+            Row([_group_name(g), *row], lines.leaves(g.figures))
             for g, row in zip(shown, cells, strict=True)
         ],
         footnotes([group.figures for group in shown], len(groups)),
+        bar_title=lines.BAR_TITLE,
     )
 
 
-def job_table(report: Report) -> Table:
-    jobs = report.costliest_jobs
-    header, cells = _columns([job.figures for job in jobs], report, {})
+def job_table(jobs: Sequence[JobSummary], currency: str) -> Table:
+    """A row for each job, with its costs if any job has one."""
+    header, cells = _columns([job.figures for job in jobs], currency, {})
     rows = []
     for job, row in zip(jobs, cells, strict=True):
         gpus = job.gpus and numbers.quantity(job.gpus, "GPU" if job.gpus == 1 else "GPUs")
@@ -48,18 +143,23 @@ def job_table(report: Report) -> Table:
         rows.append(
             Row([f"{job.job_id} {job.name or ''}".strip(), *row], lines.leaves(job.figures), detail)
         )
-    return Table(["job", *header], rows, footnotes([job.figures for job in jobs], len(jobs)))
+    return Table(
+        ["job", *header],
+        rows,
+        footnotes([job.figures for job in jobs], len(jobs)),
+        bar_title=lines.BAR_TITLE,
+    )
 
 
 def _columns(
-    shown: list[Figures], report: Report, first_ratios: dict[str, str]
+    shown: list[Figures], currency: str, first_ratios: dict[str, str]
 ) -> tuple[list[str], list[list[str]]]:
     most_hours = max((f.gpu_hours.get(lines.root(f)) or 0 for f in shown), default=0)
     most_cost = max((f.cost.get(lines.root(f)) or 0 for f in shown), default=0)
     columns = {"GPU-hours": [lines.hours(f, lines.root(f), most_hours) for f in shown]}
-    if lines.priced(report.total):
-        columns["cost"] = [lines.cost(f, lines.root(f), report.currency, most_cost) for f in shown]
-        columns["idle cost"] = [lines.cost(f, "idle", report.currency, most_cost) for f in shown]
+    if any(map(lines.priced, shown)):
+        columns["cost"] = [lines.cost(f, lines.root(f), currency, most_cost) for f in shown]
+        columns["idle cost"] = [lines.cost(f, "idle", currency, most_cost) for f in shown]
     else:
         columns["idle hours"] = [lines.hours(f, "idle", most_hours) for f in shown]
     labels = {**first_ratios, "activity": "activity", "coverage": "coverage", "mfu": "MFU"}
@@ -67,10 +167,7 @@ def _columns(
     return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
 
-GENERATED = "Generated data: this cluster, its teams and its jobs are made up."
-
-
-def headline(report: Report) -> str:
+def _headline(report: Report) -> str:
     total = report.total
     whole = lines.root(total)
     if not total.gpu_hours.get(whole):
@@ -94,7 +191,7 @@ def headline(report: Report) -> str:
     return f"{sentence} and {about}{numbers.percent(effective)} did model math."
 
 
-def losses(report: Report) -> str:
+def _losses(report: Report) -> str:
     """The plainest waste, in money where there is a rate. Empty if none is known."""
     phrases = [
         f"{_amount(report.total, line, report.currency)} {words}"
@@ -106,18 +203,83 @@ def losses(report: Report) -> str:
     return f"{' and '.join(phrases)}." if phrases else ""
 
 
-def selection(report: Report) -> str:
-    """The filter, if any."""
+def _selection(report: Report) -> str:
     words = only_where(report.where)
     return f"{words[0].upper()}{words[1:]}." if words else ""
 
 
-def effective_hour_costs(report: Report) -> list[tuple[str, str]]:
-    costs = report.effective_hour_cost
-    return [(model, numbers.money(cost, report.currency)) for model, cost in costs.items()]
+def _effective_hour_costs(report: Report) -> Text | None:
+    spans: list[str] = []
+    for gpu_model, cost in report.effective_hour_cost.items():
+        price = Span(numbers.money(cost, report.currency), "strong")
+        spans += [", " if spans else "", price, f" on {gpu_model}"]
+    return Text(["An effective GPU-hour cost ", *spans]) if spans else None
 
 
 def _amount(figures: Figures, line: str, currency: str) -> str:
     if figures.cost.get(line):
         return f"{lines.cost(figures, line, currency)} of GPU time"
     return f"{lines.hours(figures, line)} GPU-hours"
+
+
+def _compared_lines(report: Report, other: Report) -> Table:
+    """The periods may differ in length, so changes are in shares and ratios."""
+    now, then = report.total, other.total
+    shown = lines.names(now, then)
+    trees = (lines.tree(figures, report.currency, shown) for figures in (now, then))
+    # Shares of capacity and shares of held time cannot be subtracted.
+    alike = lines.root(now) == lines.root(then) and not _partly_recorded(report, other)
+    rows = []
+    for a, b in zip(*trees, strict=True):
+        change = points(a.width, b.width) if alike else DASH
+        rows.append(blocks.tree_row(a, [a.hours, a.share, b.hours, b.share, change]))
+    header = ["GPU-hours", "this period", "share", "the other", "share", "change"]
+    return Table(header, rows, [_NOT_COMPARED] * _partly_recorded(report, other), tree=True)
+
+
+def _compared_ratios(report: Report, other: Report) -> Table:
+    rows = []
+    for name, label in ratios.LABELS.items():
+        now, then = report.total.ratios.get(name), other.total.ratios.get(name)
+        cells = [_ratio(figures, name) for figures in (report.total, other.total)]
+        rows.append(Row([label, *cells, points(now, then)]))
+    return Table(["ratio", "this period", "the other", "change"], rows, [_CHANGE])
+
+
+def _compared_groups(report: Report, other: Report, limit: int) -> Table | None:
+    if not (report.groups or other.groups):
+        return None
+    now, then = (
+        {tuple(group.key.items()): group.figures for group in period.groups}
+        for period in (report, other)
+    )
+    names = {tuple(g.key.items()): _group_name(g) for g in (*report.groups, *other.groups)}
+    rows, shown = [], []
+    for key, name in list(names.items())[:limit]:
+        a, b = now.get(key), then.get(key)
+        shares = (_share(a, report.total), _share(b, other.total))
+        change = DASH if _partly_recorded(report, other) else points(*shares)
+        cells = [name, percent(shares[0], 1), percent(shares[1], 1), change]
+        for ratio in ("activity", "mfu"):
+            cells += [ratios.cell(f, ratio) if f else DASH for f in (a, b)]
+            cells.append(points(a.ratios.get(ratio), b.ratios.get(ratio)) if a and b else DASH)
+        rows.append(Row(cells))
+        shown.append(max(filter(None, (a, b)), key=lines.pooled))
+    header = [cell for label in ("share", "activity", "MFU") for cell in (label, "other", "+/-")]
+    return Table([keys_name(report.by), *header], rows, footnotes(shown, len(names)))
+
+
+def _partly_recorded(*reports: Report) -> bool:
+    return any(lines.partly_recorded(report.total) for report in reports)
+
+
+def _ratio(figures: Figures, name: str) -> str:
+    value = figures.ratios.get(name)
+    estimate = name == "effective_compute" and value is not None and ratios.is_estimate(figures)
+    return "≈" * estimate + percent(value, 1)
+
+
+def _share(group: Figures | None, total: Figures) -> float | None:
+    part = group.gpu_hours.get(lines.root(group)) if group else 0.0
+    whole = total.gpu_hours.get(lines.root(total))
+    return part / whole if part is not None and whole else None

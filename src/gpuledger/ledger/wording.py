@@ -1,4 +1,4 @@
-"""How a warning gives its size, and names what it is about."""
+"""Small phrases that warnings and documents share: sizes, lists of names, keys and filters."""
 
 from collections.abc import Mapping, Sequence
 
@@ -29,3 +29,8 @@ def only_where(where: Mapping[str, Sequence[str]]) -> str:
 
 def titled(title: str, where: Mapping[str, Sequence[str]]) -> str:
     return f"{title}, {only_where(where)}" if where else title
+
+
+def keys_name(by: Sequence[str]) -> str:
+    """The heading of a column of groups, such as `team / GPU model`."""
+    return " / ".join(key.replace("gpu_model", "GPU model") for key in by)

@@ -4,17 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpuledger.ledger.results import LINES
 from gpuledger.records.caveats import CAPACITY, COST, HELD, IDLE, bearing_of
 
-# What a view calls each figure that it shows, in its own order.
-IN_LEDGER = {line: line for line in (*LINES, "cost")}
+# What a bill calls each figure that it shows, in its own order.
 IN_BILL = dict.fromkeys((*CAPACITY, *HELD, *COST), "amount") | dict.fromkeys(IDLE, "idle")
-_OF_RATIOS = {
-    "Occupancy": (*sorted(CAPACITY), "allocated"),
-    "Activity": ("unmeasured", "idle", "active"),
-    "MFU": ("effective",),
-}
 
 
 @dataclass(frozen=True)
@@ -42,16 +35,17 @@ class Caveats:
         placed.sort(key=lambda pair: order.index(pair[0]))
         self.footnotes = [Footnote(number, *pair) for number, pair in enumerate(placed, 1)]
 
-    def of(self, label: str) -> list[Footnote]:
-        """Those of one figure, or of the lines that a ratio is made from."""
-        return [one for one in self.footnotes if one.label in _OF_RATIOS.get(label, (label,))]
+    def of(self, *labels: str) -> list[Footnote]:
+        return [one for one in self.footnotes if one.label in labels]
 
     def marked(self, words: str, label: str) -> str:
+        """The words, with the numbers of that figure's footnotes: `active [1,2]`."""
         numbers = ",".join(str(one.number) for one in self.of(label))
         return f"{words} [{numbers}]" if numbers else words
 
 
 def as_json(texts: Iterable[str]) -> dict[str, Any]:
+    """The keys `warnings` and `caveats` of a result."""
     bearings = [(str(text), bearing_of(text)) for text in texts]
     return {
         "warnings": [text for text, _ in bearings],

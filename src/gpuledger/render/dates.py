@@ -3,8 +3,6 @@
 from datetime import datetime, time
 from zoneinfo import ZoneInfo
 
-from gpuledger.ledger import periods
-from gpuledger.records.times import Window, to_ms
 from gpuledger.render.numbers import DASH, UNKNOWN
 
 
@@ -23,13 +21,6 @@ def period(start: datetime, end: datetime, timezone: str) -> str:
     until = f"{last:{clock}}".strip() if first.date() == last.date() else ""
     until = until or f"{last:%Y-%m-%d{clock}}"
     return f"{first:%Y-%m-%d{clock}} to {until} {timezone} ({duration(seconds)})"
-
-
-def midnights(start: datetime, end: datetime, timezone: str) -> list[datetime]:
-    """The local midnights from `start` on, and before `end`."""
-    zone, window = ZoneInfo(timezone), Window(to_ms(start), to_ms(end))
-    found = (datetime.combine(day, time(), zone) for _, day in periods.days(window, zone))
-    return [midnight for midnight in found if to_ms(midnight) >= window.start_ms]
 
 
 def duration(seconds: float | None) -> str:

@@ -7,11 +7,13 @@ variable in templates/style.css, such as `idle`.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from typing import Any, Literal, NamedTuple, Self
 
 from gpuledger.render import caveats
 
 Style = Literal["", "strong", "note", "good", "warning", "bad", "hint"]
+_LINE_COLOURS = ("capacity", "idle", "effective", "unavailable", "unallocated", "unrated")
 
 
 class Span(str):
@@ -95,6 +97,13 @@ class Items(Block):
 
 
 @dataclass(frozen=True)
+class Terms(Block):
+    """What the words of a page mean."""
+
+    meanings: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Issue:
     """Something to mend, with its evidence and its fix."""
 
@@ -146,6 +155,7 @@ class Figure:
     note: str = ""
     aside: str = ""  # on a line of its own
     trend: Trend | None = None
+    rests_on: Sequence[str] = ()  # values of `Document.labels`, whose warnings mark it
 
 
 @dataclass(frozen=True)
@@ -271,6 +281,75 @@ class Chart(Block):
     stacked: bool = False
     steps: Sequence[Step] = ()
 
+    def colours(self) -> list[str]:
+        return [line.colour or usual for line, usual in zip(self.lines, cycle(_LINE_COLOURS))]
+
+
+class Drop(NamedTuple):
+    """A bar of a waterfall, between two shares of the whole. Its name is also its colour."""
+
+    name: str
+    low: float
+    high: float
+    share: str
+    amount: str
+
+
+@dataclass(frozen=True)
+class Waterfall(Block):
+    """For pages."""
+
+    description: str
+    drops: Sequence[Drop]
+
+
+@dataclass(frozen=True)
+class Strips(Block):
+    """For terminals: shares over time, a line of characters for each.
+
+    Where a character covers several periods it shows their mean, by weight.
+    """
+
+    periods: Sequence[tuple[float, float]]  # each one's start and end
+    weights: Sequence[float]
+    shares: Mapping[str, Sequence[float | None]]  # by label
+    blank: str  # what no weight means
+
+
+@dataclass(frozen=True)
+class HeatCell:
+    """The numbers are shares of the row's width or height. `tone` is a class of the stylesheet."""
+
+    step: int
+    left: float
+    width: float
+    present: float
+    held: float
+    down: float
+    tone: str
+    tip: str  # `name: value` pairs, joined by `|`
+    unrecorded: bool  # most of what no job held
+
+
+@dataclass(frozen=True)
+class HeatRow:
+    name: Span
+    group: str
+    value: str
+    summary: str  # for those who cannot see it
+    cells: Sequence[HeatCell]
+
+
+@dataclass(frozen=True)
+class HeatMap(Block):
+    """For the dashboard: a row of cells over time for each node or GPU."""
+
+    description: str
+    steps: Sequence[Step]
+    ticks: Mapping[float, str]  # by share of the width
+    legend: Mapping[str, str]  # the label of each tone
+    rows: Sequence[HeatRow]
+
 
 class Bar(NamedTuple):
     label: str
@@ -310,6 +389,15 @@ class Meters(Block):
 
 
 @dataclass(frozen=True)
+class Controls(Block):
+    """A row of links, for the dashboard. Among choices, the current one has the style `strong`."""
+
+    links: Sequence[str]
+    kind: Literal["", "choices", "download", "pager", "drag"] = ""
+    label: str = ""  # for screen readers
+
+
+@dataclass(frozen=True)
 class Section(Block):
     """Blocks under a title. In a terminal, one without a title is set off by a blank line.
 
@@ -322,6 +410,7 @@ class Section(Block):
     summary: Sequence[str] | None = None
     bare: bool = False
     name: str = ""
+    controls: Sequence[Controls] = ()  # beside its title
 
 
 @dataclass(frozen=True)

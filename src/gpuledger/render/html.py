@@ -13,10 +13,11 @@ from gpuledger.render.caveats import Caveats
 from gpuledger.render.document import Block, Chart, Document, Segment, Table, Trend
 from gpuledger.render.text import printable
 
-_LINE_COLOURS = ("capacity", "idle", "effective", "unavailable", "unallocated", "unrated")
-# How many characters of a table fit across a phone, a tablet and a whole page.
-_PHONE, _TABLET, _PAGE = 46, 76, 125
-_CELL_GAP = 2
+# How many digits fit across a table on a phone, and on a whole page.
+_PHONE, _PAGE = 38, 125
+_LONGEST_NUMBER = 20  # a longer cell is words, and wraps
+_WRAPPED_TEXT = 12
+_NARROWEST_CELL = 8
 
 
 def page(document: Document) -> str:
@@ -37,12 +38,13 @@ def content(document: Document) -> Markup:
 
 def fill(template: str, **values: object) -> str:
     """Fill one of render/templates. Every value is escaped, and made printable."""
-    return _environment().get_template(template).render(values)
+    return environment().get_template(template).render(values)
 
 
 @cache
-def _environment() -> Environment:
-    environment = Environment(
+def environment() -> Environment:
+    """The dashboard lays its own templates over this one."""
+    jinja = Environment(
         loader=PackageLoader("gpuledger.render"),
         autoescape=True,
         undefined=StrictUndefined,
@@ -50,20 +52,21 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(
+    jinja.globals.update(
         Caveats=Caveats,
+        LONGEST_NUMBER=_LONGEST_NUMBER,
         shown=lambda blocks: model.shown(blocks, page=True),
         prose=_prose,
         routine_notes=_routine_notes,
         table_parts=_table_parts,
         table_layout=_table_layout,
+        widest_cell=_widest_cell,
         legend_of=_legend_of,
-        line_colours=_line_colours,
         svg=_svg,
         trend_outlines=_trend_outlines,
     )
-    environment.filters.update(percent="{:.2%}".format, kind=lambda block: type(block).__name__)
-    return environment
+    jinja.filters.update(percent="{:.2%}".format, kind=lambda block: type(block).__name__)
+    return jinja
 
 
 def _printable(value: object) -> object:
@@ -90,7 +93,7 @@ def _routine_notes(blocks: Sequence[Block], caveats: Caveats) -> str:
 
 
 def _table_parts(table: Table) -> list[Table]:
-    return table.split(_PAGE, _CELL_GAP) if table.if_wide == "split" else [table]
+    return table.split(_PAGE, gap=2) if table.if_wide == "split" else [table]
 
 
 def _table_layout(table: Table) -> str:
@@ -102,32 +105,33 @@ def _table_layout(table: Table) -> str:
     """
     widths = []
     for column, title in enumerate(table.header):
-        cells = [row.cells[column] for row in table.rows]
-        longest = max(map(len, cells), default=0)
-        if table.is_text(column) or longest > _PHONE // 2:
-            longest = min(longest, 20 if table.tree else 14)
-        widths.append(max(longest, *map(len, title.split()), 0) + _CELL_GAP)
+        longest = max((len(row.cells[column]) for row in table.rows), default=0)
+        if table.is_text(column) or longest > _LONGEST_NUMBER:
+            longest = min(longest, _WRAPPED_TEXT)
+        if not column and not table.tree and any(row.detail for row in table.rows):
+            longest = _LONGEST_NUMBER
+        # A header's type is smaller, and it wraps between words.
+        widths.append(max([longest, *(0.75 * len(word) for word in title.split())]) + 1)
     if sum(widths) <= _PHONE:
         return ""
-    if sum(widths[1:]) <= _PHONE:
-        return "folded"
-    return "stacked" if sum(widths) <= _TABLET else "stacked broad"
+    return "folded" if sum(widths[1:]) <= _PHONE else "stacked"
+
+
+def _widest_cell(table: Table) -> int:
+    """How many characters a stacked table gives each cell."""
+    lengths = (len(cell) for row in table.rows for cell in row.cells[1:])
+    return max([_NARROWEST_CELL, *(length for length in lengths if length <= _LONGEST_NUMBER)])
 
 
 def _legend_of(bars: Iterable[Sequence[Segment]]) -> dict[str, str]:
     """The colour of each name that is drawn."""
-    return {name: colour or name for bar in bars for name, share, colour in bar if share}
+    return {name: colour or name for bar in bars for name, share, colour in bar if name and share}
 
 
-def _line_colours(chart: Chart) -> list[str]:
-    series = _LINE_COLOURS * len(chart.lines)
-    return [line.colour or colour for line, colour in zip(chart.lines, series, strict=False)]
-
-
-def _svg(chart: Chart, *, narrow: bool) -> Markup:
+def _svg(chart: Chart | model.Waterfall, *, narrow: bool) -> Markup:
     from gpuledger.render import vega  # slow to load, and many pages have no chart
 
-    return vega.svg(chart, _line_colours(chart), narrow=narrow)
+    return vega.svg(chart, narrow=narrow)
 
 
 def _trend_outlines(trend: Trend) -> list[list[str]]:

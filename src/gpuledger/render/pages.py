@@ -5,8 +5,6 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from gpuledger.ledger import lines, ratios
-from gpuledger.ledger.results import PARTS
 from gpuledger.render import caveats
 from gpuledger.render.prose import prose
 from gpuledger.render.text import printable
@@ -27,16 +25,10 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        FRONTIER_MFU=ratios.FRONTIER_MFU,
-        MEANINGS=lines.MEANINGS,
-        PARTS=PARTS,
         IN_BILL=caveats.IN_BILL,
-        IN_LEDGER=caveats.IN_LEDGER,
         Caveats=caveats.Caveats,
         prose=prose,
-        step_label=lines.step_label,
     )
-    environment.filters["leaves"] = lines.leaves
     return environment
 
 

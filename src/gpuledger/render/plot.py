@@ -1,9 +1,12 @@
-"""A chart in characters."""
+"""Charts in characters."""
+
+from bisect import bisect_right
+from itertools import cycle
 
 import numpy as np
 from rich.text import Text
 
-from gpuledger.render.document import Chart
+from gpuledger.render.document import Chart, Strips
 from gpuledger.render.scales import Scale, scales
 from gpuledger.render.screen import Screen
 
@@ -11,6 +14,9 @@ from gpuledger.render.screen import Screen
 _PENS = (("*", "blue"), ("-", "red"), ("=", "green"), ("~", "magenta"), ("+", "yellow"))
 _BAND, _MARK = ("░", "bright_black"), ("X", "bold")
 _ROWS_A_TICK = (5, 3, 3, 2, 2)  # by the number of gaps between ticks
+_LEVELS = "▁▂▃▄▅▆▇█"
+_STRIP_COLOURS = ("blue", "green")
+_LABEL_WIDTH = 10
 
 
 def draw(screen: Screen, chart: Chart) -> None:
@@ -64,3 +70,31 @@ def _cells(
         y, x = up.place(mark.y) * (height - 1), across.place(mark.x) * (width - 1)
         cells[round(y), round(x)] = _MARK
     return bands | cells
+
+
+def draw_strips(screen: Screen, strips: Strips) -> None:
+    columns = _periods_by_column(strips, max(screen.width - _LABEL_WIDTH, 10))
+    for (label, shares), colour in zip(strips.shares.items(), cycle(_STRIP_COLOURS)):
+        signs = (_level([(strips.weights[n], shares[n]) for n in column]) for column in columns)
+        screen.line(screen.text(f"{label:{_LABEL_WIDTH}}"), screen.text("".join(signs), colour))
+    screen.say(f"▁ 0% to █ 100%; ? unknown; blank: {strips.blank}", "dim")
+
+
+def _periods_by_column(strips: Strips, count: int) -> list[list[int]]:
+    """The numbers of the periods that each character overlaps."""
+    starts, ends = zip(*strips.periods, strict=True)
+    step = (ends[-1] - starts[0]) / count
+    columns = []
+    for position in range(count):
+        left = starts[0] + position * step
+        first, last = (bisect_right(starts, left + part * step) for part in (0.01, 0.99))
+        columns.append([number for number in range(first - 1, last) if ends[number] > left])
+    return columns
+
+
+def _level(weighted: list[tuple[float, float | None]]) -> str:
+    known = [(weight, share) for weight, share in weighted if weight and share is not None]
+    if not known:
+        return "?" if any(weight for weight, _ in weighted) else " "
+    mean = sum(weight * share for weight, share in known) / sum(weight for weight, _ in known)
+    return _LEVELS[min(round(mean * (len(_LEVELS) - 1)), len(_LEVELS) - 1)]

@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.text import Text as RichText
 
 from gpuledger.render import document as model
+from gpuledger.render import plot
 from gpuledger.render.caveats import Caveats
 from gpuledger.render.document import Blocks, Document, Row, Span, Table
 from gpuledger.render.screen import GAP, Screen
@@ -68,9 +69,9 @@ class _Writer:
             case model.Table():
                 self._table(block)
             case model.Chart():
-                from gpuledger.render import plot  # it loads NumPy
-
                 plot.draw(screen, block)
+            case model.Strips():
+                plot.draw_strips(screen, block)
             case model.Section():
                 if not block.bare:
                     screen.gap()
@@ -161,7 +162,8 @@ class _Writer:
         bar, start = RichText(), row.bar_start
         for name, share, colour in row.bar:
             first, last = round(start * room), round((start + share) * room)
-            signs = ("░" if row.style == "note" else "█") * (last - first) or "▏" * (share > 0)
+            cells = min(last, room) - first if share * room >= 0.5 else 0
+            signs = ("░" if row.style == "note" else "█") * cells or "▏" * (share > 0)
             bar.pad_right(min(first, room - 1) - bar.cell_len)
             bar.append(self._screen.text(signs, _COLOURS.get(colour or name, "bright_black")))
             start += share

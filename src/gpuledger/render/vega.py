@@ -11,7 +11,7 @@ from typing import Any
 import vl_convert
 from markupsafe import Markup
 
-from gpuledger.render.document import Chart
+from gpuledger.render.document import Chart, Waterfall
 from gpuledger.render.scales import Scale, scales
 
 Spec = dict[str, Any]
@@ -36,15 +36,16 @@ _CONFIG = {
 }
 
 
-def svg(chart: Chart, colours: Sequence[str], *, narrow: bool) -> Markup:
+def svg(chart: Chart | Waterfall, *, narrow: bool) -> Markup:
     """A page holds a wide and a narrow one, since text that is scaled down cannot be read."""
-    spec = _lines(chart, colours, narrow)
+    spec = _lines(chart, narrow) if isinstance(chart, Chart) else _waterfall(chart, narrow)
     width_px = _NARROW_PX if narrow else _WIDE_PX
     spec |= {"config": _CONFIG, "width": width_px, "autosize": {"type": "fit-x"}}
     return Markup(vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
 
 
-def _lines(chart: Chart, colours: Sequence[str], narrow: bool) -> Spec:
+def _lines(chart: Chart, narrow: bool) -> Spec:
+    colours = chart.colours()
     across, up = scales(chart, 4 if narrow else 9, 7)
     # A time names the step that begins at its tick.
     labels = {"labelAlign": "left", "labelBound": 8} if chart.stacked else {}
@@ -94,6 +95,35 @@ def _blanks(chart: Chart, x: Spec, opacity: float) -> list[Spec]:
         _layer(rows, "rect", {"x": x, "x2": _field("x2")}, **shade),
         _layer([{"x": (start + end) / 2}], "text", {"x": x}, **name),
     ]
+
+
+def _waterfall(chart: Waterfall, narrow: bool) -> Spec:
+    """Upright; or on its side, where the names would not fit under the bars."""
+    rows = [drop._asdict() | {"colour": drop.name} for drop in chart.drops]
+    names = [drop.name for drop in chart.drops]
+    labels = {"labelAngle": 0, "labelPadding": 8, "labelColor": "var(--ink)"}
+    axis: Spec = {"title": None, "ticks": False}
+    band = _field(
+        "name", "nominal", scale={"domain": names, "paddingInner": 0.22}, axis=axis | labels
+    )
+    colour, share = {"color": _coloured(names)}, {"text": _field("share", "nominal")}
+    if narrow:
+        place = {
+            "y": band,
+            "x": _field("high", scale={"domain": [0, 1.25], "nice": False}, axis=None),
+        }
+        bars = _layer(rows, "bar", place | colour | {"x2": _field("low")}, cornerRadius=2)
+        shares = _layer(rows, "text", place | share, align="left", dx=5)
+        return {"layer": [bars, shares], "height": 28 * len(rows)}
+    axis |= {"format": "%", "values": [0, 0.25, 0.5, 0.75, 1]}
+    place = {"x": band, "y": _field("high", scale={"domain": [0, 1], "nice": False}, axis=axis)}
+    amount = {"text": _field("amount", "nominal")}
+    layers = [
+        _layer(rows, "bar", place | colour | {"y2": _field("low")}, cornerRadius=3),
+        _layer(rows, "text", place | amount, dy=-24, fontWeight="bold", fontSize=13),
+        _layer(rows, "text", place | share, dy=-9, color="var(--muted)"),
+    ]
+    return {"layer": layers, "height": 290}
 
 
 def _layer(rows: Sequence[Spec], mark: str, encoding: Spec, **look: Any) -> Spec:

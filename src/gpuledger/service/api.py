@@ -13,20 +13,14 @@ from pydantic import Field
 from gpuledger.billing import budget_document as budgets_data
 from gpuledger.billing import export as bill_data
 from gpuledger.findings import export as findings_data
-from gpuledger.findings.show import section as findings_section
 from gpuledger.ledger import export
-from gpuledger.ledger.show.job import data as job_data
-from gpuledger.ledger.show.report import data as report_data
 from gpuledger.records.times import iso_utc
 from gpuledger.render import caveats, csv
 from gpuledger.service import schemas
-from gpuledger.service.documents import sections
+from gpuledger.service.documents import parts
 from gpuledger.service.errors import MOST_ROWS
 from gpuledger.service.middleware import Seen
 from gpuledger.service.parameters import Asked, Billed, Grouped, Listed, Monthly, OfKind, Sorted
-
-_JOB_FACTS = ("job_id", "cluster", "name", "user", "team", "queue", "kind", "state")
-
 
 router = APIRouter(
     prefix="/api/v1",
@@ -61,8 +55,8 @@ class BillQuery(Billed, Listed):
 def report(scope: Seen, asked: Annotated[ReportQuery, Query()]) -> Response:
     """The ledger: `window`, `gpu_hours`, `cost`, `ratios`, and a page of `groups`."""
     found = scope.overview(asked.question(scope))
-    as_json = partial(report_data.as_json, sections=sections(found))
-    return _reply("report", asked, found.report, as_json, report_data.as_rows, "groups")
+    as_json = partial(export.report_json, parts=parts(found))
+    return _reply("report", asked, found.report, as_json, export.report_rows, "groups")
 
 
 @router.get("/jobs", response_model=schemas.Jobs)
@@ -72,7 +66,7 @@ def jobs(scope: Seen, asked: Annotated[JobsQuery, Query()]) -> Response:
     page = (0, MOST_ROWS + 1) if whole else (asked.offset, asked.limit)
     found = scope.jobs(asked.question(scope), asked.sort, *page)
     rows = [
-        {fact: getattr(one.job, fact) for fact in _JOB_FACTS}
+        {fact: getattr(one.job, fact) for fact in export.JOB_FACTS}
         | {"gpu_count": one.job.gpus}
         | (export.flat if whole else export.nested)(one.job.figures)
         for one in found.jobs
@@ -93,9 +87,8 @@ def jobs(scope: Seen, asked: Annotated[JobsQuery, Query()]) -> Response:
 def job(scope: Seen, asked: Annotated[JobQuery, Query()]) -> Response:
     """One job: its facts and figures, `attempts`, `timeline`, `findings`, and a page of `gpus`."""
     found = scope.job(asked.id, asked.question(scope))
-    waste = findings_section(found.findings, of_job=True) if found.findings else None
-    as_json = partial(job_data.as_json, sections=list(filter(None, [waste, *sections(found)])))
-    return _reply("job", asked, found.report, as_json, job_data.as_rows, "gpus")
+    as_json = partial(export.job_json, parts=parts(found))
+    return _reply("job", asked, found.report, as_json, export.job_rows, "gpus")
 
 
 @router.get("/findings", response_model=schemas.Findings)

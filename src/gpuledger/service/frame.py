@@ -1,22 +1,20 @@
-"""Addresses that carry the window and the filters from page to page."""
+"""What surrounds every page of the dashboard: its addresses, its menu and its filters."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 from importlib import resources
 from urllib.parse import urlencode
 
-from markupsafe import Markup
+from jinja2 import Environment, PackageLoader
 
 from gpuledger.ledger.question import KEYS
 from gpuledger.ledger.report_document import GENERATED
 from gpuledger.ledger.wording import only_where
-from gpuledger.render import dates
-from gpuledger.render.document import Table
-from gpuledger.render.pages import render_page
-from gpuledger.render.prose import kind_name
-from gpuledger.render.text import printable
+from gpuledger.render import dates, html
+from gpuledger.render.document import Document
 
 WINDOW = ("start", "end", "last")
 Pairs = tuple[tuple[str, str], ...]
@@ -33,6 +31,7 @@ class Links:
         return next((value for key, value in self.pairs if key == name), "")
 
     def here(self, **changes: object) -> str:
+        """This page, with other parameters."""
         return _address(self.page, self.pairs, changes)
 
     def restart(self, **changes: object) -> str:
@@ -40,6 +39,7 @@ class Links:
         return self.here(**{"offset": None, "count": None, **changes})
 
     def to(self, page: str, **changes: object) -> str:
+        """Another page, with the same window and filters."""
         shared = () if self.page == "job" else (*WINDOW, *KEYS)
         return _address(page, tuple(pair for pair in self.pairs if pair[0] in shared), changes)
 
@@ -70,22 +70,6 @@ class Links:
         ]
 
 
-def anchor(text: str, address: str | None) -> str:
-    if address is None:
-        return text
-    return Markup('<a href="{}">{}</a>').format(address, printable(text))
-
-
-def linked(table: Table, addresses: list[str | None] | None = None) -> Table:
-    """A report's table, with its first cells as links."""
-    rows = list(table.rows)
-    for place, address in enumerate((addresses or [])[: len(rows)]):
-        first, *rest = rows[place].cells
-        rows[place] = replace(rows[place], cells=[anchor(first, address), *rest])
-    notes = [note.replace("--format csv", "the CSV download") for note in table.notes]
-    return replace(table, rows=rows, notes=notes)
-
-
 def _address(page: str, pairs: Pairs, changes: dict[str, object]) -> str:
     kept = [pair for pair in pairs if pair[0] not in changes]
     added = [(name, value) for name, value in changes.items() if value is not None]
@@ -106,18 +90,27 @@ class Frame:
     records: tuple[datetime, datetime] | None  # None on a page that shows no data
     timezone: str
 
+    def page(self, document: Document, title: str, eyebrow: Sequence[str] = ()) -> str:
+        """The document in this frame. Above it stand the spans of `eyebrow`, or its subtitle."""
+        if (selection := self.selection()) and self.links.page != "bills":  # a bill names its own
+            title = f"{title}, {selection}"
+        eyebrow = eyebrow or [document.subtitle]
+        return self.render("frame", title=title, eyebrow=eyebrow, content=html.content(document))
+
     def render(self, template: str, **values: object) -> str:
-        return render_page(
-            f"dashboard/{template}.html",
-            frame=self,
-            links=self.links,
-            generated=GENERATED if self.generated else "",
-            records_end=self.records and dates.moment(self.records[1], self.timezone)[:16],
-            FILTERS=FILTERS,
-            selection=self.selection(),
-            kind_name=kind_name,
-            assets=_assets_digest(),
-            **values,
+        return (
+            _templates()
+            .get_template(f"{template}.html")
+            .render(
+                frame=self,
+                links=self.links,
+                generated=GENERATED if self.generated else "",
+                records_end=self.records and dates.moment(self.records[1], self.timezone)[:16],
+                FILTERS=FILTERS,
+                selection=self.selection(),
+                assets=_assets_digest(),
+                **values,
+            )
         )
 
     def selection(self) -> str:
@@ -127,6 +120,7 @@ class Frame:
         return only_where(({"team": self.teams} if self.teams else {}) | self.links.where())
 
     def one_team(self) -> str | None:
+        """The team that the page is about; None if it is about several, or all."""
         teams = [value for key, value in self.links.pairs if key == "team"] or self.teams or ()
         return teams[0] if len(teams) == 1 else None
 
@@ -145,15 +139,20 @@ def sign_in(frame: Frame, then: str, *, failed: bool, printed: bool) -> str:
 
 
 def style() -> str:
-    return _asset("style.css") + _asset("dashboard/style.css")
+    return _asset("render", "style.css") + _asset("service", "style.css")
 
 
 def script() -> str:
-    return _asset("dashboard/script.js")
+    return _asset("service", "script.js")
 
 
-def _asset(name: str) -> str:
-    return resources.files("gpuledger.render").joinpath(f"templates/{name}").read_text("utf-8")
+def _asset(package: str, name: str) -> str:
+    return resources.files(f"gpuledger.{package}").joinpath(f"templates/{name}").read_text("utf-8")
+
+
+@cache
+def _templates() -> Environment:
+    return html.environment().overlay(loader=PackageLoader("gpuledger.service"))
 
 
 @cache

@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from gpuledger.ledger.question import Question
 from gpuledger.records.times import from_ms
 from gpuledger.service import bills as money
 from gpuledger.service import documents
@@ -38,10 +39,13 @@ def overview(request: Request, scope: Seen, asked: Annotated[Grouped, Query()]) 
 
 @router.get("/jobs")
 def jobs(request: Request, scope: Seen, asked: Annotated[Sorted, Query()]) -> Response:
-    found = scope.jobs(asked.question(scope), asked.sort, asked.offset, documents.JOBS_PER_PAGE)
-    return _page(
-        request, scope, lambda frame: documents.jobs(frame, found, asked.sort, asked.offset)
-    )
+    question = asked.question(scope)
+    found = scope.jobs(question, asked.sort, asked.offset, documents.JOBS_PER_PAGE)
+
+    def draw(frame: Frame) -> str:
+        return documents.jobs(frame, found, asked.sort, asked.offset, _warnings(scope, question))
+
+    return _page(request, scope, draw)
 
 
 @router.get("/job")
@@ -52,8 +56,13 @@ def job(request: Request, scope: Seen, asked: Annotated[JobQuery, Query()]) -> R
 
 @router.get("/nodes")
 def nodes(request: Request, scope: Seen, asked: Annotated[Zoomed, Query()]) -> Response:
-    heat = scope.nodes(asked.question(scope), asked.rows())
-    return _page(request, scope, lambda frame: documents.nodes(frame, heat, asked.show))
+    question = asked.question(scope)
+    heat = scope.nodes(question, asked.rows())
+
+    def draw(frame: Frame) -> str:
+        return documents.nodes(frame, heat, asked.show, _warnings(scope, question))
+
+    return _page(request, scope, draw)
 
 
 @router.get("/findings")
@@ -88,6 +97,11 @@ def frame_of(request: Request, scope: Scope | None = None) -> Frame:
         records=(from_ms(scope.extent.start_ms), from_ms(scope.extent.end_ms)) if scope else None,
         timezone=str(request.app.state.shelf.zone),
     )
+
+
+def _warnings(scope: Scope, question: Question) -> list[str]:
+    """Those of the overview with the same window and filters, as far as the viewer may see them."""
+    return scope.overview(question).report.warnings
 
 
 def _page(request: Request, scope: Scope, draw: Callable[[Frame], str]) -> Response:

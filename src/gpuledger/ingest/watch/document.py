@@ -3,18 +3,15 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 from typing import TextIO
 
-from rich.console import Console
-
 from gpuledger.catalog import Catalog
+from gpuledger.ledger.report_document import report_document
 from gpuledger.ledger.results import Report
-from gpuledger.ledger.show.report import terminal
-from gpuledger.ledger.show.terminal import draw_next_steps
 from gpuledger.render import numbers
-from gpuledger.render.screen import Screen
+from gpuledger.render.document import Document
 from gpuledger.sources.local_gpus import Card, Reading
 
 _SAVE, _RESTORE, _ERASE = "\x1b7", "\x1b8", "\x1b[2K"
@@ -44,11 +41,9 @@ def words(moment: Moment) -> str:
     return " | ".join(parts)
 
 
-def draw(report: Report, console: Console) -> None:
-    terminal.draw(replace(report, next_steps=[]), console)
-    screen = Screen(console)
-    screen.say(_energy(report))
-    draw_next_steps(screen, report.next_steps)
+def watch_document(report: Report) -> Document:
+    """The report, with the energy that the GPUs used."""
+    return report_document(report, [Document("Energy", lambda _: [_energy(report)])])
 
 
 def _energy(report: Report) -> str:

@@ -6,8 +6,7 @@ from typing import Any
 
 from gpuledger.ledger.serving import Service, ServingFigures
 from gpuledger.render import numbers
-from gpuledger.render.document import Row, Table
-from gpuledger.render.sections import Section
+from gpuledger.render.document import Document, Row, Section, Table, Text
 
 _IN_SUMMARY, _IN_TABLES, _REPLICAS_SHOWN = 3, 20, 8
 _NO_JOB = (
@@ -16,9 +15,18 @@ _NO_JOB = (
 )
 
 
-def section(services: Sequence[Service], currency: str) -> Section | None:
+def serving_part(services: Sequence[Service], currency: str) -> Document | None:
+    """None if there is no service."""
     if not services:
         return None
+    return Document(
+        "Serving",
+        lambda _: [_section(services, currency)],
+        lambda: {"services": list(map(_data, services))},
+    )
+
+
+def _section(services: Sequence[Service], currency: str) -> Section:
     summary = [_summary(service, currency) for service in services[:_IN_SUMMARY]]
     if len(services) > _IN_SUMMARY:
         summary.append(_more(len(services) - _IN_SUMMARY, "services"))
@@ -28,11 +36,10 @@ def section(services: Sequence[Service], currency: str) -> Section | None:
     costs = ["prompt tokens", "generated", "cost", "per M tokens", "per M generated", "Wh per M"]
     load = ["batch", "peak", "cache use", "prefix hits", "first token", "next token", "request"]
     return Section(
-        title="Serving",
-        json={"services": [_data(service) for service in services]},
-        summary=summary + notes,
-        sentences=["Cost and energy are those of the time in which tokens were counted.", *notes],
-        tables=[
+        "Serving",
+        [
+            Text("Cost and energy are those of the time in which tokens were counted.", "note"),
+            *(Text(note, "note") for note in notes),
             Table(
                 ["service", *costs],
                 [Row([name, *_costs(of, currency)], depth=depth) for name, depth, of in rows],
@@ -44,6 +51,8 @@ def section(services: Sequence[Service], currency: str) -> Section | None:
                 ["Batch is the requests running in one engine. All but the peak are means."],
             ),
         ],
+        summary=summary + notes,
+        name="serving",
     )
 
 

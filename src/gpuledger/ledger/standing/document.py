@@ -4,12 +4,18 @@ from dataclasses import asdict
 
 from gpuledger.ledger.standing import Standing
 from gpuledger.render import numbers
-from gpuledger.render.document import Row, Table
+from gpuledger.render.document import Document, Row, Section, Table
 from gpuledger.render.numbers import percent
-from gpuledger.render.sections import Section
 
 
-def section(of: Standing, currency: str) -> Section:
+def standing_part(of: Standing, currency: str) -> Document:
+    title = "Standing figures"
+    return Document(
+        title, lambda _: [_section(title, of, currency)], lambda: {"standing": asdict(of)}
+    )
+
+
+def _section(title: str, of: Standing, currency: str) -> Section:
     tokens_cost = numbers.money(of.cost_per_billion_training_tokens, currency)
     preemptions = numbers.quantity(of.preemptions)
     fragmentation = percent(of.fragmentation_rate)
@@ -66,12 +72,10 @@ def section(of: Standing, currency: str) -> Section:
         ],
     ]
     known = (" · ".join(text for value, text in line if value is not None) for line in lines)
-    return Section(
-        title="Standing figures",
-        json={"standing": asdict(of)},
-        summary=[line for line in known if line],
-        tables=[Table(["figure", "value"], [Row([a, c], detail=b) for a, b, c in rows])],
+    table = Table(
+        ["figure", "value"], [Row([name, value], detail=why) for name, why, value in rows]
     )
+    return Section(title, [table], summary=[line for line in known if line])
 
 
 def _both(first: float | None, of_first: str, second: float | None, of_second: str) -> str:

@@ -6,9 +6,8 @@ from typing import Any
 from gpuledger.ledger.ratios import CONVENTIONS
 from gpuledger.ledger.results import JobReport, Report
 from gpuledger.ledger.training.runs import TrainingRun, training_totals
-from gpuledger.render.document import Row, Table
+from gpuledger.render.document import Document, Row, Section, Table, Text, more_note
 from gpuledger.render.numbers import DASH, hours, percent, quantity
-from gpuledger.render.sections import Section
 
 _PHASES = {
     "startup": "start-up",
@@ -29,10 +28,17 @@ _KEYS = (
 )
 
 
-def section(result: Report | JobReport) -> Section | None:
-    if isinstance(result, JobReport):
-        return _of_job(result.training) if result.training else None
-    return _of_report(result.training) if result.training else None
+def training_part(result: Report | JobReport) -> Document | None:
+    """None if no job of it has a log."""
+    found = result.training
+    if isinstance(found, TrainingRun):
+        return Document(
+            "Training", lambda _: [_of_job(found)], lambda: {"training": _as_json(found)}
+        )
+    if not found:
+        return None
+    runs = sorted(found, key=lambda run: -sum(run.gpu_hours.values()))
+    return Document("Training", lambda _: [_of_report(runs)], lambda: _report_json(runs))
 
 
 def _of_job(run: TrainingRun) -> Section:
@@ -46,11 +52,12 @@ def _of_job(run: TrainingRun) -> Section:
         if seconds
     ]
     table = Table(["Phase", "Time", "Share", "GPU-hours"], rows, [f"From {', '.join(run.files)}."])
-    sentences = [line for line in lines if not line.startswith("Time:")]
-    return Section("Training", {"training": _as_json(run)}, lines, sentences, [table])
+    sentences = [Text(line, "note") for line in lines if not line.startswith("Time:")]
+    return Section("Training", [*sentences, table], summary=lines)
 
 
 def _of_report(runs: Sequence[TrainingRun]) -> Section:
+    """The largest of `runs` comes first."""
     totals = training_totals(runs)
     mfus = [
         f"{percent(mfu, 1)} ({CONVENTIONS[name]})" for name, mfu in totals.mfu_by_convention.items()
@@ -61,8 +68,7 @@ def _of_report(runs: Sequence[TrainingRun]) -> Section:
     brief = _count(totals.jobs, "logged job") + (f": MFU {', '.join(mfus)}" if mfus else "")
     if totals.time_between_failures_s:
         lines.append(f"A failure every {_duration(totals.time_between_failures_s)} of running.")
-    largest_first = sorted(runs, key=lambda run: -sum(run.gpu_hours.values()))
-    largest = sum(largest_first[0].gpu_hours.values())
+    largest = sum(runs[0].gpu_hours.values())
     rows = [
         Row(
             [
@@ -76,11 +82,16 @@ def _of_report(runs: Sequence[TrainingRun]) -> Section:
                 str(run.restarts),
             ]
         )
-        for run in largest_first[:_MOST_JOBS]
+        for run in runs[:_MOST_JOBS]
     ]
     header = ["Job", "FLOPs", "GPU-hours", "MFU", "HFU", "Progress", "Checkpoints", "Restarts"]
-    more = len(runs) - len(rows)
-    notes = [f"… and {more:,} more; --format json lists them all."] if more else []
+    table = Table(header, rows, more_note(len(runs) - len(rows), "json"), text_columns=2)
+    sentences = [Text(line, "note") for line in lines]
+    return Section("Training", [*sentences, table], summary=[brief], name="training")
+
+
+def _report_json(runs: Sequence[TrainingRun]) -> dict[str, Any]:
+    totals = training_totals(runs)
     data = {
         "gpu_hours": totals.gpu_hours,
         "progress_share": totals.progress_share,
@@ -88,9 +99,9 @@ def _of_report(runs: Sequence[TrainingRun]) -> Section:
         "failures": totals.failures,
         "time_between_failures_s": totals.time_between_failures_s,
         "mfu_by_convention": totals.mfu_by_convention,
-        "jobs": [_as_json(run) for run in largest_first],
+        "jobs": [_as_json(run) for run in runs],
     }
-    return Section("Training", {"training": data}, [brief], lines, [Table(header, rows, notes, 2)])
+    return {"training": data}
 
 
 def _as_json(run: TrainingRun) -> dict[str, Any]:

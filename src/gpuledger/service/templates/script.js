@@ -12,10 +12,11 @@ if (opened.searchParams.has("token")) {
 }
 
 function amount(text) {
-  const digits = text.replaceAll(",", "").match(/\d+(\.\d+)?/);
+  const digits = text.replaceAll(",", "").match(/([\d.]*\d)([MBT]| ms)?/);
   if (!digits) return null;
   const nudge = text.includes("<") ? -1e-9 : text.includes(">") ? 1e-9 : 0;
-  return (text.startsWith("-") ? -digits[0] : +digits[0]) + nudge;
+  const size = digits[1] * ({ M: 1e6, B: 1e9, T: 1e12, " ms": 1e-3 }[digits[2]] ?? 1);
+  return (text.startsWith("-") ? -size : size) + nudge;
 }
 
 function sortRows(table, header) {
@@ -26,7 +27,7 @@ function sortRows(table, header) {
   header.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
   const body = table.tBodies[0];
   const rows = [...body.rows];
-  const total = table.closest(".totalled") ? [rows.pop()] : [];
+  const total = table.matches(".totalled") ? [rows.pop()] : [];
   rows.sort((...pair) => {
     const texts = pair.map((row) => row.cells[header.cellIndex].textContent.trim());
     if (!numeric) return sign * texts[0].localeCompare(texts[1], "en", { numeric: true });
@@ -37,10 +38,13 @@ function sortRows(table, header) {
   body.append(...rows, ...total);
 }
 
-for (const header of all(".sortable thead th:not(.bar, :empty)")) {
-  const button = element("button", header.textContent);
-  button.addEventListener("click", () => sortRows(header.closest("table"), header));
-  header.replaceChildren(button);
+const SORTABLE = ":is(#groups, #jobs, #gpus, #training, #serving, #lines)";
+for (const header of all(`${SORTABLE} thead th:not(.bar, :empty)`)) {
+  const table = header.closest("table");
+  if (table.querySelector("[style*=--depth]")) continue; // its rows belong under one another
+  const button = element("button", header.firstChild.textContent.trim());
+  button.addEventListener("click", () => sortRows(table, header));
+  header.firstChild.replaceWith(button);
 }
 
 const tip = Object.assign(element("div"), { className: "tip", hidden: true, role: "status" });
@@ -178,9 +182,10 @@ addEventListener("click", ({ target }) => {
 // Findings take longest to work out, so the overview does not wait for them.
 async function fetchFindings(list) {
   const say = (text) => list.replaceChildren(Object.assign(element("li", text), { className: "note" }));
+  list.ariaLive = "polite";
   say("Looking for waste…");
   try {
-    const reply = await fetch(list.dataset.firstOf);
+    const reply = await fetch(list.parentNode.querySelector(".heading a").href);
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     const first = all(".findings > li", page).slice(0, 3);
     if (first.length) list.replaceChildren(...first);
@@ -189,4 +194,4 @@ async function fetchFindings(list) {
     say("The findings could not be loaded.");
   }
 }
-all("[data-first-of]").forEach(fetchFindings);
+all("#first .findings").forEach(fetchFindings);

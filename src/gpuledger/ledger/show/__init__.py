@@ -1,1 +1,0 @@
-"""Reports and jobs as documents."""

@@ -1,1 +1,0 @@
-"""Views of the ledger over a period."""

@@ -1,1 +1,0 @@
-"""Vega-Lite charts, rendered to SVG that a page holds inline."""
