@@ -29,7 +29,7 @@ def test_help_loads_no_heavy_library():
     code = (
         "import sys; from gpuledger.cli import run\n"
         "try: run(['--help'])\n"
-        "finally: print(sorted({'duckdb', 'pyarrow', 'numpy', 'yaml', 'altair', 'jinja2'}"
+        "finally: print(sorted({'duckdb', 'pyarrow', 'numpy', 'yaml', 'vl_convert', 'jinja2'}"
         " & set(sys.modules)))"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

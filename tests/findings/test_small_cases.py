@@ -7,10 +7,11 @@ import pytest
 
 from gpuledger.config import Config
 from gpuledger.findings import find
-from gpuledger.findings.show import section
+from gpuledger.findings.document import job_part
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.job import job_and_entries
 from gpuledger.ledger.question import Question
+from gpuledger.render import html
 from tests.commands import answer, run, write
 
 T0, HOUR = 1_772_481_600, 3600  # 2026-03-02T20:00Z
@@ -132,9 +133,9 @@ def test_spans_are_exact_and_joined_across_days(files):
 def test_one_job_has_its_own_findings_with_their_thresholds(files):
     with open_inputs(Inputs(files), Config()) as book:
         _, entries = job_and_entries(book, "hangs", Question())
-        part = section(find(entries), of_job=True)
-    assert hours(part.json) == pytest.approx({("hung", "hangs"): 32, ("partly_idle", "hangs"): 2})
-    assert part.tables[0].rows[0].cells == ["spun on end for", "8 h", "at least 30 min"]
+        part = job_part(find(entries))
+    assert hours(part.json()) == pytest.approx({("hung", "hangs"): 32, ("partly_idle", "hangs"): 2})
+    assert "spun on end for 8 h (at least 30 min)" in html.page(part)
 
 
 def test_the_gain_is_capacity_on_committed_gpus_and_cash_on_demand(files):

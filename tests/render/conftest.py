@@ -8,6 +8,9 @@ import pytest
 from rich.console import Console
 
 from gpuledger.ledger import results
+from gpuledger.ledger.job_document import job_document
+from gpuledger.ledger.report_document import report_document
+from gpuledger.render import terminal
 
 START = datetime(2026, 3, 2, tzinfo=UTC)
 HOURS = {
@@ -110,9 +113,10 @@ def compared(report):
 
 @pytest.fixture
 def drawn():
-    def draw(view, result, encoding="utf-8", width=80):
+    def draw(result, encoding="utf-8", width=80):
         stream = io.TextIOWrapper(io.BytesIO(), encoding=encoding)
-        view.draw(result, Console(file=stream, width=width, color_system=None))
+        build = job_document if isinstance(result, results.JobReport) else report_document
+        terminal.draw(build(result), Console(file=stream, width=width, color_system=None))
         stream.seek(0)
         return stream.read()
 

@@ -6,10 +6,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from gpuledger.ledger.blocks import over_time
 from gpuledger.ledger.periods import timeline_starts
 from gpuledger.ledger.results import Period
 from gpuledger.records.times import Window, from_ms, to_ms
-from gpuledger.render.charts import heat, timeline
+from gpuledger.render import vega
+from gpuledger.service import heat_map
 
 
 def edges(timezone, month):
@@ -28,6 +30,7 @@ def test_steps_begin_at_the_same_local_hours(month):
 @pytest.mark.parametrize("timezone", ["Europe/Berlin", "Australia/Lord_Howe", "Asia/Kolkata"])
 def test_ticks_run_to_the_end(timezone, figures):
     moments = edges(timezone, 3)
-    assert [label for _, label in heat.ticks(moments, timezone)][-2:] == ["18 Apr", "26 Apr"]
+    assert list(heat_map.ticks(moments, timezone).values())[-2:] == ["18 Apr", "26 Apr"]
     periods = [Period(start, end, figures()) for start, end in pairwise(moments)]
-    assert ">Sun 26 Apr</text>" in str(timeline.timeline(periods, timezone))
+    (chart,) = over_time(periods, timezone).blocks
+    assert ">Sun 26 Apr</text>" in vega.svg(chart, narrow=False)

@@ -1,13 +1,15 @@
 import io
+import json
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 
-from gpuledger.ledger.show.job import data as job_data
-from gpuledger.ledger.show.report import data
+from gpuledger.cli.output import show_document
+from gpuledger.ledger import export
 from gpuledger.render import csv
+from gpuledger.render.document import Document
 
 
 def written(rows):
@@ -17,7 +19,7 @@ def written(rows):
 
 
 def test_report_json(report):
-    result = data.as_json(report)
+    result = export.report_json(report)
     assert result["window"] == {"start": "2026-03-02T00:00:00Z", "end": "2026-03-09T00:00:00Z"}
     assert (result["gpu_hours"]["idle"], result["cost"]["idle"]) == (1800, 4500)
     assert result["groups"][0]["key"] == {"team": "nlp"}
@@ -27,21 +29,21 @@ def test_report_json(report):
 
 
 def test_rows_without_groups_are_the_total(report):
-    (row,) = data.as_rows(replace(report, by=(), groups=[]))
+    (row,) = export.report_rows(replace(report, by=(), groups=[]))
     assert (row["allocated_gpu_hours"], row["allocated_cost"], row["mfu"]) == (8000, 20000, 0.3)
 
 
 def test_a_comparison_is_told_apart_by_its_window(compared):
-    assert data.as_json(compared)["comparison"]["gpu_hours"]["idle"] == 6000
-    rows = [(row["team"], row["window_start"][:10]) for row in data.as_rows(compared)]
+    assert export.report_json(compared)["comparison"]["gpu_hours"]["idle"] == 6000
+    rows = [(row["team"], row["window_start"][:10]) for row in export.report_rows(compared)]
     assert rows[-2:] == [("serving", "2026-03-02"), ("retired", "2026-02-16")]
 
 
 def test_job_json_and_rows(job):
-    result = job_data.as_json(job)
+    result = export.job_json(job)
     assert (result["job_id"], result["gpu_count"]) == ("100_3", 2)
     assert result["attempts"][0]["end"] == "2026-03-02T01:35:00Z"
-    rows = [(row["node"], row["gpu"], row["allocated_gpu_hours"]) for row in job_data.as_rows(job)]
+    rows = [(row["node"], row["gpu"], row["allocated_gpu_hours"]) for row in export.job_rows(job)]
     assert rows == [("n1", "0", 40), ("n2", None, 40)]
 
 
@@ -63,9 +65,25 @@ def test_csv_text_is_never_a_formula(text, cell):
     assert written([{"name": text}]) == f"name\n{cell}\n"
 
 
-def test_data_views_load_no_drawing_library():
-    code = (
-        "import sys, gpuledger.ledger.show.report.data, gpuledger.ledger.show.job.data;"
-        "print([m for m in ('altair', 'jinja2', 'rich') if m in sys.modules])"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+@pytest.mark.parametrize(
+    ("format", "loaded"),
+    [("json", []), ("csv", []), ("table", ["rich"]), ("html", ["jinja2"])],
+)
+def test_a_format_loads_no_other_formats_library(format, loaded):
+    code = f"""
+import sys, gpuledger.ledger.report_document, gpuledger.ledger.job_document
+from gpuledger.cli.output import show_document
+from gpuledger.render.document import Document
+show_document(Document("Title", lambda page: ["Text"], warnings=["Mind."]), {format!r})
+print("\\n", [name for name in ("jinja2", "rich", "vl_convert") if name in sys.modules])
+"""
+    outcome = subprocess.run([sys.executable, "-c", code], text=True, capture_output=True)
+    assert outcome.stdout.splitlines()[-1].strip() == str(loaded)
+
+
+def test_json_and_csv_build_no_blocks(capsys):
+    document = Document("Title", None, lambda: {"a": 1}, lambda: [{"a": 1}], missing=["A rate."])
+    show_document(document, "json")
+    assert json.loads(capsys.readouterr().out) == {"a": 1, "missing": ["A rate."]}
+    show_document(document, "csv")
+    assert capsys.readouterr() == ("a\n1\n", "warning: A rate.\n")

@@ -3,8 +3,6 @@ from dataclasses import replace
 import pytest
 
 from gpuledger.ledger.results import LINES, RATIOS, Group
-from gpuledger.ledger.show.job import terminal as job_terminal
-from gpuledger.ledger.show.report import terminal
 
 
 def row(text, name):
@@ -14,7 +12,7 @@ def row(text, name):
 
 
 def test_a_report_fits_one_screen(drawn, report):
-    text = drawn(terminal, replace(report, generated=True))
+    text = drawn(replace(report, generated=True))
     assert len(text.splitlines()) <= 40
     assert max(map(len, text.splitlines())) <= 80
     assert "Of 10,000 GPU-hours ($25,000), jobs held 80% and about 24% did model math." in text
@@ -26,7 +24,7 @@ def test_a_report_fits_one_screen(drawn, report):
 
 def test_full_coverage_is_no_estimate(drawn, report, figures):
     total = figures(ratios={"coverage": 1, "mfu_coverage": 1})
-    assert "an estimate" not in drawn(terminal, replace(report, total=total))
+    assert "an estimate" not in drawn(replace(report, total=total))
 
 
 def test_what_was_not_measured_is_not_zero(drawn, report, figures):
@@ -37,7 +35,7 @@ def test_what_was_not_measured_is_not_zero(drawn, report, figures):
         ratios=dict.fromkeys(RATIOS) | {"coverage": 0},
         evidence=None,
     )
-    text = drawn(terminal, replace(report, total=total, groups=[], effective_hour_cost={}))
+    text = drawn(replace(report, total=total, groups=[], effective_hour_cost={}))
     assert "Jobs held 0.1825 GPU-hours." in text
     assert row(text, "unallocated") == ["unknown"]
     assert row(text, "idle") == row(text, "effective") == ["–"]
@@ -46,44 +44,44 @@ def test_what_was_not_measured_is_not_zero(drawn, report, figures):
 
 def test_nothing_known_still_draws(drawn, report, figures):
     total = figures(hours=dict.fromkeys(LINES), ratios=dict.fromkeys(RATIOS), evidence=None)
-    assert "The GPU time here is unknown." in drawn(terminal, replace(report, total=total))
+    assert "The GPU time here is unknown." in drawn(replace(report, total=total))
 
 
 @pytest.mark.parametrize("width", [30, 80])
 def test_large_numbers_and_long_names_are_whole(drawn, report, figures, width):
     total = figures(87_600)
     big = replace(report, total=total, groups=[Group({"team": "x" * 70}, total)])
-    text = drawn(terminal, big, width=width)
+    text = drawn(big, width=width)
     assert text.count("$2,190,000,000") == 3
     assert "x" * 70 in text
 
 
 def test_names_stay_text(drawn, report, figures):
     groups = [Group({"team": "[red]:zap:\x1b[2J\n"}, figures())]
-    assert "[red]:zap:\\x1b[2J\\n" in drawn(terminal, replace(report, groups=groups))
+    assert "[red]:zap:\\x1b[2J\\n" in drawn(replace(report, groups=groups))
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
 def test_a_stream_that_is_not_utf8(drawn, report, job, figures, encoding):
     groups = [Group({"team": "研"}, figures())]
-    text = drawn(terminal, replace(report, currency="EUR", groups=groups), encoding)
+    text = drawn(replace(report, currency="EUR", groups=groups), encoding)
     assert all(words in text for words in ("`- allocated", "EUR 25,000", "\\u7814"))
-    assert drawn(job_terminal, job, encoding).isascii()
+    assert drawn(job, encoding).isascii()
 
 
 def test_a_long_list_says_how_many_more(drawn, report):
-    assert "and 18 more" in drawn(terminal, replace(report, groups=report.groups * 5))
+    assert "and 18 more" in drawn(replace(report, groups=report.groups * 5))
 
 
 def test_a_comparison_changes_by_share(drawn, compared):
-    text = drawn(terminal, compared)
+    text = drawn(compared)
     assert row(text, "idle") == ["1,800", "18.0%", "6,000", "30.0%", "-12.0"]
     assert "Activity 75.0% 58.0% +17.0" in " ".join(text.split())
     assert "retired" in text
 
 
 def test_a_job(drawn, job):
-    text = " ".join(drawn(job_terminal, job).split())
+    text = " ".join(drawn(job).split())
     assert "COMPLETED 2026-03-02 01:05:00 n1 +1 5 min 1 h 30 min 2" in text
     assert "n1 #0 40.00 75% 90% 30% 512 W 40.0 GiB" in text
     assert "*75% 90% *30% unknown unknown * Partly pooled" in text
@@ -92,4 +90,4 @@ def test_a_job(drawn, job):
 @pytest.mark.parametrize(("pooled_gpu_hours", "marked"), [(0.25, False), (80, True)])
 def test_pooling_is_marked_when_it_could_show(drawn, report, figures, pooled_gpu_hours, marked):
     groups = [Group({"team": "nlp"}, figures(pooled_gpu_hours=pooled_gpu_hours))]
-    assert ("*75%" in drawn(terminal, replace(report, groups=groups))) == marked
+    assert ("*75%" in drawn(replace(report, groups=groups))) == marked

@@ -1,15 +1,12 @@
 """A report or a job, with what findings, training logs and serving metrics add to it."""
 
 from gpuledger.findings import find
-from gpuledger.findings.document import MOST_IN_REPORT
-from gpuledger.findings.document import job_part
-from gpuledger.findings.document import report_part
+from gpuledger.findings.document import MOST_IN_REPORT, job_part, report_part
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.job import job_and_entries
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import report_and_entries
-from gpuledger.ledger.results import JobReport
-from gpuledger.ledger.results import Report
+from gpuledger.ledger.results import JobReport, Report
 from gpuledger.ledger.serving import services
 from gpuledger.ledger.serving.document import serving_part
 from gpuledger.ledger.standing import standing_figures

@@ -12,7 +12,7 @@ from gpuledger.ingest.importing import import_files
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.serving import Tokens, services, serving_extent, tokens_by_job
-from gpuledger.ledger.serving.document import section
+from gpuledger.ledger.serving.document import serving_part
 from gpuledger.records.times import Window
 from gpuledger.sources.telemetry.serving import NAME_PATTERN
 from tests.commands import answer, write
@@ -93,10 +93,11 @@ def test_every_figure_of_a_vllm_service():
     assert of.energy_kwh_per_million_tokens == approx(0.125)
     assert (of.batch_size, of.peak_batch_size, of.idle_share, of.cache_use) == (6, 12, 0.25, 0.25)
     assert (of.prefix_hit_rate, of.time_to_first_token_s, of.request_latency_s) == (0.3, 0.25, None)
-    shown = section([service], "USD")
-    assert shown.summary == ["chat: 12M tokens in, 4M out, $0.50/M, batch 6.0, 30% cached"]
-    assert shown.json["services"][0]["replicas"][0]["job_id"] == "1"
-    assert section([], "USD") is None
+    shown = serving_part([service], "USD")
+    (section,) = shown.content(page=False)
+    assert section.summary == ["chat: 12M tokens in, 4M out, $0.50/M, batch 6.0, 30% cached"]
+    assert shown.json()["services"][0]["replicas"][0]["job_id"] == "1"
+    assert serving_part([], "USD") is None
 
 
 def test_a_reset_hides_in_no_sum_and_windows_add_up():

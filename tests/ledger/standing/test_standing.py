@@ -14,7 +14,7 @@ from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.standing import fragmentation, standing_figures
-from gpuledger.ledger.standing.document import section
+from gpuledger.ledger.standing.document import standing_part
 from gpuledger.ledger.standing.fragmentation import stranded_seconds
 from gpuledger.records.times import Window
 from tests.commands import write
@@ -94,7 +94,8 @@ def test_waits_failures_and_reruns():
     assert (nlp.mean_wait_s, nlp.failed_share_of_hours, nlp.idle_share_of_hours) == (7200, 0, None)
     assert (late.waits, late.mean_wait_s, late.preemptions) == (2, 12600, 1)
     assert (day.waits, day.mean_wait_s, day.preemptions) == (1, 14400, 0)
-    assert section(whole, "USD").summary == [
+    (section,) = standing_part(whole, "USD").content(page=False)
+    assert section.summary == [
         "mean wait 2.0 h, p95 3.8 h · fragmentation 0% · 1 preemption",
         "idle 25% (25% of cost) · failed 12% of hours · rerun 12%",
     ]
@@ -103,7 +104,7 @@ def test_waits_failures_and_reruns():
 def test_what_the_records_cannot_tell_is_null():
     table = write("bare.csv", "job_id,gpus,start,end", f"1,8,{T0},{T0 + 3600}")
     with open_inputs(Inputs([table]), settle(None, None, "UTC", None)) as book:
-        shown = section(standing_figures(entries(book)), "USD").json["standing"]
+        shown = standing_part(standing_figures(entries(book)), "USD").json()["standing"]
     known = {key: value for key, value in shown.items() if value is not None}
     assert known == {"waits": 0, "rerun_share_of_attempts": 0, "rerun_share_of_hours": 0}
 

@@ -13,7 +13,7 @@ from gpuledger.demo.workload import submissions
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
-from gpuledger.ledger.training.document import section
+from gpuledger.ledger.training.document import training_part
 from tests.commands import write
 from tests.training_logs import ZERO, arguments, jobs, megatron, stamp, titan, titan_steps
 
@@ -59,7 +59,8 @@ def test_a_restart_loses_the_steps_since_the_checkpoint():
     assert (run.time_between_failures_s, run.progress_share) == approx((2120, 1200 / 2120))
     assert (run.tokens, run.convention) == (approx(140 * 64 * 4096), "causal")
     assert (run.step_mfu, run.hfu) == approx((0.4, 0.4 * 1400 / 2120 * 4 / 3))
-    assert section(report).summary[0] == "1 logged job: MFU 26.4% (causal attention)"
+    (section,) = training_part(report).content(page=False)
+    assert section.summary[0] == "1 logged job: MFU 26.4% (causal attention)"
 
 
 def test_blocks_out_of_order_are_no_restart():
