@@ -7,7 +7,6 @@ set-up: its source, and that source's engine version on that generation. The fac
 thrown away. They are there so that a slow installation is not mistaken for a slow GPU.
 """
 
-import csv
 import json
 import sys
 from dataclasses import asdict, dataclass
@@ -16,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuledger.catalog import Catalog
+from gpuledger.parsing.cells import read_rows
 from gpuledger.plan.serve.cases import Predictor, read_cases
 from gpuledger.plan.serve.speed import FACTORS, FITTED, SHARES, Calibration, Efficiencies, capped
 
@@ -62,8 +62,7 @@ class Unknown:
 
 
 def read_measured(path):
-    with path.open(encoding="utf-8", newline="") as text:
-        rows = list(csv.DictReader(text))
+    rows = [row for _, row in read_rows(path, ["source"], "Add the column `source`.")]
     runs = [case.run for case in read_cases(path, Catalog())]
     setups = [
         f"{row['source']} {row['engine']} {run.replica.generation}"

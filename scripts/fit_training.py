@@ -3,7 +3,6 @@
 python -m scripts.fit_training training_runs.csv
 """
 
-import csv
 import re
 import sys
 from collections import Counter
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuledger.catalog import Catalog
+from gpuledger.parsing.cells import read_rows
 from gpuledger.plan.train import step
 from gpuledger.plan.train.cases import read_cases
 from gpuledger.plan.train.search import columns_of
@@ -35,8 +35,7 @@ class Measured:
 def load(path):
     catalog = Catalog()
     cases = read_cases(path, catalog)
-    with path.open(encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
+    rows = [row for _, row in read_rows(path, ["source"], "Add the column `source`.")]
     speed = [catalog.find(row["gpu"]) and row["tokens_per_s_per_gpu"] for row in rows]
     # Both spellings stand for what nvidia-smi and PyTorch print, which is GiB.
     peaks = [re.search(r"peak_mem_gi?b=([\d.]+)", row["note"]) for row in rows]

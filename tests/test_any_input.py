@@ -28,9 +28,9 @@ from gpuledger.cli.options import parse_where
 from gpuledger.config import Config, load_config
 from gpuledger.errors import InputError
 from gpuledger.ingest.collecting import parse_every_s, parse_past_ms
-from gpuledger.ledger.question import parse_moment
 from gpuledger.parsing import durations, quantities
 from gpuledger.parsing.files import InputFile, ReadOptions
+from gpuledger.parsing.times import parse_moment
 from gpuledger.plan import ladder
 from gpuledger.plan.serve import cases as serving_cases
 from gpuledger.plan.serve.fleet import read_offers

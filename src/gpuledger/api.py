@@ -14,8 +14,9 @@ from gpuledger.ingest import files as workflow
 from gpuledger.ingest import imported, importing
 from gpuledger.ledger.export import job_rows, report_rows
 from gpuledger.ledger.job import make_job_report
-from gpuledger.ledger.question import KEYS, Moment, Question
+from gpuledger.ledger.question import KEYS, Question
 from gpuledger.ledger.report import make_report
+from gpuledger.parsing.times import Moment
 from gpuledger.render.caveats import Caveats
 from gpuledger.sql.query import ask
 

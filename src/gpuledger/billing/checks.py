@@ -13,7 +13,6 @@ from gpuledger.billing.prices import token_warnings
 from gpuledger.billing.results import Heading
 from gpuledger.billing.sharing import share_warnings
 from gpuledger.config.billing import Credit
-from gpuledger.config.section import moment_ms
 from gpuledger.errors import InputError
 from gpuledger.ledger import unmatched, warnings
 from gpuledger.ledger.book import Book
@@ -22,6 +21,7 @@ from gpuledger.ledger.recorded import Gap, is_notable, overlap
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.unmatched import Unmatched
 from gpuledger.ledger.warnings import price_warnings
+from gpuledger.parsing.times import moment_ms
 from gpuledger.records.caveats import (
     IDLE,
     WORK,

@@ -8,13 +8,13 @@ import pyarrow as pa
 from gpuledger.billing import sharing
 from gpuledger.billing.money import Currency, keys_to_tell_apart, round_postings, to_nanos
 from gpuledger.billing.prices import PriceList, price_changes_ms, with_tokens
-from gpuledger.config.section import moment_ms
 from gpuledger.errors import InputError
 from gpuledger.ledger import periods, pricing
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.pricing import era_sql, rates_of, within
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
+from gpuledger.parsing.times import moment_ms
 from gpuledger.records.schemas import USAGE
 from gpuledger.records.times import Window
 

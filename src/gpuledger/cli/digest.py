@@ -39,9 +39,9 @@ def run(
     from gpuledger.cli.output import tell
     from gpuledger.config.settings import zone_of
     from gpuledger.ingest.files import Inputs, open_inputs
-    from gpuledger.ledger.question import parse_moment
     from gpuledger.notify.digest.compose import choose_week
     from gpuledger.notify.digest.post import post, preview
+    from gpuledger.parsing.times import parse_moment
     from gpuledger.render.text import printable
 
     settings, now_ms = site.settings(), time.time_ns() // 1_000_000

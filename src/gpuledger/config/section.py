@@ -8,13 +8,14 @@ import copy
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields
-from datetime import UTC, date, datetime, time, tzinfo
+from datetime import UTC, datetime, tzinfo
 from functools import cache, partial
 from typing import Annotated, Any, Self, dataclass_transform
 
 from gpuledger.errors import InputError
 from gpuledger.parsing import durations, quantities
-from gpuledger.records.times import DAWN_MS, DUSK_MS, Window, to_ms
+from gpuledger.parsing.times import moment_ms, to_datetime
+from gpuledger.records.times import DAWN_MS, DUSK_MS, Window
 
 
 def problem(cause: str, cure: str, *keys: str | int) -> ValueError:
@@ -187,10 +188,8 @@ def _adapter(section: type) -> Any:
 
 
 def _moment(given: Any) -> datetime:
-    if isinstance(given, date) and not isinstance(given, datetime):
-        return datetime.combine(given, time())
     try:
-        moment = datetime.fromisoformat(str(given).strip())
+        moment = to_datetime(str(given))
         if 1970 <= moment.year < 2200:
             return moment
     except ValueError:
@@ -200,11 +199,6 @@ def _moment(given: Any) -> datetime:
 
 
 Moment = Annotated[datetime, Convert(before=_moment)]
-
-
-def moment_ms(moment: datetime, zone: tzinfo) -> int:
-    """Milliseconds since 1970. `zone` is that of a moment that names none."""
-    return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=zone))
 
 
 class Dated(Section):

@@ -22,8 +22,8 @@ from gpuledger.ingest import source_state
 from gpuledger.ingest.compaction import compact_if_due, merge
 from gpuledger.ingest.source_state import Notices
 from gpuledger.ledger import rollups
-from gpuledger.ledger.question import parse_moment
 from gpuledger.parsing.durations import DURATION, YEAR_S, duration_s
+from gpuledger.parsing.times import parse_moment
 from gpuledger.records.batch import Batch
 from gpuledger.records.caveats import as_caveat
 from gpuledger.records.times import DAY_MS, Window

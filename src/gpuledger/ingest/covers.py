@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from gpuledger.errors import InputError
 from gpuledger.ledger.periods import period_text
-from gpuledger.ledger.question import parse_moment
+from gpuledger.parsing.times import parse_moment
 from gpuledger.records.batch import Batch, Record
 from gpuledger.records.covers import (
     COVERS,

@@ -11,9 +11,9 @@ import pyarrow as pa
 from gpuledger.config import Config
 from gpuledger.config.globs import closeness
 from gpuledger.config.rates import Rate
-from gpuledger.config.section import moment_ms
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.owners import date_owners
+from gpuledger.parsing.times import moment_ms
 from gpuledger.records.times import DUSK_MS, HOUR_MS, Window
 
 HOURS_PER_YEAR = 8760

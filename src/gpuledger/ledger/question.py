@@ -1,15 +1,14 @@
 """What a user asks of the ledger, checked."""
 
 import difflib
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
 from gpuledger.config.globs import Glob
 from gpuledger.errors import InputError
-from gpuledger.records.times import Window, from_ms, iso_utc, to_ms
+from gpuledger.parsing.times import Moment, parse_moment
+from gpuledger.records.times import Window, from_ms, iso_utc
 
 KEYS = (
     "team",
@@ -25,7 +24,6 @@ KEYS = (
     "day",
     "week",
 )
-Moment = str | int | float | date
 
 
 @dataclass(frozen=True)
@@ -71,27 +69,6 @@ class Question:
                 "Give a start before the end; one that is left out is that of the data.",
             )
         return Window(start_ms, end_ms)
-
-
-def parse_moment(moment: Moment, zone: ZoneInfo) -> int:
-    """ISO 8601 or epoch seconds. A date means its first moment."""
-    try:
-        if isinstance(moment, str):
-            text = moment.strip()
-            is_epoch = re.fullmatch(r"(?!20[2-9][0-9]([0-9]{4})?$)[0-9]+(\.[0-9]*)?", text)
-            moment = float(text) if is_epoch else datetime.fromisoformat(text)
-        if not isinstance(moment, date):
-            moment = from_ms(round(moment * 1000))
-        elif not isinstance(moment, datetime):
-            moment = datetime.combine(moment, time())
-        if not 1969 <= moment.year < 2200:
-            raise ValueError
-        return to_ms(moment if moment.tzinfo else moment.replace(tzinfo=zone))
-    except (ValueError, OverflowError):
-        raise InputError(
-            f"{str(moment)!r} is not a time from 1970 to 2199",
-            "Write it as 2026-03-01, 2026-03-01T14:30, 2026-03-01T14:30Z or epoch seconds.",
-        ) from None
 
 
 def _key(name: str, option: str) -> str:

@@ -1,34 +1,37 @@
 """Cells as text. Work is done once for each distinct value."""
 
+import re
 import unicodedata
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, tzinfo
+from dataclasses import replace
+from datetime import UTC
+from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.parsing.table import Rows, simplified
-from gpuledger.parsing.table_formats import PADDING
-from gpuledger.parsing.times import EITHER_ORDER, parse_date
-from gpuledger.records.times import from_ms
+from gpuledger.parsing.arrays import is_null, matching, spread, to_mask, to_numbers
+from gpuledger.parsing.files import BadRows, InputFile, ReadOptions, rereadable
+from gpuledger.parsing.local_times import LATEST_MS, Times, in_zone, is_day_first, parse_dates
+from gpuledger.parsing.table import Rows, Shape, Table, containers, simplified
+from gpuledger.parsing.table_formats import PADDING, Delimited
+from gpuledger.parsing.times import EITHER_ORDER
 
-_NO_TEXT = pa.array(["", "N/A", "n/a", "#N/A", "NULL", "null", "(null)", "\\N", "-", "NaN"])
-
-
-def flags(mask: pa.Array) -> np.ndarray:
-    filled: np.ndarray = mask.fill_null(False).to_numpy(zero_copy_only=False)
-    return filled
+_NAME_COLUMNS = ("team", "user", "project", "queue", "qos", "cluster", "item")  # sums go by these
+_NO_TEXT = ("", "N/A", "n/a", "#N/A", "NULL", "null", "(null)", "\\N", "-", "NaN")
 
 
-def is_null(cells: pa.Array) -> np.ndarray:
-    return flags(cells.is_null()) if cells.null_count else np.zeros(len(cells), dtype=bool)
-
-
-def text(rows: Rows, column: str, tidy: Callable[[pa.Array], pa.Array] | None = None) -> pa.Array:
-    """Dictionary encoded and trimmed; a blank is null."""
+def text(
+    rows: Rows,
+    column: str,
+    tidy: Callable[[pa.Array], pa.Array] | None = None,
+    blanks: tuple[str, ...] = _NO_TEXT,
+) -> pa.Array:
+    """The column's cells, trimmed and dictionary encoded. A blank is null."""
     cells = rows[column]
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), pa.dictionary(pa.int32(), pa.string()))
@@ -39,16 +42,46 @@ def text(rows: Rows, column: str, tidy: Callable[[pa.Array], pa.Array] | None = 
         cause = f"the column {rows.headers[column]!r} holds {cells.type}, which cannot be read"
         raise rows.table.file.error(cause, "Export it as text or numbers.") from None
     values = pc.utf8_trim(values, PADDING)
+    if column in _NAME_COLUMNS:
+        _refuse_two_encodings(rows, column, values, encoded)
     if not pc.all(pc.string_is_ascii(values)).as_py():  # macOS stores é as two characters
         spaced = pc.replace_substring(values, "\xa0", " ")  # pasted from a web page
         composed = (v and unicodedata.normalize("NFC", v) for v in spaced.to_pylist())
         values = pa.array(composed, pa.string())
     values = tidy(values) if tidy else values
     indices = encoded.indices.cast(pa.int32())
-    blank = pc.or_(pc.is_in(values, _NO_TEXT), values.is_null())
+    blank = pc.or_(pc.is_in(values, pa.array(blanks)), values.is_null())
     if pc.any(blank).as_py():
         indices = pc.if_else(blank.take(indices), None, indices)
     return pa.DictionaryArray.from_arrays(indices, values.fill_null(""), safe=False)
+
+
+def _refuse_two_encodings(rows: Rows, column: str, names: pa.Array, encoded: pa.Array) -> None:
+    """In a file that is part UTF-8 and part Windows-1252, one name would count as two."""
+    for index in np.flatnonzero(matching(names, r"[^ -~]|\\x[89a-f][0-9a-f]")).tolist():
+        name = names[index].as_py()
+        rows.table.accented_names.add(name)
+        if meant := _meant(name, rows.table.accented_names):
+            raise rows.error(
+                pc.index(encoded.indices, index).as_py(),
+                column,
+                f"is {meant!r} in the wrong encoding, as the file mixes UTF-8 and Windows-1252",
+                "Give the parts that were joined as separate files, or correct the name and save "
+                "the file as UTF-8.",
+            )
+
+
+def _meant(name: str, known: Collection[str]) -> str | None:
+    """What a garbled name stands for; None for one that is not garbled."""
+    with suppress(UnicodeError):
+        if "\\x" not in name:  # Müller as MÃ¼ller
+            return meant if (meant := name.encode("cp1252").decode()) != name else None
+        # Müller as M\xfcller. A Windows user's name has a backslash too, so its twin must show.
+        meant = re.sub(
+            r"\\x([0-9a-f]{2})", lambda byte: bytes.fromhex(byte[1]).decode("cp1252"), name
+        )
+        return meant if meant != name and meant in known else None
+    return None
 
 
 def _flattened(cells: pa.Array) -> pa.Array:
@@ -98,7 +131,7 @@ def numbers(
         return values, np.zeros(len(rows), dtype=bool)
     encoded = text(rows, column)
     values = parse_numbers(rows, column, encoded, percent)
-    unreadable = np.isnan(values) & ~blanks(encoded.dictionary)
+    unreadable = np.isnan(values) & ~_are_blank(encoded.dictionary)
     return spread(values, encoded, np.nan), spread(unreadable, encoded, False)
 
 
@@ -116,22 +149,12 @@ def seconds(rows: Rows, column: str) -> tuple[np.ndarray, np.ndarray]:
         pc.utf8_lpad(clock.field(part), 1, "0").cast(pa.float64()).fill_null(0).to_numpy() * unit_s
         for part, unit_s in (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
     )
-    is_clock = flags(clock.is_valid())
+    is_clock = to_mask(clock.is_valid())
     return np.where(is_clock, total, values), unreadable & ~is_clock
 
 
-def spread(distinct: np.ndarray, encoded: pa.Array, blank: float) -> np.ndarray:
-    """From one result for each distinct value to one for each row."""
-    results: np.ndarray = np.append(distinct, blank)[encoded.indices.fill_null(-1).to_numpy()]
-    return results
-
-
-def blanks(values: pa.Array) -> np.ndarray:
-    return matches(values, _BLANK)
-
-
-def matches(values: pa.Array, pattern: str) -> np.ndarray:
-    return flags(pc.match_substring_regex(values, pattern))
+def _are_blank(values: pa.Array) -> np.ndarray:
+    return matching(values, _BLANK)
 
 
 def parse_numbers(
@@ -145,13 +168,13 @@ def parse_numbers(
         values = pc.replace_substring_regex(values, f"(?i)([0-9]) ?{unit}$", r"\1")
     scale = np.ones(len(values))
     if percent is not None:
-        scale[flags(pc.ends_with(values, "%"))] = percent / 100
+        scale[to_mask(pc.ends_with(values, "%"))] = percent / 100
         values = pc.utf8_rtrim(values, "% ")
-    if matches(values, "[ '’]").any():
+    if matching(values, "[ '’]").any():
         spaced = pc.match_substring_regex(values, "^[0-9]{1,3}([ '’][0-9]{3})+([.,][0-9]+)?$")
         values = pc.if_else(spaced, pc.replace_substring_regex(values, "[^0-9.,]", ""), values)
     by_point = _read(values, ".")
-    commas = bool(flags(pc.match_substring(values, ",")).any())
+    commas = bool(to_mask(pc.match_substring(values, ",")).any())
     semicolons = getattr(rows.table.container, "delimiter", "") == ";"
     if not commas and not semicolons and rows.table.decimal_mark != ",":
         if (by_point % 1 > 0).any():
@@ -189,21 +212,8 @@ def _read(values: pa.Array, decimal_mark: str) -> np.ndarray:
     return np.where(np.isinf(read), np.nan, read)
 
 
-LATEST_MS = 5e12  # the year 2128
-_QUARTER_HOUR_MS = 900_000  # clocks change on one
 _TIME_COLUMNS = ("time", "submit", "start", "end", "from", "until")
 _ISO_CURE = "Save times as ISO 8601, such as 2025-03-01 14:30:00."
-
-
-@dataclass(frozen=True)
-class Times:
-    """NaN where blank. In the hour that clocks repeat, `ms` is the first pass."""
-
-    ms: np.ndarray
-    second_pass_ms: np.ndarray
-
-    def after(self, start_ms: np.ndarray) -> np.ndarray:
-        return np.where(self.ms < start_ms, self.second_pass_ms, self.ms)
 
 
 def to_arrow_ms(time_ms: np.ndarray) -> pa.Array:
@@ -216,10 +226,10 @@ def times(rows: Rows, column: str, *, open_ended: bool = False) -> Times:
     local = np.zeros(len(rows), dtype=bool)
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         zone = getattr(cells.type, "tz", None)
-        time_ms = _floats(cells.cast(pa.timestamp("ms", zone), safe=False).cast(pa.int64()))
+        time_ms = to_numbers(cells.cast(pa.timestamp("ms", zone), safe=False).cast(pa.int64()))
         local = local if zone else ~np.isnan(time_ms)
     elif pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-        time_ms = _from_epoch(rows, column, _floats(cells))
+        time_ms = _from_epoch(rows, column, to_numbers(cells))
     else:
         time_ms, local = _from_text(rows, column)
     if (outside := (time_ms < 0) | (time_ms > LATEST_MS)).any():
@@ -229,11 +239,14 @@ def times(rows: Rows, column: str, *, open_ended: bool = False) -> Times:
     if not local.any():
         return Times(time_ms, time_ms)
     in_utc = simplified(rows.headers[column]).endswith("utc")
-    return _localised(rows, column, time_ms, local, UTC if in_utc else rows.table.file.zone())
-
-
-def _floats(cells: pa.Array) -> np.ndarray:
-    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    zone = UTC if in_utc else rows.table.file.zone()
+    found, changing = in_zone(time_ms, local, lambda: zone)
+    fault = (
+        f"falls in the hour that clocks in {zone} repeat or skip, so such times may be an hour "
+        "off. Export times with their offset, or as epoch seconds."
+    )
+    rows.note(changing, column, fault, "clock_change")
+    return found
 
 
 def _from_epoch(rows: Rows, column: str, values: np.ndarray) -> np.ndarray:
@@ -258,21 +271,17 @@ def _from_text(rows: Rows, column: str) -> tuple[np.ndarray, np.ndarray]:
     encoded = text(rows, column)
     values = encoded.dictionary
     time_ms, local = np.full(len(values), np.nan), np.zeros(len(values), dtype=bool)
-    dated = matches(
+    dated = matching(
         values, "[0-9][-/:T ][0-9A-Za-z]+[-/:T ,Z]|^[0-9]{1,4}[.][0-9]{1,2}[.]|^[A-Za-z]+.? [0-9]"
     )
-    dated &= ~matches(values, "^[0-9]{1,3}( [0-9]{3})+([.,][0-9]+)?$")
+    dated &= ~matching(values, "^[0-9]{1,3}( [0-9]{3})+([.,][0-9]+)?$")
     if dated.any():
         day_first = _day_first(rows, column, encoded)
-        places = np.flatnonzero(dated)
-        for part in np.array_split(
-            places, len(places) // 4096 + 1
-        ):  # so that an odd one costs little
-            time_ms[part], local[part] = _parse_dates(values.take(part), day_first)
+        time_ms[dated], local[dated] = parse_dates(values.filter(dated), day_first)
     row_ms = spread(time_ms, encoded, np.nan)
     if not dated.all():
         rounded = spread(
-            matches(values, r"^[0-9]([.,][0-9]{1,5})?[eE]\+?(09|9|12)$"), encoded, False
+            matching(values, r"^[0-9]([.,][0-9]{1,5})?[eE]\+?(09|9|12)$"), encoded, False
         )
         if rounded.any():
             fault = "has lost its last digits, as in a spreadsheet"
@@ -280,56 +289,56 @@ def _from_text(rows: Rows, column: str) -> tuple[np.ndarray, np.ndarray]:
         epoch = spread(parse_numbers(rows, column, encoded), encoded, np.nan)
         row_ms = np.where(np.isnan(epoch), row_ms, _from_epoch(rows, column, epoch))
     if np.isnan(row_ms).any():
-        filled = spread(~blanks(values), encoded, False)
+        filled = spread(~_are_blank(values), encoded, False)
         rows.reject(np.isnan(row_ms) & filled, column, "is not an ISO 8601 time or epoch seconds")
     return row_ms, spread(local, encoded, False)
 
 
-def _parse_dates(values: pa.Array, day_first: bool) -> tuple[np.ndarray, np.ndarray]:
-    for zone in (None, "UTC"):
-        try:
-            values.slice(0, 1).cast(pa.timestamp("us", zone))  # a failure on every value is slow
-            time_us = values.cast(pa.timestamp("us", zone)).cast(pa.int64()).to_numpy()
-        except pa.ArrowInvalid:
-            continue
-        return time_us // 1000, np.full(len(values), zone is None)
-    time_ms, local = zip(*(parse_date(v, day_first) for v in values.to_pylist()), strict=True)
-    return np.array(time_ms), np.array(local)
-
-
-def _day_first(rows: Rows, column: str, encoded: pa.Array) -> bool:
+def _day_first(rows: Rows, column: str, encoded: pa.Array) -> bool | None:
     """The order of 01/02/2025, from a date in any of the time columns that fits only one."""
-    unclear = matches(encoded.dictionary, EITHER_ORDER)
-    if unclear.any() and rows.table.day_first is None:
+    table = rows.table
+    if table.day_first is None and matching(encoded.dictionary, EITHER_ORDER).any():
         values = pa.concat_arrays([text(rows, name).dictionary for name in _TIME_COLUMNS])
+        table.day_first = is_day_first(values)
         parts = pc.extract_regex(values, EITHER_ORDER).drop_null()
         first, second = (parts.field(place).cast(pa.int8()).to_numpy() for place in (0, 1))
-        if (first.max() > 12) != (second.max() > 12):
-            rows.table.day_first = bool(first.max() > 12)
-        elif (first != second).any():
-            row = int(spread(unclear, encoded, False).argmax())
+        if table.day_first is None and (first != second).any():
+            row = int(spread(matching(encoded.dictionary, EITHER_ORDER), encoded, False).argmax())
             raise rows.error(row, column, "may give the day or the month first", _ISO_CURE)
-    return bool(rows.table.day_first)
+    return table.day_first
 
 
-def _localised(
-    rows: Rows, column: str, wall_ms: np.ndarray, local: np.ndarray, zone: tzinfo
-) -> Times:
-    quarters = pc.dictionary_encode(
-        pa.array(np.where(local, wall_ms, 0).astype(np.int64) // _QUARTER_HOUR_MS)
-    )
-    moments = [
-        from_ms(q * _QUARTER_HOUR_MS).replace(tzinfo=zone) for q in quarters.dictionary.to_pylist()
-    ]
-    passes = []
-    for fold in (0, 1):
-        offsets = np.array([m.replace(fold=fold).utcoffset() for m in moments], "timedelta64[ms]")
-        passes.append(wall_ms - offsets.astype(np.int64)[quarters.indices.to_numpy()] * local)
-    rows.note(
-        local & (passes[0] != passes[1]),
-        column,
-        f"falls in the hour that clocks in {zone} repeat or skip, so such times may be an hour "
-        "off. Export times with their offset, or as epoch seconds.",
-        "clock_change",
-    )
-    return Times(passes[0], np.maximum(*passes))
+def read_rows(
+    path: Path, required: Collection[str], cure: str
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row of a small table: its line, and its cells as text by their lower-case headers.
+
+    The header is the first that has the `required` names. A row may leave its last cells out.
+    """
+    file = InputFile(rereadable(path), ReadOptions(ZoneInfo("UTC")))
+    with file.reading():
+        fitting = (c for c in containers(file) if set(required) <= set(map(_key, c.headers)))
+        if not (container := next(fitting, None)):
+            raise file.error("no header names the columns needed", cure)
+        if isinstance(container, Delimited):
+            container = replace(container, pads_short_rows=True)
+        keys = Counter(filter(None, map(_key, container.headers)))
+        if twice := [key for key, count in keys.items() if count > 1]:
+            raise file.error(f"two columns are named {twice[0]!r}", "Keep one.")
+        table = Table(file, container, Shape("rows", (), (), {}), BadRows(file))
+        for chunk in container.chunks(lambda headers: list(filter(_key, headers)), table.bad):
+            for line, cause in table.bad.examples[:1]:
+                raise file.error(
+                    cause, "Correct the row. Quote a cell that holds the delimiter.", line
+                )
+            rows = Rows(table, chunk, {_key(header): header for header in chunk.cells})
+            columns = [text(rows, key, blanks=("",)).to_pylist() for key in rows.headers]
+            for line, *cells in zip(rows.lines, *columns, strict=True):
+                filled = list(filter(None, cells))
+                if len(filled) > 1 or (filled and not filled[0].startswith(("#", "```", "\x1a"))):
+                    texts = (cell or "" for cell in cells)
+                    yield int(line), dict(zip(rows.headers, texts, strict=True))
+
+
+def _key(header: str) -> str:
+    return re.sub(r"[\s-]+", "_", header.strip(PADDING).lower())

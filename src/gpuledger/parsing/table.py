@@ -1,6 +1,5 @@
 """One table being read: its columns, its bad rows and what there is to say about it."""
 
-import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -117,6 +116,7 @@ class Table:
     # Conventions that one cell proves, and that then settle the ambiguous ones.
     decimal_mark: str | None = None
     day_first: bool | None = None
+    accented_names: set[str] = field(default_factory=set)
 
     def resolve(self, headers: list[str]) -> dict[str, str]:
         return self.shape.resolve(headers, self.file.options.columns)
@@ -125,8 +125,10 @@ class Table:
         headers, line = self.container.headers, self.container.header_line
         found = self.resolve(headers)
         if missing := self.shape.missing(found):
+            from difflib import get_close_matches
+
             spare = {h.lower(): h for h in headers if h and h not in found.values()}
-            close = difflib.get_close_matches(missing[0], spare, n=1, cutoff=0.4)
+            close = get_close_matches(missing[0], spare, n=1, cutoff=0.4)
             example = spare[close[0]] if close else "its header"
             raise self.file.error(
                 f"this looks like a table of {self.shape.name}, but it has no column "
@@ -156,7 +158,6 @@ class Table:
     def finish(self) -> Iterator[Notice]:
         if not self.good_rows and not self.bad.count:
             self.note("empty_table", f"this table of {self.shape.name} has no rows.")
-        self.bad.examples.sort(key=lambda example: example[0] or 0)
         yield from self.bad.finish(self.good_rows, "Correct or remove them.")
         yield from self.notices.values()
 

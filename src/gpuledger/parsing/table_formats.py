@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
-import pyarrow.json as arrow_json
 
 from gpuledger.errors import InputError
 from gpuledger.parsing.files import PARQUET, BadRows, InputFile
@@ -67,6 +66,7 @@ class Delimited:
     headers: list[str]
     header_line: int
     delimiter: str
+    pads_short_rows: bool = False  # else a row that lacks its last cells is bad
 
     def chunks(self, wanted: Wanted, bad: BadRows) -> Iterator[Chunk]:
         names = wanted(self.headers)
@@ -125,6 +125,8 @@ class Delimited:
             except csv.Error:
                 cure = 'Close the quote, or write a quote inside a quoted cell as "".'
                 raise self.file.error("a quoted cell never ends", cure, line) from None
+            if self.pads_short_rows:
+                row += [""] * (named_width - len(row))
             if len(row) >= named_width and not "".join(row[width:]).strip(PADDING):
                 rows.append(row)
                 lines.append(line)
@@ -190,6 +192,8 @@ class JsonLines:
         """Arrow reads a block in which every line is a row and every key keeps its type."""
         if not block.startswith("{"):
             return None
+        import pyarrow.json as arrow_json  # most files are CSV
+
         try:
             schema = pa.schema([(key, pa.string()) for key in self.text_keys])
             rows = arrow_json.read_json(

@@ -11,6 +11,7 @@ MAX_NAME_CHARS = 253  # the longest name in DNS
 
 _FEW = 32  # longer lists would fill the memory if they were remembered
 _ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,\s\[\]])+")
+_SIMPLE = re.compile(r"([\w.-]{1,200})\[([0-9]{1,9})-([0-9]{1,9})\]")
 _RANGE = re.compile(r"\s*([0-9]{1,18})(?:\s*-\s*([0-9]{1,18}))?\s*")
 
 _Ranges = list[tuple[range, int]]  # each with its width in digits
@@ -22,12 +23,15 @@ class TooManyNames(ValueError):
 
 def expand_hosts(text: str) -> tuple[str, ...]:
     """`b[09-10],g9` -> b09, b10, g9. Raises ValueError with the cause."""
+    if simple := _simple(text):
+        stem, numbers, width = simple
+        return tuple([stem + str(number).zfill(width) for number in numbers])
     return (_remembered if count_hosts(text) <= _FEW else _expand)(text)
 
 
 def count_hosts(text: str) -> int:
     """Without making their names, so a repeated one counts twice. Raises as `expand_hosts`."""
-    return _parse(text)[0]
+    return len(simple[1]) if (simple := _simple(text)) else _parse(text)[0]
 
 
 def expand_ranges(text: str) -> tuple[str, ...]:
@@ -50,6 +54,14 @@ def fold_hosts(names: Iterable[str]) -> list[str]:
             ranges.append(f"{texts[0]}-{texts[-1]}" if texts[1:] else texts[0])
         items.append(f"{stem}[{','.join(ranges)}]" if numbers[1:] else stem + ranges[0])
     return sorted(items, key=lambda item: item.replace("[", ""))
+
+
+def _simple(text: str) -> tuple[str, range, int] | None:
+    """The stem, numbers and their width, of a valid list such as `b[09-10]`, which most are."""
+    if not (match := _SIMPLE.fullmatch(text)):
+        return None
+    numbers = range(int(match[2]), int(match[3]) + 1)
+    return (match[1], numbers, len(match[2])) if 0 < len(numbers) <= MAX_NAMES else None
 
 
 def _expand(text: str) -> tuple[str, ...]:

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.errors import InputError
-from gpuledger.parsing.cells import flags, text
+from gpuledger.parsing.arrays import to_mask
+from gpuledger.parsing.cells import text
 from gpuledger.parsing.limits import MAX_LISTED
 from gpuledger.parsing.table import Rows
 from gpuledger.records.hostlist import MAX_NAMES, TooManyNames, count_hosts, expand_hosts
@@ -48,7 +49,7 @@ def lists(rows: Rows, column: str, split: Callable[[str], Iterable[str]], what: 
             cause = f"the column {column} expands to over {MAX_LISTED:,} names"
             raise rows.table.file.error(cause, "Check its ranges, or split the file.")
     for cause, faulty in faults.items():
-        rows.reject(flags(pc.is_in(cells.indices, pa.array(faulty))), column, cause)
+        rows.reject(to_mask(pc.is_in(cells.indices, pa.array(faulty))), column, cause)
     return pa.array(parsed, pa.list_(pa.string())).take(cells.indices)
 
 

@@ -7,16 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.parsing.cells import (
-    is_null,
-    numbers,
-    parse_numbers,
-    spread,
-    text,
-    times,
-    to_arrow_ms,
-    whole_ids,
-)
+from gpuledger.parsing.arrays import is_null, spread
+from gpuledger.parsing.cells import numbers, parse_numbers, text, times, to_arrow_ms, whole_ids
 from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.parsing.table import Rows, Shape, Table, containers
 from gpuledger.parsing.table_formats import PADDING

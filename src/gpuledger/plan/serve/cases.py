@@ -13,8 +13,9 @@ import numpy as np
 from gpuledger.catalog import Catalog, Gpu
 from gpuledger.catalog.models import ModelShape, find_model
 from gpuledger.errors import InputError
+from gpuledger.parsing.cells import read_rows
 from gpuledger.plan.names import nearest_preset
-from gpuledger.plan.saved_rows import cell_count, csv_rows, stated
+from gpuledger.plan.saved_rows import cell_count, stated
 from gpuledger.plan.serve import speed
 from gpuledger.plan.serve.fleet import accuracy_warnings, variants
 from gpuledger.plan.serve.replica import Replica, named_precision, place, splits_heads, stack
@@ -55,7 +56,7 @@ class Case:
 
 def read_cases(path: Path, catalog: Catalog) -> list[Case]:
     cure = f"A file of cases has {', '.join(_NEEDED)}, and a model; see docs/plan-serve.md."
-    rows = list(islice(csv_rows(path, set(_NEEDED).issubset, cure), MOST_CASES + 1))
+    rows = list(islice(read_rows(path, _NEEDED, cure), MOST_CASES + 1))
     if len(rows) > MOST_CASES:
         raise InputError(f"there are over {MOST_CASES:,} cases", "Split the file.", file=path)
     if not rows:

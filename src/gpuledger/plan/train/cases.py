@@ -12,8 +12,9 @@ from gpuledger.catalog import Catalog
 from gpuledger.catalog.models import ModelShape
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
+from gpuledger.parsing.cells import read_rows
 from gpuledger.plan.names import nearest_preset, number_format
-from gpuledger.plan.saved_rows import cell_count, csv_rows, stated
+from gpuledger.plan.saved_rows import cell_count, stated
 from gpuledger.plan.train import data, document
 from gpuledger.plan.train.layout import (
     KERNELS,
@@ -52,7 +53,7 @@ class Case:
 def read_cases(path: Path, catalog: Catalog) -> list[Case]:
     """A row that is impossible keeps its place, with the reason."""
     cure = f"A file of cases has at least {', '.join(_REQUIRED)}; see docs/plan-train.md."
-    rows = list(islice(csv_rows(path, set(_REQUIRED).issubset, cure), MOST_CASES + 1))
+    rows = list(islice(read_rows(path, _REQUIRED, cure), MOST_CASES + 1))
     if len(rows) > MOST_CASES:
         raise InputError(f"there are over {MOST_CASES:,} cases", "Split the file.", file=path)
     cases = []

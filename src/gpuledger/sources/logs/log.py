@@ -5,15 +5,15 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC
 from pathlib import Path
 from typing import Any
 
 from gpuledger.catalog.models import ModelShape
 from gpuledger.errors import Notice
 from gpuledger.parsing.files import COMPRESSED, BadRows, InputFile, Piped
+from gpuledger.parsing.times import moment_ms, to_datetime
 from gpuledger.records.batch import Batch, Record
-from gpuledger.records.times import to_ms
 from gpuledger.records.training import shape_to_json
 from gpuledger.sources.formats import is_job_output
 
@@ -191,10 +191,8 @@ def searched_text(file: InputFile) -> str:
 
 
 def line_time_ms(line: str) -> int | None:
-    """The first date and time in the line, read as if it were UTC."""
-    if not (found := _STAMP.search(line)):
-        return None
+    """The first date and time in the line, read as if it were UTC; None if it has none."""
     try:
-        return to_ms(datetime.fromisoformat(found[0]).replace(tzinfo=UTC))
+        return moment_ms(to_datetime(found[0]), UTC) if (found := _STAMP.search(line)) else None
     except ValueError:
         return None

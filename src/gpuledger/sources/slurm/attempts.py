@@ -9,23 +9,14 @@ import pyarrow.compute as pc
 
 from gpuledger.errors import Notice
 from gpuledger.parsing.accelerators import described
+from gpuledger.parsing.arrays import Mask, is_among, matching, per_distinct, to_mask, to_numbers
 from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Batch, Record
 from gpuledger.records.schemas import ATTEMPTS
 from gpuledger.sources.host_lists import check_host_lists
 from gpuledger.sources.slurm import job_gpus
 from gpuledger.sources.slurm.job_times import JobTimes, job_times
-from gpuledger.sources.slurm.values import (
-    FAILED,
-    JobRows,
-    Mask,
-    is_among,
-    per_distinct,
-    state_word,
-    to_mask,
-    to_numbers,
-    whole_numbers,
-)
+from gpuledger.sources.slurm.values import FAILED, JobRows, state_word, whole_numbers
 
 _DOUBTS = {
     "hour_off": (
@@ -68,10 +59,10 @@ class StepTally:
     def set_aside(self, rows: JobRows) -> JobRows:
         """The rows of jobs alone."""
         ids = rows.first("jobid", "jobidraw")
-        step = to_mask(pc.match_substring_regex(ids, r"^[^.\[]*\."))
+        step = matching(ids, r"^[^.\[]*\.")
         if step.any():
             self.listed = True
-            failed = step & to_mask(pc.match_substring_regex(rows["state"], "|".join(FAILED)))
+            failed = step & matching(rows["state"], "|".join(FAILED))
             # The extern step only holds the job's processes, and is often killed at its end.
             failed &= ~to_mask(pc.ends_with(ids, ".extern"))
             above = self._jobs_seen + np.cumsum(~step)[failed] - 1

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.parsing.local_times import settle
 from gpuledger.records.batch import Batch, Record
 from gpuledger.sources.formats import Format
 from gpuledger.sources.slurm import EVENTS_CURE
-from gpuledger.sources.slurm.values import FixedWidth, settle, stamps_of, to_ms, top_lines
+from gpuledger.sources.slurm.values import FixedWidth, read_stamps, top_lines, whole_ms
 
 _NEEDED = {"nodename": "NodeName", "timestart": "TimeStart", "timeend": "TimeEnd"}
 
@@ -21,18 +22,18 @@ def is_events(file: InputFile) -> bool:
 def read_events(file: InputFile) -> Iterator[Record]:
     bad = BadRows(file)
     events = [(line, row) for line, row in _rows(file, bad) if row["nodename"]]  # else a cluster's
-    starts = stamps_of([row["timestart"] for _, row in events], file)
-    ends = stamps_of([row["timeend"] for _, row in events], file)
-    start_s, end_s = settle(starts, ends, np.zeros(len(events)))
+    starts = read_stamps([row["timestart"] for _, row in events], file)
+    ends = read_stamps([row["timeend"] for _, row in events], file)
+    start_ms, end_ms = settle(starts, ends, np.zeros(len(events)))
     outages = []
     for index, (line, row) in enumerate(events):
         for value in (row["nodename"], row.get("cluster", "")):
             if value.endswith("+"):
                 cause = f"sacctmgr cut values short to fit its columns, such as {value!r}"
                 raise file.error(cause, EVENTS_CURE, line)
-        if np.isnan(start_s[index]) or ends.unreadable[index]:
+        if np.isnan(start_ms[index]) or ends.unreadable[index]:
             bad.add(line, "TimeStart or TimeEnd is not a date and time")
-        elif end_s[index] < start_s[index]:
+        elif end_ms[index] < start_ms[index]:
             bad.add(line, "the event ends before it starts")
         else:
             outages.append(
@@ -40,8 +41,8 @@ def read_events(file: InputFile) -> Iterator[Record]:
                     "cluster": row.get("cluster") or None,
                     "node": row["nodename"],
                     "kind": "down",
-                    "start_ms": to_ms(start_s[index]),
-                    "end_ms": to_ms(end_s[index]),
+                    "start_ms": whole_ms(start_ms[index]),
+                    "end_ms": whole_ms(end_ms[index]),
                     "reason": row.get("reason") or row.get("state") or None,
                 }
             )

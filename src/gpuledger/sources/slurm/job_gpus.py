@@ -10,20 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuledger.parsing.arrays import Mask, Numbers, is_among, per_distinct, to_mask, to_numbers
 from gpuledger.records.hostlist import expand_hosts
 from gpuledger.records.schemas import AVERAGE, PLACEMENT
 from gpuledger.sources.slurm.gres import parse_gres, parse_tres
-from gpuledger.sources.slurm.values import (
-    JobRows,
-    Mask,
-    Numbers,
-    array_tasks,
-    is_among,
-    per_distinct,
-    to_mask,
-    to_numbers,
-    whole_numbers,
-)
+from gpuledger.sources.slurm.values import JobRows, array_tasks, whole_numbers
 
 MAX_JOBSTATS_BYTES = 8 * 1024 * 1024
 

@@ -5,18 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from gpuledger.parsing.arrays import Mask, Numbers, is_among
 from gpuledger.parsing.files import InputFile
+from gpuledger.parsing.local_times import Times, settle
 from gpuledger.sources.slurm.values import (
     HOLDING,
     WAITING,
     JobRows,
-    Mask,
-    Numbers,
-    Stamps,
     durations_s,
-    is_among,
     read_stamps,
-    settle,
     whole_numbers,
 )
 from gpuledger.sources.zones import HOUR_S, check_zone
@@ -44,10 +41,12 @@ def job_times(rows: JobRows, state: pa.Array, file: InputFile) -> JobTimes:
     stamps = {name: read_stamps(rows[name], file) for name in names}
     elapsed = np.fmax(whole_numbers(rows["elapsedraw"]), durations_s(rows["elapsed"]))
     suspended = np.fmax(whole_numbers(rows["suspended"]), durations_s(rows["suspended"]))
-    submit = stamps["submit"].early
-    eligible = _not_before(stamps["eligible"], submit)
+    submit_ms = stamps["submit"].ms
+    submit, eligible = submit_ms / 1000, stamps["eligible"].after(submit_ms) / 1000
+    changed, seen = stamps["suspendtime"].ms / 1000, stamps["seen"].ms / 1000
     held = elapsed + np.nan_to_num(suspended)
-    start, end = settle(_starts(stamps["start"], submit), stamps["end"], held)
+    starts = Times(stamps["start"].after(submit_ms), stamps["start"].second_pass_ms)
+    start, end = (time_ms / 1000 for time_ms in settle(starts, stamps["end"], held * 1000))
 
     waiting, holding = is_among(state, WAITING), is_among(state, HOLDING)
     finished = ~waiting & ~holding
@@ -56,7 +55,7 @@ def job_times(rows: JobRows, state: pa.Array, file: InputFile) -> JobTimes:
     if "start" not in rows:
         start = end - held
     if "suspendtime" in rows:  # the controller keeps the last change, not the total
-        before_change = stamps["suspendtime"].early - start - whole_numbers(rows["secspresuspend"])
+        before_change = changed - start - whole_numbers(rows["secspresuspend"])
         total = np.where(finished & ~np.isnan(elapsed), end - start - elapsed, before_change)
         suspended = np.where(np.isnan(before_change), 0, np.maximum(total, 0))
         held = elapsed + suspended
@@ -82,9 +81,9 @@ def job_times(rows: JobRows, state: pa.Array, file: InputFile) -> JobTimes:
     faults["the job has run but has no start"] = np.isnan(start) & ~waiting & (elapsed > 0)
     limit = np.fmax(whole_numbers(rows["timelimitraw"]) * 60, durations_s(rows["timelimit"]))
     limit[limit == 0] = np.nan
-    export = np.fmax(np.where(finished, np.nan, end), stamps["seen"].early)
+    export = np.fmax(np.where(finished, np.nan, end), seen)
     # In the controller, a suspended job's run time stands still and cannot date the export.
-    still_since = np.where(is_among(state, ("SUSPENDED",)), stamps["suspendtime"].early, np.nan)
+    still_since = np.where(is_among(state, ("SUSPENDED",)), changed, np.nan)
     end[~np.isnan(still_since)] = np.nan
     export = np.fmax(export, still_since)
     return JobTimes(
@@ -100,11 +99,3 @@ def job_times(rows: JobRows, state: pa.Array, file: InputFile) -> JobTimes:
         hour_off,
         faults,
     )
-
-
-def _not_before(stamps: Stamps, floor: Numbers) -> Numbers:
-    return np.where((stamps.early < floor) & (stamps.late >= floor), stamps.late, stamps.early)
-
-
-def _starts(start: Stamps, submit: Numbers) -> Stamps:
-    return Stamps(_not_before(start, submit), start.late, start.local, start.unreadable)

@@ -14,7 +14,7 @@ from gpuledger.records.batch import Batch, Record
 from gpuledger.records.hostlist import MAX_NAMES, expand_hosts
 from gpuledger.sources.slurm import NODES_CURE
 from gpuledger.sources.slurm.gres import parse_gres, parse_tres
-from gpuledger.sources.slurm.values import stamps_of, to_ms
+from gpuledger.sources.slurm.values import read_stamps, whole_ms
 
 _BUSY = {"ALLOCATED", "ALLOC", "MIXED", "MIX", "COMPLETING", "COMP", "DRAINING", "DRNG", "FAILING"}
 _CLOSED = {
@@ -38,12 +38,12 @@ class ListedNode:
 
 
 def node_records(file: InputFile, listed: list[ListedNode], bad: BadRows) -> Iterator[Record]:
-    since_s = stamps_of([entry.reason_stamp for entry in listed], file).early
-    past_s = stamps_of([stamp for entry in listed for stamp in entry.stamps], file).early
-    seen_ms = to_ms(np.fmax.reduce(np.concatenate([since_s, past_s]), initial=np.nan))
+    since_ms = read_stamps([entry.reason_stamp for entry in listed], file).ms
+    past_ms = read_stamps([stamp for entry in listed for stamp in entry.stamps], file).ms
+    seen_ms = whole_ms(np.fmax.reduce(np.concatenate([since_ms, past_ms]), initial=np.nan))
     nodes: dict[tuple[str, str], dict[str, Any]] = {}  # sinfo repeats a node in each partition
     outages: dict[tuple[str, str], dict[str, Any]] = {}
-    for entry, since in zip(listed, since_s, strict=True):
+    for entry, since in zip(listed, since_ms, strict=True):
         try:
             hosts = expand_hosts(entry.hosts)
         except ValueError as error:
@@ -51,7 +51,7 @@ def node_records(file: InputFile, listed: list[ListedNode], bad: BadRows) -> Ite
             continue
         if not hosts:
             bad.add(entry.line, "a node has no name")
-        node, start_ms = _node(entry), to_ms(since) or seen_ms
+        node, start_ms = _node(entry), whole_ms(since) or seen_ms
         for host in hosts:
             key, place = (entry.cluster, host), {"cluster": entry.cluster or None, "node": host}
             nodes[key] = node | place

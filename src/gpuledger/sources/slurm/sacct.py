@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuledger.parsing.arrays import to_mask
 from gpuledger.parsing.files import InputFile
 from gpuledger.parsing.text import UNICODE
 from gpuledger.records.batch import Batch, Record
@@ -17,7 +18,7 @@ from gpuledger.sources.slurm.attempts import Attempts
 from gpuledger.sources.slurm.sacct_forgery import check_forgeable, is_forgeable, is_forged_header
 from gpuledger.sources.slurm.sacct_layout import ESSENTIAL, UNIT_SEPARATOR, Layout, parse_header
 from gpuledger.sources.slurm.sacct_rows import MAX_ROW_LINES, Lines, SealedLines
-from gpuledger.sources.slurm.values import FixedWidth, to_mask, top_lines
+from gpuledger.sources.slurm.values import FixedWidth, top_lines
 
 CHUNK_CHARS = 16 * 1024 * 1024
 _CUT_STATES = {"OUT_OF_ME+": "OUT_OF_MEMORY"}

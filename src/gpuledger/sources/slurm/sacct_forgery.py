@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.errors import Notice
+from gpuledger.parsing.arrays import matching, to_mask
 from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.sources.slurm import EXPORT_CURE
-from gpuledger.sources.slurm.sacct_layout import ANY_FREE, Layout, matching
-from gpuledger.sources.slurm.values import JobRows, to_mask
+from gpuledger.sources.slurm.sacct_layout import ANY_FREE, Layout
+from gpuledger.sources.slurm.values import JobRows
 
 _MOST_ROWS_IN_A_NAME = 20
 _MOST_OUT_OF_ORDER = 0.01  # beyond this share of rows, someone has sorted the file anew

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from gpuledger.parsing.arrays import Mask, to_mask
 from gpuledger.parsing.files import BadRows
-from gpuledger.sources.slurm.values import JobRows, Mask, to_mask
+from gpuledger.sources.slurm.values import JobRows
 
 UNIT_SEPARATOR = "\x1f"  # stands in for a delimiter of several characters
 _SECRET_CHARS = 8  # a delimiter this long is taken to be one that users cannot guess
@@ -90,7 +91,8 @@ class Layout:
         """The lines with `delimiter` for the written one, and nowhere else."""
         if self.delimiter == self.written_delimiter:
             return lines
-        lines = pc.replace_substring(lines, self.delimiter, "\ufffd")
+        if pc.any(pc.match_substring_regex(lines, self._escaped)).as_py():
+            lines = pc.replace_substring(lines, self.delimiter, "\ufffd")
         return pc.replace_substring(lines, self.written_delimiter, self.delimiter)
 
     @cached_property
@@ -179,10 +181,6 @@ def parse_header(line: str) -> Layout | None:
 ANY_FREE = (*FREE, *RARELY_FREE)
 
 
-def matching(texts: pa.Array, pattern: str) -> Mask:
-    return to_mask(pc.match_substring_regex(texts, pattern))
-
-
 def cut_rows(texts: pa.Array, lines: NDArray[np.int64], layout: Layout, bad: BadRows) -> JobRows:
     """Each text must match the layout with free text allowed."""
     cells = pc.split_pattern(texts, layout.delimiter)
@@ -195,8 +193,8 @@ def cut_rows(texts: pa.Array, lines: NDArray[np.int64], layout: Layout, bad: Bad
         for name, column in recovered.items():
             picks[name][~plain] = sum(map(len, pool)) + np.arange(len(column))
             pool.append(column)
-    pooled = pa.concat_arrays(pool)
-    columns = {name: pooled.take(indices) for name, indices in picks.items()}
+    pooled = pa.concat_arrays(pool) if pool[1:] else pool[0]
+    columns = {name: pc.take(pooled, indices, boundscheck=False) for name, indices in picks.items()}
     for line in lines[~sure]:
         bad.add(int(line), "delimiters in its free text let it be read in two ways")
     if layout.delimiter != layout.written_delimiter:

@@ -6,16 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuledger.parsing.arrays import matching
 from gpuledger.sources.slurm.attempts import Attempts
 from gpuledger.sources.slurm.sacct_forgery import without_forged
-from gpuledger.sources.slurm.sacct_layout import (
-    ANY_FREE,
-    ESSENTIAL,
-    FREE,
-    Layout,
-    cut_rows,
-    matching,
-)
+from gpuledger.sources.slurm.sacct_layout import ANY_FREE, ESSENTIAL, FREE, Layout, cut_rows
 
 MAX_ROW_LINES = 1000
 _MAX_TRIES = 64  # lines with a delimiter that are tried as the end of one row

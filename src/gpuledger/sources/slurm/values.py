@@ -1,21 +1,25 @@
 """Slurm's spellings of single values, and a way to parse a column of them quickly."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from gpuledger.parsing.arrays import (
+    Mask,
+    Numbers,
+    is_among,
+    matching,
+    per_distinct,
+    to_mask,
+    to_numbers,
+)
 from gpuledger.parsing.files import InputFile
-
-Numbers = NDArray[np.float64]  # NaN is unknown
-Mask = NDArray[np.bool_]
+from gpuledger.parsing.local_times import Times, in_zone, parse_dates
 
 WAITING = ("PENDING", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 HOLDING = ("RUNNING", "SUSPENDED", "CONFIGURING", "STOPPED", "SIGNALING")
@@ -23,24 +27,6 @@ FAILED = ("FAILED", "CANCELLED", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL")
 
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d\d?):(\d\d)(?:\.\d+)?", re.ASCII)
 _TASKS = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
-
-
-def per_distinct(column: pa.Array, parse: Callable[[str], Any], kind: pa.DataType) -> pa.Array:
-    """Parse each distinct text of a column once."""
-    coded = pc.dictionary_encode(column)
-    return pa.array(map(parse, coded.dictionary.to_pylist()), kind).take(coded.indices)
-
-
-def to_numbers(column: pa.Array) -> Numbers:
-    return np.array(column.cast(pa.float64()).to_numpy(zero_copy_only=False), dtype=np.float64)
-
-
-def to_mask(column: pa.Array) -> Mask:
-    return np.array(column.fill_null(False).to_numpy(zero_copy_only=False), dtype=np.bool_)
-
-
-def is_among(column: pa.Array, texts: tuple[str, ...]) -> Mask:
-    return to_mask(pc.is_in(column, pa.array(texts)))
 
 
 def whole_numbers(column: pa.Array) -> Numbers:
@@ -120,89 +106,42 @@ def full_job_id(raw_id: str, array_id: str, tasks: str, het_id: str, het_offset:
     return raw_id
 
 
-NO_TIME = ("", "Unknown", "None", "N/A", "0")
-STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?(?:Z|[+-]\d\d:?\d\d)?|\d{9,10}"
+_NO_TIME = ("", "Unknown", "None", "N/A", "0")
 
-_QUARTER_HOUR_S = 900  # clocks change only at multiples of this
 _NEVER_S = 4_294_967_294  # Slurm's NO_VAL and INFINITE
 
 
 @dataclass(frozen=True)
-class Stamps:
-    """Epoch seconds. The two readings differ only in the hour that the autumn repeats."""
+class Stamps(Times):
+    """A column of Slurm's times, with which of them had no offset, and which are no time at all."""
 
-    early: Numbers
-    late: Numbers
     local: Mask
     unreadable: Mask
 
 
-def read_stamps(column: pa.Array, file: InputFile) -> Stamps:
-    epoch = pc.and_(pc.ascii_is_decimal(column), pc.is_in(pc.binary_length(column), _EPOCH_DIGITS))
-    seconds = to_numbers(pc.if_else(epoch, column, None))
-    written = ~to_mask(epoch) & ~is_among(column, NO_TIME)
+def read_stamps(texts: pa.Array | Sequence[str], file: InputFile) -> Stamps:
+    """From epoch seconds, or ISO times that are local unless they carry an offset."""
+    column = texts if isinstance(texts, pa.Array) else pa.array(texts, pa.string())
+    digits = pc.binary_length(column).to_numpy()
+    epoch = to_mask(pc.ascii_is_decimal(column)) & (digits >= 9) & (digits <= 10)
+    time_ms = to_numbers(pc.if_else(epoch, column, None)) * 1000
     local = np.zeros(len(column), dtype=np.bool_)
-    seconds[written], local[written] = _iso_seconds(column.filter(written))
-    unreadable = written & np.isnan(seconds)
-    seconds[seconds >= _NEVER_S] = np.nan
-    local &= ~np.isnan(seconds)
-    early, late = seconds, seconds.copy()
-    if local.any():
-        quarters, inverse = np.unique(seconds[local] // _QUARTER_HOUR_S, return_inverse=True)
-        offsets = np.array([_offsets_s(quarter, file.zone()) for quarter in quarters])
-        early[local] -= offsets[inverse, 0]
-        late[local] -= offsets[inverse, 1]
-    return Stamps(early, np.fmax(early, late), local, unreadable)
+    if (written := ~epoch & (digits > 0)).any():
+        written &= ~is_among(column, _NO_TIME)
+        # Slurm writes no other form with a year, and a spreadsheet's has lost the seconds.
+        iso = written & matching(column, r"^\d{4}[^/.].*:")
+        wall_ms, local[iso] = parse_dates(column.filter(iso))
+        time_ms[iso] = np.where(wall_ms > 0, wall_ms // 1000 * 1000, np.nan)
+    unreadable = written & np.isnan(time_ms)
+    time_ms[time_ms >= _NEVER_S * 1000] = np.nan
+    local &= ~np.isnan(time_ms)
+    times, _ = in_zone(time_ms, local, file.zone)
+    return Stamps(times.ms, times.second_pass_ms, local, unreadable)
 
 
-def stamps_of(texts: Sequence[str], file: InputFile) -> Stamps:
-    return read_stamps(pa.array(texts, pa.string()), file)
-
-
-def settle(start: Stamps, end: Stamps, held_s: Numbers) -> tuple[Numbers, Numbers]:
-    """The readings of start and end that lie closest to `held_s` apart, or just in order."""
-    starts = np.stack([start.early, start.early, start.late, start.late])
-    ends = np.stack([end.early, end.late, end.early, end.late])
-    misfit = np.abs(ends - starts - np.nan_to_num(held_s))
-    best = np.where(ends >= starts, misfit, np.inf).argmin(axis=0)
-    rows = np.arange(len(best))
-    return starts[best, rows], ends[best, rows]
-
-
-def to_ms(seconds: float) -> int | None:
-    return None if np.isnan(seconds) else int(seconds) * 1000
-
-
-_EPOCH_DIGITS = pa.array([9, 10], pa.int32())
-
-
-def _iso_seconds(texts: pa.Array) -> tuple[Numbers, Mask]:
-    """Seconds on the stamp's own clock where it is local, else since the epoch; and which."""
-    try:
-        if pc.all(pc.equal(pc.binary_length(texts), 19)).as_py():
-            seconds = to_numbers(texts.cast(pa.timestamp("s")).cast(pa.int64()))
-            return np.where(seconds > 0, seconds, np.nan), np.ones(len(texts), dtype=np.bool_)
-    except pa.ArrowInvalid:
-        pass  # one at a time, to find which
-    pairs = [_one_iso(text) for text in texts.to_pylist()]
-    return np.array([s for s, _ in pairs], np.float64), np.array([z for _, z in pairs], np.bool_)
-
-
-def _one_iso(text: str) -> tuple[float, bool]:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        return np.nan, False
-    if moment.year < 1970 or ":" not in text:
-        return np.nan, False
-    if moment.tzinfo:
-        return moment.timestamp(), False
-    return (moment - datetime(1970, 1, 1)).total_seconds(), True
-
-
-def _offsets_s(quarter: float, zone: ZoneInfo) -> list[float]:
-    wall = datetime(1970, 1, 1) + timedelta(seconds=quarter * _QUARTER_HOUR_S)
-    return [(zone.utcoffset(wall.replace(fold=f)) or timedelta()).total_seconds() for f in (0, 1)]
+def whole_ms(time_ms: float) -> int | None:
+    """None for NaN."""
+    return None if np.isnan(time_ms) else int(time_ms)
 
 
 _RULE = re.compile(r" *-+( +-+)+ *")

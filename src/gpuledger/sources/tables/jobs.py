@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuledger.parsing.arrays import to_mask
 from gpuledger.parsing.cells import (
-    flags,
     numbers,
     required_text,
     seconds,
@@ -277,7 +277,7 @@ def _attempts(rows: Rows) -> pa.Table:
         gpus = np.where(np.isnan(milli) | ~rows.good, gpus, gpus * np.clip(milli, 0, 1000) / 1000)
     state = text(rows, "state", _one_word)
     columns |= _timing(rows, state.dictionary_decode())
-    held = flags(pc.or_(columns["start_ms"].is_valid(), columns["duration_s"].is_valid()))
+    held = to_mask(pc.or_(columns["start_ms"].is_valid(), columns["duration_s"].is_valid()))
     nodes = host_lists(rows, "nodes")
     limit_s, unreadable = seconds(rows, "time_limit_s")
     rows.note(unreadable, "time_limit_s", "is not seconds, and was left unknown.", "time_limit")
@@ -337,7 +337,7 @@ def _timing(rows: Rows, state: pa.Array) -> dict[str, pa.Array]:
     rows.reject(
         ~started & np.isnan(submit_ms), "start" if "start" in rows else "submit", "is blank"
     )
-    live, over = flags(pc.is_in(state, _LIVE)), flags(pc.is_in(state, _OVER))
+    live, over = to_mask(pc.is_in(state, _LIVE)), to_mask(pc.is_in(state, _OVER))
 
     # Where others have a start, a blank one with no length is a job that never ran.
     has_starts = "start" in rows or "wait_s" in rows
@@ -380,7 +380,7 @@ def _gpu_ids(rows: Rows, column: str, gpus: np.ndarray, placement: pa.Array) -> 
     """What tells a row's GPUs from its job's others, where it is no index on a known node."""
     names = lists(rows, column, _names, "a list of GPUs")
     whole = pc.list_value_length(names).fill_null(0).to_numpy() == np.ceil(gpus - 1e-9)
-    return pc.if_else(whole & flags(placement.is_null()), names, None)
+    return pc.if_else(whole & to_mask(placement.is_null()), names, None)
 
 
 def _placement(rows: Rows, nodes: pa.Array, gpus: np.ndarray, held: np.ndarray) -> pa.Array:
@@ -391,7 +391,7 @@ def _placement(rows: Rows, nodes: pa.Array, gpus: np.ndarray, held: np.ndarray) 
     )
     per_node = gpus / np.maximum(node_count, 1)
     cells = text(rows, "gpu_indices").dictionary_decode()
-    given = flags(pc.invert(pc.match_substring_regex(cells, "(GPU|MIG)-"))) & (gpus > 0)
+    given = to_mask(pc.invert(pc.match_substring_regex(cells, "(GPU|MIG)-"))) & (gpus > 0)
     fault = "is not a list of ranges such as 0-3,6, so the indices of such jobs were not used."
     rows.note(held & given & (index_count == 0), "gpu_indices", fault, "gpu_indices_unreadable")
     stated = held & (node_count > 0) & (index_count > 0)

@@ -6,15 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from gpuledger.parsing.cells import (
-    is_null,
-    numbers,
-    required_text,
-    text,
-    times,
-    to_arrow_ms,
-    whole_ids,
-)
+from gpuledger.parsing.arrays import is_null, repeated_text
+from gpuledger.parsing.cells import numbers, required_text, text, times, to_arrow_ms, whole_ids
 from gpuledger.parsing.files import COMPRESSED, BadRows
 from gpuledger.parsing.table import Rows, Table
 from gpuledger.records.batch import Samples
@@ -53,7 +46,7 @@ def _series(rows: Rows) -> dict[str, pa.Array]:
         columns["host"] = required_text(rows, "node")
     else:
         name = COMPRESSED.sub("", file.path.name).rsplit(".", 1)[0]
-        columns["host"] = _constant(file.options.node or name, len(rows))
+        columns["host"] = repeated_text(file.options.node or name, len(rows))
         columns["host_guessed"] = pa.repeat(file.options.node is None, len(rows))
     if "gpu" in rows:
         columns["gpu"] = text(rows, "gpu", whole_ids)
@@ -61,12 +54,8 @@ def _series(rows: Rows) -> dict[str, pa.Array]:
     elif "uuid" in rows:
         rows.reject(is_null(columns["uuid"]), "uuid", "is blank")
     else:
-        columns["gpu"] = _constant("0", len(rows))
+        columns["gpu"] = repeated_text("0", len(rows))
     return columns
-
-
-def _constant(value: str, count: int) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(np.zeros(count, dtype=np.int32), [value])
 
 
 def _refuse_several_gpus(rows: Rows, samples: pa.Table) -> None:

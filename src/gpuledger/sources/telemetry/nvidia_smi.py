@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
 from functools import partial
 from itertools import pairwise
 
@@ -12,89 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.errors import Notice
+from gpuledger.parsing.arrays import matching, repeated_text
 from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.parsing.local_times import LogClock
 from gpuledger.records.batch import Record, Samples
-from gpuledger.records.times import DAY_MS, HOUR_MS
 from gpuledger.sources.formats import Format
 from gpuledger.sources.telemetry.exporter_labels import default_host
 from gpuledger.sources.telemetry.exporter_metrics import Reading
-from gpuledger.sources.telemetry.series import CUT_SHORT, blocks, count_bad, to_floats, to_mask
+from gpuledger.sources.telemetry.series import CUT_SHORT, blocks, count_bad, to_floats
 from gpuledger.sources.utilization_scale import settle_scale
-
-_STAMP = (
-    r"^(?P<date>[0-9./-]+)[ T]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d):"
-    r"(?P<second>[0-5]\d(?:[.,]\d+)?) ?(?P<zone>Z|UTC|[+-]\d\d:?\d\d|)$"
-)
-_EPOCH = datetime(1970, 1, 1)
-_QUARTER_MS = HOUR_MS // 4  # zones change their offset only on the quarter hour
-_JITTER_MS = 5_000
-
-
-class LocalClock:
-    """Converts a file's stamps in file order, which settles the hour that autumn repeats."""
-
-    def __init__(self, file: InputFile) -> None:
-        self._file = file
-        self._previous_ms, self._in_second_pass = np.nan, False
-
-    def to_ms(self, cells: pa.Array) -> np.ndarray:
-        """Epoch milliseconds as floats, NaN where a stamp cannot be read."""
-        day, hour, minute, second, zone = pc.extract_regex(cells, _STAMP).flatten()
-        seconds = to_floats(hour)[0] * 3600 + to_floats(minute)[0] * 60
-        seconds += to_floats(pc.replace_substring(second, ",", "."))[0]
-        days, zones = (part.fill_null("").dictionary_encode() for part in (day, zone))
-        midnights = np.array([_midnight_ms(text) for text in days.dictionary.to_pylist()])
-        wall_ms = midnights[days.indices.to_numpy()] + (seconds * 1000).round()
-        stated = np.array([_offset_ms(text) for text in zones.dictionary.to_pylist()])
-        offsets_ms = stated[zones.indices.to_numpy()]
-        if (local := np.isnan(offsets_ms) & ~np.isnan(wall_ms)).any():
-            offsets_ms[local] = self._offsets_ms(wall_ms[local])
-        return np.asarray(wall_ms - offsets_ms)
-
-    def _offsets_ms(self, wall_ms: np.ndarray) -> np.ndarray:
-        zone = self._file.zone()
-        quarters, quarter_of_row = np.unique(wall_ms // _QUARTER_MS, return_inverse=True)
-        moments = [_EPOCH + timedelta(minutes=15 * quarter) for quarter in quarters]
-        first, second = (
-            np.array([zone.utcoffset(moment.replace(fold=fold)) for moment in moments], "m8[ms]")
-            for fold in (0, 1)
-        )
-        first, second = (each.astype(np.int64)[quarter_of_row] for each in (first, second))
-        # The second pass runs from a step backwards until the times leave the repeated hour.
-        steps = np.diff(wall_ms, prepend=self._previous_ms)
-        rows = np.arange(1, len(wall_ms) + 1)
-        outside = (first <= second) | ~(np.abs(steps) <= first - second)
-        left = np.maximum.accumulate(np.where(outside, rows, -1))
-        before = 0 if self._in_second_pass else -1
-        stepped_back = np.maximum.accumulate(np.where(steps < -_JITTER_MS, rows, before))
-        second_pass = stepped_back > left
-        self._previous_ms, self._in_second_pass = wall_ms[-1], bool(second_pass[-1])
-        return np.where(second_pass, second, first)
-
-
-def _midnight_ms(text: str) -> float:
-    if match := re.fullmatch(r"(\d{4})[/.-](\d\d?)[/.-](\d\d?)|(\d{4})(\d\d)(\d\d)", text):
-        year, month, day = (int(part) for part in match.groups() if part)
-    elif match := re.fullmatch(r"(\d\d?)([/.-])(\d\d?)\2(\d{4})", text):
-        day, month, year = int(match[1]), int(match[3]), int(match[4])
-        if match[2] != "." and day != month and max(day, month) <= 12:
-            return np.nan  # 01/02/2026 is either of two days
-        if month > 12:
-            day, month = month, day
-    else:
-        return np.nan
-    try:
-        days = (date(year, month, day) - _EPOCH.date()).days
-    except ValueError:
-        return np.nan
-    return days * DAY_MS if 1970 <= year < 2200 else np.nan
-
-
-def _offset_ms(text: str) -> float:
-    if text in ("", "Z", "UTC"):
-        return 0.0 if text else np.nan
-    return float(text[0] + "1") * (int(text[1:3]) * 60 + int(text[-2:])) * 60_000
-
 
 _BLANK = r"(?i)^(\[.*\]|n/a|-|not supported|)$"
 
@@ -120,11 +45,13 @@ class Dialect:
 
 def read_rows(file: InputFile, dialect: Dialect, layout: Layout | None = None) -> Iterator[Record]:
     """`layout` serves the rows before the first header."""
-    bad, good, clock, header = BadRows(file), 0, LocalClock(file), ""
+    bad, good, clock, header = BadRows(file), 0, LogClock(file.zone), ""
     for block in blocks(file):
-        lines = pc.ascii_trim_whitespace(pc.replace_substring(_as_text(block.lines), "\xa0", " "))
-        is_header = to_mask(pc.match_substring_regex(lines, dialect.header))
-        is_row = ~is_header & ~to_mask(pc.match_substring_regex(lines, dialect.filler))
+        lines = pc.ascii_trim_whitespace(
+            pc.replace_substring(block.lines.cast(pa.string()), "\xa0", " ")
+        )
+        is_header = matching(lines, dialect.header)
+        is_row = ~is_header & ~matching(lines, dialect.filler)
         # A header that repeats the one before it starts no new table.
         changes: dict[int, str] = {}
         positions = np.flatnonzero(is_header)
@@ -137,7 +64,7 @@ def read_rows(file: InputFile, dialect: Dialect, layout: Layout | None = None) -
             positions = start + np.flatnonzero(is_row[start:end])
             rows, numbers = lines.take(positions), positions + block.first_line
             if not layout:  # a title, unless it reads like a sample
-                timed = to_mask(pc.match_substring_regex(rows, r"^\W*\d.*\d:\d\d:\d\d"))
+                timed = matching(rows, r"^\W*\d.*\d:\d\d:\d\d")
                 count_bad(bad, numbers[timed], "the row comes before any header")
             elif len(rows):
                 may_be_cut = block.unterminated and positions[-1] == len(lines) - 1
@@ -150,19 +77,12 @@ def read_rows(file: InputFile, dialect: Dialect, layout: Layout | None = None) -
         raise file.error("there are no samples below the header", dialect.cure)
 
 
-def _as_text(lines: pa.Array) -> pa.Array:
-    try:
-        return lines.cast(pa.string())
-    except pa.ArrowInvalid:
-        return pa.array([line.decode(errors="replace") for line in lines.to_pylist()])
-
-
 def _table(
     layout: Layout,
     rows: pa.Array,
     line_numbers: np.ndarray,
     may_be_cut: bool,
-    clock: LocalClock,
+    clock: LogClock,
     bad: BadRows,
 ) -> pa.Table:
     cells = layout.split(rows)
@@ -178,7 +98,8 @@ def _table(
         return pc.ascii_trim(cells.values.take(starts + position), ' \t"')
 
     stamps = pc.binary_join_element_wise(*map(column, layout.time), " ")
-    times_ms = clock.to_ms(stamps)
+    # A spreadsheet may have dropped the seconds, or all but them.
+    times_ms = clock.to_ms(pc.if_else(matching(stamps, r"\d[ T]+\d\d?:\d\d:\d\d"), stamps, ""))
     keep = ~np.isnan(times_ms)
     if not keep.all():
         stamp = stamps[int(keep.argmin())].as_py()[:40]
@@ -213,9 +134,9 @@ def _readings(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     bare = pc.replace_substring_regex(distinct, r"\s*(%|W|MiB|MHz|C)$", "")
     values, readable = to_floats(pc.replace_substring_regex(bare, r",(\d\d?)$", r".\1"))
     values = values.copy()
-    masks = to_mask(pc.match_substring_regex(distinct, r"^0x[0-9a-fA-F]{1,16}$"))
+    masks = matching(distinct, r"^0x[0-9a-fA-F]{1,16}$")
     values[masks] = [int(text, 16) for text in distinct.filter(masks).to_pylist()]
-    readable = readable | masks | to_mask(pc.match_substring_regex(distinct, _BLANK))
+    readable = readable | masks | matching(distinct, _BLANK)
     return values[rows], readable[rows]
 
 
@@ -228,10 +149,6 @@ def _with_host(table: pa.Table, file: InputFile) -> pa.Table:
         guessed = pc.and_(named.is_null(), default.guessed)
         table = table.drop_columns("host")
     return table.append_column("host", hosts).append_column("host_guessed", guessed)
-
-
-def repeated_text(text: str, count: int) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), [text])
 
 
 _DMON_HEADER = (

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.errors import Notice
+from gpuledger.parsing.arrays import matching
 from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.sources.formats import Format
 from gpuledger.sources.telemetry.consumers import series_reader
@@ -20,7 +21,6 @@ from gpuledger.sources.telemetry.series import (
     blocks,
     count_bad,
     to_floats,
-    to_mask,
 )
 
 BATCH_SAMPLES = 4_000_000
@@ -121,7 +121,7 @@ def _split(block: Block, bad: BadRows) -> tuple[pa.Array, pa.Array, np.ndarray]:
     others = np.flatnonzero(~labelled)
     # A series without labels names no GPU, so it is passed over like a comment.
     harmless = rf"^\s*(#|$|{_NAME}\s+[-+.0-9NI])"
-    fine = to_mask(pc.match_substring_regex(lines.take(others), harmless))
+    fine = matching(lines.take(others), harmless)
     count_bad(bad, others[~fine] + block.first_line, "the line is not a whole sample")
     starts = offsets[:-1][labelled]
     line_numbers = np.flatnonzero(labelled) + block.first_line

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuledger.parsing.arrays import to_mask
 from gpuledger.parsing.files import BadRows, InputFile
 
 LAST_TIME_MS = 7_258_118_400_000  # the year 2200; a later stamp is in another unit
@@ -52,10 +53,6 @@ def to_floats(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         numbers = pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, None)
         numbers = numbers.cast(pa.float64())
     return numbers.to_numpy(zero_copy_only=False), to_mask(numbers.is_valid())
-
-
-def to_mask(flags: pa.Array) -> np.ndarray:
-    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
 
 
 def json_numbers(arrays: Sequence[bytes]) -> list[np.ndarray | None]:
