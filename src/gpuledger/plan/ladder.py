@@ -1,4 +1,4 @@
-"""Should we train our own? Five ways to give a model knowledge, and what each costs."""
+"""Should we train our own? Five ways to give a model knowledge, and what each costs in dollars."""
 
 import math
 import re
@@ -39,9 +39,34 @@ _MOST_TOKENS = 1e15
 _EVERY = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo", "quarterly": "3mo"}
 _EVERY |= {"yearly": "1y"}
 
+PRICE_LIST = f"genai-prices {genai_prices.__version__}"
+EMBEDDER = "text-embedding-3-small"
+
+_OPEN_WINDOW = 128_000
+MFU = 0.4
+_TRAINING_SEQUENCE = 4096
+PEAK_TO_MEAN = 2  # of the queries
+TARGETS = Targets(ttft_s=30, itl_s=0.1)
+
+_RUNGS = ("prompting", "cached_context", "rag", "fine_tuning", "from_scratch")
+RETRIEVED_TOKENS = 4000
+_SHORTEST_CACHED_TOKENS = 1024
+_EXAMPLE_TOKENS = 30e6  # 10,000 examples of 1,000 tokens, three times over
+_REWORDINGS = 10  # weights keep a fact only if they meet it in many forms
+_USEFUL_EPOCHS = 4
+_RELEASE_DAYS = {"fine_tuning": 7, "from_scratch": 90}  # to train, evaluate and deploy
+
+CACHE_LIFE_S = 300  # since its last use
+CHANGED_SHARE = 0.1  # of the knowledge, embedded again at each change
+
+_DECADES = (1, 9)  # of queries a month; wider if the volume asked about is near an end
+_POINTS_A_DECADE = 40
+
 
 @dataclass(frozen=True)
 class Problem:
+    """What the model must know and do."""
+
     knowledge_tokens: int
     changes_every_s: float  # infinite: never
     queries_per_month: float
@@ -55,7 +80,7 @@ class Problem:
 
 
 def read_knowledge(text: str, option: str) -> int:
-    """In tokens: `2M`, `300 pages`, `50MB`."""
+    """The tokens in `2M`, `300 pages` or `50MB`."""
     parts = re.fullmatch(rf"(?is)(.*?)\s*(?:({'|'.join(_TOKENS_IN)})s?)?", text.strip())
     assert parts
     try:
@@ -90,17 +115,14 @@ def read_needs(texts: list[str], option: str) -> frozenset[str]:
     return needs
 
 
-PRICE_LIST = f"genai-prices {genai_prices.__version__}"
-EMBEDDER = "text-embedding-3-small"
-
-
 def read_setups(texts: list[str]) -> dict[str, float]:
+    """Dollars by rung, from options such as `rag=20k`."""
     setups = {}
     for text in texts:
         name, equals, price = text.partition("=")
         name = name.strip().lower().replace("-", "_")
-        if not equals or name not in RUNGS:
-            cure = f"Write it as rag=20k. The rungs are {', '.join(RUNGS)}."
+        if not equals or name not in _RUNGS:
+            cure = f"Write it as rag=20k. The rungs are {', '.join(_RUNGS)}."
             raise InputError(f"--setup {text!r} is not a rung and a price", cure)
         setups[name] = quantities.money(price, f"--setup {name}")
     return setups
@@ -108,12 +130,14 @@ def read_setups(texts: list[str]) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class HostedModel:
+    """A model behind an API, at the prices that ship in genai-prices. Nothing is fetched."""
+
     provider: str
     name: str
     context_window: int | None
 
     def cost(self, prompt: int, answer: int = 0, *, read: int = 0, written: int = 0) -> float:
-        """Of one call, in dollars. What is `read` from the cache or `written` is in the prompt."""
+        """The dollars for one call. Tokens `read` from the cache or `written` are in `prompt`."""
         usage = Usage(
             input_tokens=prompt,
             output_tokens=answer,
@@ -127,7 +151,7 @@ class HostedModel:
         return self.cost(1000, read=1000) < self.cost(1000)
 
 
-def hosted_model(text: str, option: str) -> HostedModel:
+def _hosted_model(text: str, option: str) -> HostedModel:
     """`gpt-5-mini`, or with its provider: `groq:llama-3.3-70b-versatile`."""
     provider, colon, name = text.strip().partition(":")
     provider, name = (provider, name) if colon else ("", provider)
@@ -142,19 +166,14 @@ def hosted_model(text: str, option: str) -> HostedModel:
     return HostedModel(found.provider.id, name, found.model.context_window)
 
 
-def embedding_cost(tokens: float) -> float:
+def _embedding_cost(tokens: float) -> float:
     return HostedModel("openai", EMBEDDER, None).cost(1000) * tokens / 1000
-
-
-_OPEN_WINDOW = 128_000
-MFU = 0.4
-TRAINING_SEQUENCE = 4096
-PEAK_TO_MEAN = 2  # of the queries
-TARGETS = Targets(ttft_s=30, itl_s=0.1)
 
 
 @dataclass(frozen=True)
 class OpenModel:
+    """An open model on GPUs of one's own."""
+
     shape: ModelShape
     precision: str
     offer: Offer
@@ -163,11 +182,11 @@ class OpenModel:
     def training_gpu_hours(self, tokens: float) -> float:
         peak_tflops = peak_16_tflops(self.offer.gpu)
         assert peak_tflops
-        flops = tokens * flops_per_token(self.shape, TRAINING_SEQUENCE)
+        flops = tokens * flops_per_token(self.shape, _TRAINING_SEQUENCE)
         return flops / (peak_tflops * 1e12 * MFU * HOUR_S)
 
     def serving_gpus(self, lengths: Lengths, queries_per_s: float) -> int | None:
-        """Whole replicas, day and night. None where no layout meets the targets."""
+        """The GPUs of whole replicas, held day and night; None if none meets the targets."""
         peak_per_s = PEAK_TO_MEAN * queries_per_s
         sizes = (f.tp * math.ceil(peak_per_s / f.capacity_per_s) for f in _working(self, lengths))
         return min(sizes, default=None)
@@ -178,15 +197,6 @@ def _working(model: OpenModel, lengths: Lengths) -> list[Fleet]:
     traffic = Traffic(1, lengths, lengths.input + lengths.output)
     work = Workload(model.shape, model.precision, traffic, TARGETS)
     return [fleet for fleet in layouts(work, model.offer) if fleet.works]
-
-
-RUNGS = ("prompting", "cached_context", "rag", "fine_tuning", "from_scratch")
-RETRIEVED_TOKENS = 4000
-SHORTEST_CACHED_TOKENS = 1024
-EXAMPLE_TOKENS = 30e6  # 10,000 examples of 1,000 tokens, three times over
-REWORDINGS = 10  # weights keep a fact only if they meet it in many forms
-USEFUL_EPOCHS = 4
-RELEASE_DAYS = {"fine_tuning": 7, "from_scratch": 90}  # to train, evaluate and deploy
 
 
 @dataclass(frozen=True)
@@ -215,7 +225,7 @@ def find_models(
 ) -> Models:
     """The models of these names. `window` replaces the context window of both, in tokens."""
     shape, _ = read_model(model)
-    hosted = hosted_model(api_model, "--api-model")
+    hosted = _hosted_model(api_model, "--api-model")
     hosted = replace(hosted, context_window=window or hosted.context_window)
     if not hosted.context_window and "private" not in problem.needs:
         cause = f"the context window of {hosted.name} is not known"
@@ -226,6 +236,8 @@ def find_models(
 
 @dataclass(frozen=True)
 class Rung:
+    """One way to give the knowledge: what it puts in the prompt, and what it trains."""
+
     name: str
     own_gpus: bool  # or else behind an API
     context_tokens: int  # of the knowledge, in each prompt
@@ -239,7 +251,7 @@ class Rung:
         return Lengths(prompt, problem.answer_tokens, self.cached * self.context_tokens / prompt)
 
 
-def rungs(problem: Problem, models: Models) -> list[Rung]:
+def _rungs(problem: Problem, models: Models) -> list[Rung]:
     private, knowledge = "private" in problem.needs, problem.knowledge_tokens
     return [
         Rung("prompting", private, knowledge),
@@ -254,16 +266,16 @@ def pretraining_tokens(model: OpenModel) -> float:
     return best_of_size(model.shape.total_parameters).tokens
 
 
-def exceeded_window(rung: Rung, problem: Problem, models: Models) -> int | None:
+def _exceeded_window(rung: Rung, problem: Problem, models: Models) -> int | None:
     window = (models.own if rung.own_gpus else models.hosted).context_window
     lengths = rung.lengths(problem)
     return window if window and lengths.input + lengths.output > window else None
 
 
-def obstacles(rung: Rung, problem: Problem, models: Models) -> list[str]:
+def _obstacles(rung: Rung, problem: Problem, models: Models) -> list[str]:
     """Why it cannot work; empty if it can."""
     needs, lengths, found = problem.needs, rung.lengths(problem), []
-    if window := exceeded_window(rung, problem, models):
+    if window := _exceeded_window(rung, problem, models):
         tokens = lengths.input + lengths.output
         found.append(f"a query of {tokens:,} tokens is beyond the context window of {window:,}")
     elif rung.own_gpus and models.own.serving_gpus(lengths, 1) is None:
@@ -283,7 +295,7 @@ def obstacles(rung: Rung, problem: Problem, models: Models) -> list[str]:
         found += _weights_cannot_hold(rung.name, problem)
     if rung.name == "from_scratch" and "provenance" not in needs:
         wanted = pretraining_tokens(models.own)
-        if USEFUL_EPOCHS * problem.knowledge_tokens < wanted:
+        if _USEFUL_EPOCHS * problem.knowledge_tokens < wanted:
             found.append(
                 f"it needs {wanted / 1e9:,.0f}B tokens, far more than the knowledge, and open "
                 "models have already read the public ones"
@@ -293,15 +305,15 @@ def obstacles(rung: Rung, problem: Problem, models: Models) -> list[str]:
 
 def _trained(name: str, problem: Problem, pretraining: float) -> Rung:
     """Where training is a must and weights cannot hold the knowledge, the prompt carries it."""
-    knowledge, first = problem.knowledge_tokens, pretraining + EXAMPLE_TOKENS
+    knowledge, first = problem.knowledge_tokens, pretraining + _EXAMPLE_TOKENS
     if problem.needs & {"behaviour", "provenance"} and _weights_cannot_hold(name, problem):
         if "whole" in problem.needs:
             return Rung(name, True, knowledge, "permissions" not in problem.needs, False, first)
         return Rung(name, True, min(knowledge, RETRIEVED_TOKENS), False, True, first)
     # A corpus large enough to pretrain on says each thing in many ways already.
-    learning = min(REWORDINGS * knowledge, max(knowledge, pretraining or 1e11))
-    first = max(pretraining, learning) + EXAMPLE_TOKENS
-    again = learning + EXAMPLE_TOKENS if knowledge else 0
+    learning = min(_REWORDINGS * knowledge, max(knowledge, pretraining or 1e11))
+    first = max(pretraining, learning) + _EXAMPLE_TOKENS
+    again = learning + _EXAMPLE_TOKENS if knowledge else 0
     return Rung(name, True, 0, first_training_tokens=first, retraining_tokens=again)
 
 
@@ -311,8 +323,8 @@ def _cache_obstacles(rung: Rung, problem: Problem, hosted: HostedModel) -> list[
         found.append("all users would share one cached context")
     if not rung.own_gpus and not hosted.caches:
         found.append(f"{hosted.name} has no lower price for cached input")
-    elif not rung.own_gpus and rung.context_tokens < SHORTEST_CACHED_TOKENS:
-        found.append(f"APIs seldom cache fewer than {SHORTEST_CACHED_TOKENS:,} tokens")
+    elif not rung.own_gpus and rung.context_tokens < _SHORTEST_CACHED_TOKENS:
+        found.append(f"APIs seldom cache fewer than {_SHORTEST_CACHED_TOKENS:,} tokens")
     return found
 
 
@@ -323,18 +335,14 @@ def _weights_cannot_hold(name: str, problem: Problem) -> list[str]:
         "whole": "weights do not recall a text in full",
     }
     found = [reason for need, reason in reasons.items() if need in problem.needs]
-    if problem.changes_every_s < (days := RELEASE_DAYS[name]) * DAY_S:
+    if problem.changes_every_s < (days := _RELEASE_DAYS[name]) * DAY_S:
         found.append(f"the knowledge changes faster than a new model ships, in about {days} days")
     return found if problem.knowledge_tokens else []
 
 
-CACHE_LIFE_S = 300  # since its last use
-CHANGED_SHARE = 0.1  # of the knowledge, embedded again at each change
-
-
 @dataclass(frozen=True)
 class PricedRung:
-    """Money is None where GPUs have no price, or the queries cannot be served."""
+    """A rung's costs. Money is None where GPUs have no price, or queries cannot be served."""
 
     rung: Rung
     problem: Problem
@@ -344,7 +352,7 @@ class PricedRung:
 
     @cached_property
     def obstacles(self) -> list[str]:
-        return obstacles(self.rung, self.problem, self.models)
+        return _obstacles(self.rung, self.problem, self.models)
 
     @property
     def training_gpu_hours(self) -> float:
@@ -361,7 +369,7 @@ class PricedRung:
         changes = self.problem.changes_per_month
         if not self.rung.retraining_tokens:
             return changes * self._embedding(CHANGED_SHARE * self.problem.knowledge_tokens)
-        releases = min(changes, MONTH_S / (RELEASE_DAYS[self.rung.name] * DAY_S))
+        releases = min(changes, MONTH_S / (_RELEASE_DAYS[self.rung.name] * DAY_S))
         hours = self.models.own.training_gpu_hours(self.rung.retraining_tokens)
         return self._gpu_cost(releases * hours)
 
@@ -372,7 +380,7 @@ class PricedRung:
         return self.models.own.serving_gpus(lengths, queries_per_month / MONTH_S)
 
     def serving_per_month(self, queries: float) -> float | None:
-        if exceeded_window(self.rung, self.problem, self.models):
+        if _exceeded_window(self.rung, self.problem, self.models):
             return None
         if not self.rung.own_gpus:
             hit, miss = self._call_costs
@@ -399,24 +407,25 @@ class PricedRung:
         )
 
     def _embedding(self, tokens: float) -> float:
-        return embedding_cost(tokens) if self.rung.retrieves else 0
+        return _embedding_cost(tokens) if self.rung.retrieves else 0
 
     def _gpu_cost(self, gpu_hours: float) -> float | None:
         return self.models.own.offer.cost(gpu_hours) if gpu_hours else 0
 
 
 def cache_hit_share(queries_per_s: float, changes_every_s: float) -> float:
-    """Both come at random. A query hits if the last event was a query, and was recent enough."""
+    """The share of queries that find the knowledge cached.
+
+    Queries and changes come at random. One hits if the last event was a recent enough query.
+    """
     events_per_s = queries_per_s + 1 / changes_every_s
     return queries_per_s / events_per_s * -math.expm1(-events_per_s * CACHE_LIFE_S)
 
 
-_DECADES = (1, 9)  # of queries a month; wider if the volume asked about is near an end
-_POINTS_A_DECADE = 40
-
-
 @dataclass(frozen=True)
 class Crossing:
+    """A volume at which another rung becomes the cheapest."""
+
     queries_per_month: float
     below: PricedRung  # the cheapest on each side
     above: PricedRung
@@ -424,6 +433,8 @@ class Crossing:
 
 @dataclass(frozen=True)
 class Ladder:
+    """All five rungs, from the simplest up."""
+
     problem: Problem
     models: Models
     months: float
@@ -438,7 +449,7 @@ class Ladder:
         return self.working[0] if self.working else None
 
     def cheapest(self, queries_per_month: float) -> PricedRung | None:
-        """Of those that work and have a price; in a tie, the lower."""
+        """The cheapest rung that works and has a price, or None. In a tie it is the lower."""
         costs = ((each.per_month(queries_per_month), n) for n, each in enumerate(self.working))
         least = min(((cost, n) for cost, n in costs if cost is not None), default=None)
         return least and self.working[least[1]]
@@ -464,8 +475,9 @@ class Ladder:
 def price_rungs(
     problem: Problem, models: Models, months: float, setups: Mapping[str, float]
 ) -> Ladder:
+    """Up-front costs are spread over `months`. `setups` adds to them, by rung."""
     priced = [
         PricedRung(rung, problem, models, months, setups.get(rung.name, 0))
-        for rung in rungs(problem, models)
+        for rung in _rungs(problem, models)
     ]
     return Ladder(problem, models, months, priced)

@@ -1,4 +1,4 @@
-"""What `plan ladder` assumes, and what it does not know."""
+"""What `plan ladder` shows: the rungs, their cost against volume, and what is assumed."""
 
 from functools import partial
 from typing import Any
@@ -27,130 +27,6 @@ from gpuledger.render.document import (
 )
 from gpuledger.render.numbers import between
 
-
-def short(count: float) -> str:
-    """`2.35M`"""
-    count = float(f"{count:.3g}")
-    for size, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if count >= size:
-            return f"{count / size:,g}{letter}"
-    return f"{count:g}"
-
-
-def assumptions(ladder: Ladder) -> list[Assumption]:
-    problem, model = ladder.problem, ladder.models.own
-    changes = problem.changes_per_month
-    often = "never changing"
-    if changes:
-        often = f"changing {short(changes)}× a month"
-    queries = f"{short(problem.queries_per_month)} a month, of {problem.question_tokens:,} tokens"
-    queries += f" with answers of {problem.answer_tokens:,}"
-    needs = "; ".join(meaning for need, meaning in NEEDS.items() if need in problem.needs)
-    retrieval = f"{rungs.RETRIEVED_TOKENS:,} tokens a query; a change touches"
-    retrieval += f" {numbers.percent(costs.CHANGED_SHARE)} of the index; priced as {EMBEDDER}"
-    price = model.offer.hourly
-    gpus = f"{model.shape.name} on {model.offer.gpu.name}"
-    gpus += "" if price is None else f" at {numbers.money(price, 'USD')} an hour"
-    gpus += f", held day and night for {own.PEAK_TO_MEAN}× the mean load at"
-    gpus += f" {latency(own.TARGETS.itl_s)} a token"
-    tuned, new = (
-        f"{short(each.rung.first_training_tokens)} tokens"
-        f" and {numbers.quantity(each.training_gpu_hours)} GPU-hours"
-        for each in ladder.rungs[3:]
-    )
-    training = (
-        f"one run at {numbers.percent(own.MFU)} MFU: {tuned} to fine-tune, {new} from scratch"
-    )
-    training += ", which is Chinchilla's optimum and far less than open models get"
-    return [
-        Assumption("Knowledge", f"{short(problem.knowledge_tokens)} tokens, {often}"),
-        Assumption("Queries", queries, "--input-tokens, --output-tokens"),
-        Assumption("Needs", needs or "right answers from the knowledge, and no more", "--need"),
-        *([] if "private" in problem.needs else _api(ladder)),
-        Assumption("Retrieval", retrieval),
-        Assumption("Own GPUs", gpus, "--model, --gpu"),
-        Assumption("Training", training),
-    ]
-
-
-def missing(ladder: Ladder) -> list[str]:
-    said = []
-    if ladder.models.own.offer.hourly is None:
-        said.append("GPUs have no price, and none is assumed: give --rate, or `rates`.")
-    if not any(each.setup for each in ladder.rungs):
-        said.append("Staff, data and a search index are not counted: give --setup, as in rag=20k.")
-    if "provenance" in ladder.problem.needs:
-        tokens = short(rungs.pretraining_tokens(ladder.models.own))
-        said.append(f"Training from scratch needs {tokens} tokens that you may use.")
-    quality = "How good the answers are is not predicted: test each rung on your own questions."
-    if any(each.rung.retraining_tokens for each in ladder.working):
-        quality += " Weights recall facts less reliably than a prompt does."
-    return [*said, quality]
-
-
-def _api(ladder: Ladder) -> list[Assumption]:
-    hosted, problem = ladder.models.hosted, ladder.problem
-    prompt, answer, cached = (
-        small_money(1000 * cost, "USD")
-        for cost in (hosted.cost(1000), hosted.cost(0, 1000), hosted.cost(1000, read=1000))
-    )
-    prices = f"{hosted.name}, {prompt} a million tokens in, {cached} cached and {answer} out"
-    hits = costs.cache_hit_share(problem.queries_per_month / MONTH_S, problem.changes_every_s)
-    cache = f"it lasts {costs.CACHE_LIFE_S // 60} minutes from its last use"
-    cache += f", so {numbers.percent(hits)} of the queries find it"
-    return [Assumption("API", prices, f"{PRICE_LIST}; --api-model"), Assumption("Cache", cache)]
-
-
-def as_json(ladder: Ladder) -> dict[str, Any]:
-    problem, hosted = ladder.problem, ladder.models.hosted
-    cheapest = ladder.cheapest(problem.queries_per_month)
-    return {
-        "currency": "USD",
-        "knowledge_tokens": problem.knowledge_tokens,
-        "changes_per_month": problem.changes_per_month,
-        "queries_per_month": problem.queries_per_month,
-        "needs": sorted(problem.needs),
-        "api_model": f"{hosted.provider}:{hosted.name}",
-        "api_prices": PRICE_LIST,
-        "recommended": ladder.recommended and ladder.recommended.rung.name,
-        "cheapest": cheapest and cheapest.rung.name,
-        "rungs": [*map(_rung, ladder.rungs)],
-        "crossings": [
-            {
-                "queries_per_month": crossing.queries_per_month,
-                "below": crossing.below.rung.name,
-                "above": crossing.above.rung.name,
-            }
-            for crossing in ladder.crossings
-        ],
-    }
-
-
-def as_rows(ladder: Ladder) -> list[dict[str, Any]]:
-    return [
-        _rung(each)
-        | {"obstacles": "; ".join(each.obstacles), "recommended": each is ladder.recommended}
-        | {"currency": "USD"}
-        for each in ladder.rungs
-    ]
-
-
-def _rung(priced: PricedRung) -> dict[str, Any]:
-    queries = priced.problem.queries_per_month
-    return {
-        "rung": priced.rung.name,
-        "works": not priced.obstacles,
-        "obstacles": priced.obstacles,
-        "context_tokens": priced.rung.context_tokens,
-        "training_gpu_hours": priced.training_gpu_hours,
-        "serving_gpus": priced.serving_gpus(queries),
-        "up_front_cost": priced.up_front,
-        "update_cost_per_month": priced.updates_per_month,
-        "serving_cost_per_month": priced.serving_per_month(queries),
-        "cost_per_month": priced.per_month(queries),
-    }
-
-
 _NAMES = {
     "prompting": "prompting",
     "cached_context": "cached context",
@@ -178,12 +54,135 @@ def document(ladder: Ladder, warnings: list[str]) -> Document:
             _rungs(ladder),
             *_volume(ladder),
         ],
-        json=lambda: as_json(ladder),
-        rows=lambda: as_rows(ladder),
+        json=lambda: _as_json(ladder),
+        rows=lambda: _as_rows(ladder),
         warnings=warnings,
-        missing=missing(ladder),
-        assumptions=assumptions(ladder),
+        missing=_missing(ladder),
+        assumptions=_assumptions(ladder),
     )
+
+
+def _short(count: float) -> str:
+    """`2.35M`"""
+    count = float(f"{count:.3g}")
+    for size, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if count >= size:
+            return f"{count / size:,g}{letter}"
+    return f"{count:g}"
+
+
+def _assumptions(ladder: Ladder) -> list[Assumption]:
+    problem, model = ladder.problem, ladder.models.own
+    changes = problem.changes_per_month
+    often = "never changing"
+    if changes:
+        often = f"changing {_short(changes)}× a month"
+    queries = f"{_short(problem.queries_per_month)} a month, of {problem.question_tokens:,} tokens"
+    queries += f" with answers of {problem.answer_tokens:,}"
+    needs = "; ".join(meaning for need, meaning in NEEDS.items() if need in problem.needs)
+    retrieval = f"{rungs.RETRIEVED_TOKENS:,} tokens a query; a change touches"
+    retrieval += f" {numbers.percent(costs.CHANGED_SHARE)} of the index; priced as {EMBEDDER}"
+    price = model.offer.hourly
+    gpus = f"{model.shape.name} on {model.offer.gpu.name}"
+    gpus += "" if price is None else f" at {numbers.money(price, 'USD')} an hour"
+    gpus += f", held day and night for {own.PEAK_TO_MEAN}× the mean load at"
+    gpus += f" {latency(own.TARGETS.itl_s)} a token"
+    tuned, new = (
+        f"{_short(each.rung.first_training_tokens)} tokens"
+        f" and {numbers.quantity(each.training_gpu_hours)} GPU-hours"
+        for each in ladder.rungs[3:]
+    )
+    training = (
+        f"one run at {numbers.percent(own.MFU)} MFU: {tuned} to fine-tune, {new} from scratch"
+    )
+    training += ", which is Chinchilla's optimum and far less than open models get"
+    return [
+        Assumption("Knowledge", f"{_short(problem.knowledge_tokens)} tokens, {often}"),
+        Assumption("Queries", queries, "--input-tokens, --output-tokens"),
+        Assumption("Needs", needs or "right answers from the knowledge, and no more", "--need"),
+        *([] if "private" in problem.needs else _api(ladder)),
+        Assumption("Retrieval", retrieval),
+        Assumption("Own GPUs", gpus, "--model, --gpu"),
+        Assumption("Training", training),
+    ]
+
+
+def _missing(ladder: Ladder) -> list[str]:
+    said = []
+    if ladder.models.own.offer.hourly is None:
+        said.append("GPUs have no price, and none is assumed: give --rate, or `rates`.")
+    if not any(each.setup for each in ladder.rungs):
+        said.append("Staff, data and a search index are not counted: give --setup, as in rag=20k.")
+    if "provenance" in ladder.problem.needs:
+        tokens = _short(rungs.pretraining_tokens(ladder.models.own))
+        said.append(f"Training from scratch needs {tokens} tokens that you may use.")
+    quality = "How good the answers are is not predicted: test each rung on your own questions."
+    if any(each.rung.retraining_tokens for each in ladder.working):
+        quality += " Weights recall facts less reliably than a prompt does."
+    return [*said, quality]
+
+
+def _api(ladder: Ladder) -> list[Assumption]:
+    hosted, problem = ladder.models.hosted, ladder.problem
+    prompt, answer, cached = (
+        small_money(1000 * cost, "USD")
+        for cost in (hosted.cost(1000), hosted.cost(0, 1000), hosted.cost(1000, read=1000))
+    )
+    prices = f"{hosted.name}, {prompt} a million tokens in, {cached} cached and {answer} out"
+    hits = costs.cache_hit_share(problem.queries_per_month / MONTH_S, problem.changes_every_s)
+    cache = f"it lasts {costs.CACHE_LIFE_S // 60} minutes from its last use"
+    cache += f", so {numbers.percent(hits)} of the queries find it"
+    return [Assumption("API", prices, f"{PRICE_LIST}; --api-model"), Assumption("Cache", cache)]
+
+
+def _as_json(ladder: Ladder) -> dict[str, Any]:
+    problem, hosted = ladder.problem, ladder.models.hosted
+    cheapest = ladder.cheapest(problem.queries_per_month)
+    return {
+        "currency": "USD",
+        "knowledge_tokens": problem.knowledge_tokens,
+        "changes_per_month": problem.changes_per_month,
+        "queries_per_month": problem.queries_per_month,
+        "needs": sorted(problem.needs),
+        "api_model": f"{hosted.provider}:{hosted.name}",
+        "api_prices": PRICE_LIST,
+        "recommended": ladder.recommended and ladder.recommended.rung.name,
+        "cheapest": cheapest and cheapest.rung.name,
+        "rungs": [*map(_rung, ladder.rungs)],
+        "crossings": [
+            {
+                "queries_per_month": crossing.queries_per_month,
+                "below": crossing.below.rung.name,
+                "above": crossing.above.rung.name,
+            }
+            for crossing in ladder.crossings
+        ],
+    }
+
+
+def _as_rows(ladder: Ladder) -> list[dict[str, Any]]:
+    return [
+        _rung(each)
+        | {"obstacles": "; ".join(each.obstacles), "recommended": each is ladder.recommended}
+        | {"currency": "USD"}
+        for each in ladder.rungs
+    ]
+
+
+def _rung(priced: PricedRung) -> dict[str, Any]:
+    queries = priced.problem.queries_per_month
+    return {
+        "rung": priced.rung.name,
+        "works": not priced.obstacles,
+        "obstacles": priced.obstacles,
+        "context_tokens": priced.rung.context_tokens,
+        "training_gpu_hours": priced.training_gpu_hours,
+        "serving_gpus": priced.serving_gpus(queries),
+        "up_front_cost": priced.up_front,
+        "update_cost_per_month": priced.updates_per_month,
+        "serving_cost_per_month": priced.serving_per_month(queries),
+        "cost_per_month": priced.per_month(queries),
+    }
 
 
 def _name(priced: PricedRung) -> str:
@@ -247,16 +246,16 @@ def _volume(ladder: Ladder) -> list[Section]:
     for crossing in ladder.crossings:
         at = crossing.queries_per_month
         if not said:
-            said.append(f"Under {short(at)} queries a month, {_name(crossing.below)} is cheapest.")
-        said.append(f"From {short(at)}, {_name(crossing.above)} is.")
-        marks.append(Mark(at, 1000 * (crossing.above.per_month(at) or 0) / at, short(at)))
+            said.append(f"Under {_short(at)} queries a month, {_name(crossing.below)} is cheapest.")
+        said.append(f"From {_short(at)}, {_name(crossing.above)} is.")
+        marks.append(Mark(at, 1000 * (crossing.above.per_month(at) or 0) / at, _short(at)))
     if not said and len(lines) > 1 and (cheapest := ladder.cheapest(ladder.volumes[0])):
         said.append(f"At every volume drawn, {_name(cheapest)} is cheapest.")
     # A fleet that serves ten queries would flatten every other line.
     tops = [1.5 * mark.y for mark in marks] + [10 * max(min(line.y) for line in lines)]
     chart = Chart(
         "The cost of 1,000 queries against the queries a month, for each rung that can work.",
-        Axis("queries a month", short, log=True),
+        Axis("queries a month", _short, log=True),
         Axis(
             "cost of 1,000 queries",
             partial(small_money, currency="USD"),

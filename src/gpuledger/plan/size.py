@@ -34,7 +34,7 @@ class Model:
         return E + self.reducible_loss
 
 
-def best_for(flops: float) -> Model:
+def _best_for(flops: float) -> Model:
     """The size and tokens that reach the lowest loss with these FLOPs."""
     scale = (ALPHA * A / (BETA * B)) ** (1 / (ALPHA + BETA))
     parameters = scale * (flops / 6) ** (BETA / (ALPHA + BETA))
@@ -194,7 +194,7 @@ def find_sizing(
     if yours and min(yours.parameters, yours.tokens) < 1e6:
         cause = f"--parameters {size:,} leaves under a million parameters or tokens"
         raise InputError(cause, "Give a size nearer the budget's, such as 7B.")
-    return Sizing(best_for(flops), costs, yours, served, api_price)
+    return Sizing(_best_for(flops), costs, yours, served, api_price)
 
 
 def _stated_flops(budget: Budget, costs: Costs) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""The answer of `plan size`."""
+"""What `plan size` shows: the best size, what others cost, and the best one to serve."""
 
 from dataclasses import asdict
 from typing import Any

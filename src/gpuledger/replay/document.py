@@ -1,4 +1,4 @@
-"""Waits and changes, short enough to stand side by side."""
+"""What a replay shows: its verdict in words, a column for each policy, and the page's charts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -24,46 +24,59 @@ from gpuledger.render.numbers import DASH, UNKNOWN
 from gpuledger.replay import export
 from gpuledger.replay.figures import Column, Replay, Search, Waits
 
-UNITS_S = {"s": 1, "min": 60, "h": 3600, "d": 86400}
-CAUSE_LABELS = {
+_UNITS_S = {"s": 1, "min": 60, "h": 3600, "d": 86400}
+_CAUSE_LABELS = {
     "quota": "quota",
     "fragmentation": "fragmentation",
     "no_capacity": "no capacity",
     "order": "the order",
 }
 
+_LEAST_GAIN = 0.02
 
-def unit_of(seconds: float) -> str:
-    return next((unit for unit in reversed(UNITS_S) if seconds >= 2 * UNITS_S[unit]), "s")
+_MOST_GROUPS, _MOST_JOBS = 20, 10
 
+_Cells = tuple[str, Sequence[str]]
 
-def wait(seconds: float | None, *, brief: bool = False) -> str:
-    if seconds is None:
-        return UNKNOWN
-    if 0 < seconds < 0.05:
-        return "<0.1 s"
-    unit = unit_of(seconds)
-    count = seconds / UNITS_S[unit]
-    digits = f"{count:,.0f}" if brief and count >= 10 else f"{count:,.1f}".removesuffix(".0")
-    return f"{digits} {unit}"
+_TICKS_S = (1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400)
+_TICK_LABELS = ("≤1 s", "10 s", "1 min", "10 min", "1 h", "6 h", "1 d", "7 d", "30 d", "1 y")
+_COLOURS = {"quota": "unavailable", "fragmentation": "unallocated", "no_capacity": "idle"}
+_CAUSE_COLOURS = {label: _COLOURS.get(cause, "overhead") for cause, label in _CAUSE_LABELS.items()}
+_CAUSE_COLOURS["not recorded"] = "unmeasured"
 
 
-def change(share: float | None) -> str:
-    if share is None:
-        return DASH
-    if share >= 9:
-        return f"×{share + 1:,.0f}"
-    decimals = 1 if abs(share) < 0.1 or -1 < share < -0.99 else 0
-    return f"{share:+.{decimals}%}" if round(share, 3) else "0%"
+def document(replay: Replay) -> Document:
+    return Document(
+        "Replay",
+        partial(_blocks, replay),
+        partial(export.as_json, replay),
+        partial(export.as_rows, replay),
+        replay.warnings,
+    )
 
 
-LEAST_GAIN = 0.02
+def _blocks(replay: Replay, page: bool) -> Blocks:
+    yield Headline(_headline(replay), list(_lead(replay)))
+    yield Warnings()
+    if page and (bars := _wait_bars(replay)):
+        yield Section("Mean wait, and why jobs waited", [Bars(bars)])
+    if replay.search:
+        yield Section("Search", list(_search_sentences(replay, replay.search)))
+    yield Section("Outcomes", [_outcomes(replay)])
+    if page:
+        yield from _charts(replay)
+    groups = [_waits_by(replay, "GPUs", lambda column: column.by_size)]
+    if replay.policies[0].by_team.keys() != {"unknown"}:
+        groups.insert(0, _waits_by(replay, "team", lambda column: column.by_team))
+    yield Section("Mean / p95 wait, by team and by size", groups)
+    if stuck := _never_finished(replay):
+        yield Section("Jobs that never finish", stuck)
 
 
-def headline(replay: Replay) -> str:
+def _headline(replay: Replay) -> str:
     """A policy cannot win by knowing the future, or by leaving jobs unfinished."""
     if (search := replay.search) and (fewest := search.fewest):
-        gpus, target = f"{fewest.gpus:,} GPUs", wait(search.p95_target_s)
+        gpus, target = f"{fewest.gpus:,} GPUs", _wait(search.p95_target_s)
         if search.target_held:
             return f"{gpus} keep the p95 wait within {target}, on later jobs too."
         return f"{gpus} kept the p95 wait within {target} at first, but not on later jobs."
@@ -81,11 +94,11 @@ def headline(replay: Replay) -> str:
         first = replay.policies[0]
         if not first.waits.jobs:
             return f"No job starts under {first.name}."
-        return f"The mean wait under {first.name} is {wait(first.waits.mean_wait_s)}."
-    own = wait(best.waits.mean_wait_s)
+        return f"The mean wait under {first.name} is {_wait(first.waits.mean_wait_s)}."
+    own = _wait(best.waits.mean_wait_s)
     if (nearest := replay.nearest) and nearest.close:
-        base = wait(nearest.column.waits.mean_wait_s)
-        if (replay.mean_wait_change(best) or 0) <= -LEAST_GAIN:
+        base = _wait(nearest.column.waits.mean_wait_s)
+        if (replay.mean_wait_change(best) or 0) <= -_LEAST_GAIN:
             return f"{best.name} would cut the mean wait from {base} to {own}{_price(best)}."
         if nearest.column.waits.mean_wait_s:
             return f"No usable policy here cuts the mean wait of {base}."
@@ -105,28 +118,28 @@ def _lead(replay: Replay) -> Iterator[str]:
     if not (history and nearest):
         yield "With no recorded waits to check the replay against, no gain is quoted."
         return
-    real, own = wait(history.waits.mean_wait_s), wait(nearest.column.waits.mean_wait_s)
-    error = "" if nearest.mean_wait_error is None else f" ({change(nearest.mean_wait_error)})"
+    real, own = _wait(history.waits.mean_wait_s), _wait(nearest.column.waits.mean_wait_s)
+    error = "" if nearest.mean_wait_error is None else f" ({_change(nearest.mean_wait_error)})"
     yield (
         f"The policy nearest to the history is {nearest.column.name}: its mean wait is {own} "
         f"against the recorded {real}{error}, and half of its waits are within "
-        f"{wait(nearest.median_job_error_s)} of the real ones. "
+        f"{_wait(nearest.median_job_error_s)} of the real ones. "
         + ("Gains are quoted against it." if nearest.close else "That is too far to trust a gain.")
     )
 
 
-def of_search(replay: Replay, search: Search) -> Iterator[str]:
+def _search_sentences(replay: Replay, search: Search) -> Iterator[str]:
     yield (
         f"{search.policy} was tuned in {search.simulations:,} replays of the jobs submitted before "
         f"{_moment(replay, search.split_s)}. Every figure here is of the later jobs."
     )
-    given, target = replay.policies[0], wait(search.p95_target_s)
+    given, target = replay.policies[0], _wait(search.p95_target_s)
     if tuned := search.tuned:
         worse = (tuned.waits.mean_wait_s or 0) >= (given.waits.mean_wait_s or 0)
         yield (
-            f"Tuned quotas take the mean wait from {wait(given.waits.mean_wait_s)} to "
-            f"{wait(tuned.waits.mean_wait_s)}, and the p95 from {wait(given.waits.p95_wait_s)} to "
-            f"{wait(tuned.waits.p95_wait_s)}. "
+            f"Tuned quotas take the mean wait from {_wait(given.waits.mean_wait_s)} to "
+            f"{_wait(tuned.waits.mean_wait_s)}, and the p95 from "
+            f"{_wait(given.waits.p95_wait_s)} to {_wait(tuned.waits.p95_wait_s)}. "
             + ("So their gain did not last." if worse else "--policy-out writes them to a file.")
         )
     else:
@@ -136,7 +149,7 @@ def of_search(replay: Replay, search: Search) -> Iterator[str]:
         yield (
             f"{fewest.gpus:,} GPUs, against {given.gpus:,}, are the fewest that kept the earlier "
             f"jobs' p95 wait within {target}. {verdict} for the later jobs, whose p95 is "
-            f"{wait(fewest.waits.p95_wait_s)}{_left_over(fewest)}."
+            f"{_wait(fewest.waits.p95_wait_s)}{_left_over(fewest)}."
         )
     else:
         yield f"Even three times the nodes did not keep the earlier jobs' p95 within {target}."
@@ -168,12 +181,7 @@ def _moment(replay: Replay, time_s: float) -> str:
     return dates.moment(from_ms(round(time_s * 1000)), replay.workload.zone.key)
 
 
-MOST_GROUPS, MOST_JOBS = 20, 10
-
-_Cells = tuple[str, Sequence[str]]
-
-
-def outcomes(replay: Replay) -> Table:
+def _outcomes(replay: Replay) -> Table:
     columns = replay.columns
     notes = ["* Knows the future: it orders jobs by their true length, which no scheduler knows."]
     notes *= any(column.knows_future for column in columns)
@@ -194,10 +202,10 @@ def outcomes(replay: Replay) -> Table:
     return _side_by_side("", columns, known, notes)
 
 
-def waits_by(replay: Replay, title: str, of: Callable[[Column], dict[str, Waits]]) -> Table:
+def _waits_by(replay: Replay, title: str, of: Callable[[Column], dict[str, Waits]]) -> Table:
     columns = replay.columns
     jobs = {group: max(of(c)[group].jobs for c in columns) for group in of(columns[0])}
-    largest = set(sorted(jobs, key=lambda group: -jobs[group])[:MOST_GROUPS])
+    largest = set(sorted(jobs, key=lambda group: -jobs[group])[:_MOST_GROUPS])
     lines = [
         (f"{group} ({jobs[group]:,})", [_mean_and_p95(of(column)[group]) for column in columns])
         for group in jobs
@@ -208,38 +216,38 @@ def waits_by(replay: Replay, title: str, of: Callable[[Column], dict[str, Waits]
     return _side_by_side(f"{title} (jobs)", columns, lines, notes)
 
 
-def never_finished(replay: Replay) -> list[Table]:
+def _never_finished(replay: Replay) -> list[Table]:
     rows, notes = [], []
     for column in replay.columns:
-        for job in column.never_finished[:MOST_JOBS]:
+        for job in column.never_finished[:_MOST_JOBS]:
             rows.append(
                 Row([column.name, job["job_id"], job["why"], numbers.quantity(job["gpus"])])
             )
-        if (more := len(column.never_finished) - MOST_JOBS) > 0:
+        if (more := len(column.never_finished) - _MOST_JOBS) > 0:
             notes.append(f"… and {more:,} more under {column.name}; --format json lists them all.")
     return [Table(["policy", "job", "why", "GPUs"], rows, notes, text_columns=3)] if rows else []
 
 
-def heading(column: Column) -> str:
+def _heading(column: Column) -> str:
     return column.name + "*" * column.knows_future
 
 
 def _waiting(replay: Replay) -> Iterator[_Cells]:
     columns = replay.columns
-    yield "mean wait", [wait(column.waits.mean_wait_s) for column in columns]
+    yield "mean wait", [_wait(column.waits.mean_wait_s) for column in columns]
     if replay.nearest:
-        changes = [change(replay.mean_wait_change(column)) for column in columns]
+        changes = [_change(replay.mean_wait_change(column)) for column in columns]
         yield "  against nearest", changes
-    yield "median wait", [wait(column.waits.median_wait_s) for column in columns]
-    yield "p95 wait", [wait(column.waits.p95_wait_s) for column in columns]
-    yield "longest wait", [wait(column.waits.max_wait_s) for column in columns]
+    yield "median wait", [_wait(column.waits.median_wait_s) for column in columns]
+    yield "p95 wait", [_wait(column.waits.p95_wait_s) for column in columns]
+    yield "longest wait", [_wait(column.waits.max_wait_s) for column in columns]
     if any(column.wait_causes for column in columns):
         yield "waiting was due to", [""] * len(columns)
-    for cause, label in CAUSE_LABELS.items():
+    for cause, label in _CAUSE_LABELS.items():
         shares = [column.wait_causes[cause] if column.wait_causes else None for column in columns]
         yield f"  {label}", _cells(shares, numbers.percent)
-    yield "mean turnaround", [wait(column.mean_turnaround_s) for column in columns]
-    yield "makespan", [wait(column.makespan_s) for column in columns]
+    yield "mean turnaround", [_wait(column.mean_turnaround_s) for column in columns]
+    yield "makespan", [_wait(column.makespan_s) for column in columns]
 
 
 def _use(columns: Sequence[Column]) -> Iterator[_Cells]:
@@ -299,7 +307,7 @@ def _hours(values: Sequence[float | None]) -> list[str]:
 
 
 def _mean_and_p95(waits: Waits) -> str:
-    both = (wait(seconds, brief=True) for seconds in (waits.mean_wait_s, waits.p95_wait_s))
+    both = (_wait(seconds, brief=True) for seconds in (waits.mean_wait_s, waits.p95_wait_s))
     return " / ".join(both) if waits.jobs else DASH
 
 
@@ -307,14 +315,7 @@ def _side_by_side(
     corner: str, columns: Sequence[Column], lines: Sequence[_Cells], notes: list[str]
 ) -> Table:
     rows = [Row([label, *cells], depth=int(label[0] == " ")) for label, cells in lines]
-    return Table([corner, *map(heading, columns)], rows, notes, if_wide="split")
-
-
-_TICKS_S = (1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400)
-_TICK_LABELS = ("≤1 s", "10 s", "1 min", "10 min", "1 h", "6 h", "1 d", "7 d", "30 d", "1 y")
-_COLOURS = {"quota": "unavailable", "fragmentation": "unallocated", "no_capacity": "idle"}
-CAUSE_COLOURS = {label: _COLOURS.get(cause, "overhead") for cause, label in CAUSE_LABELS.items()}
-CAUSE_COLOURS["not recorded"] = "unmeasured"
+    return Table([corner, *map(_heading, columns)], rows, notes, if_wide="split")
 
 
 def _wait_bars(replay: Replay) -> list[Bar]:
@@ -323,16 +324,16 @@ def _wait_bars(replay: Replay) -> list[Bar]:
     bars = []
     for column in replay.columns if longest_s else ():
         length = (column.waits.mean_wait_s or 0) / longest_s
-        shares = {CAUSE_LABELS[cause]: part for cause, part in (column.wait_causes or {}).items()}
+        shares = {_CAUSE_LABELS[cause]: part for cause, part in (column.wait_causes or {}).items()}
         segments = [
-            Segment(label, part * length, CAUSE_COLOURS[label])
+            Segment(label, part * length, _CAUSE_COLOURS[label])
             for label, part in (shares or {"not recorded": 1}).items()
         ]
-        bars.append(Bar(heading(column), wait(column.waits.mean_wait_s), segments))
+        bars.append(Bar(_heading(column), _wait(column.waits.mean_wait_s), segments))
     return bars
 
 
-def parts(replay: Replay) -> Iterator[Section]:
+def _charts(replay: Replay) -> Iterator[Section]:
     waited = [column for column in replay.columns if column.wait_percentiles_s]
     longest_s = max((column.wait_percentiles_s[-1] for column in waited), default=0)
     if longest_s > 1:
@@ -348,14 +349,14 @@ def parts(replay: Replay) -> Iterator[Section]:
         )
         yield Section("How long jobs waited", [chart])
 
-    unit = unit_of(max(column.makespan_s for column in replay.columns))
+    unit = _unit_of(max(column.makespan_s for column in replay.columns))
     lines = []
     for column in replay.columns:
-        step = max(column.makespan_s, 1) / len(column.held_gpus) / UNITS_S[unit]
+        step = max(column.makespan_s, 1) / len(column.held_gpus) / _UNITS_S[unit]
         middles = [(number + 0.5) * step for number in range(len(column.held_gpus))]
         lines.append(_line(replay, column, middles, column.held_gpus))
     across = Axis("time since the first submission", f"{{:,g}} {unit}".format)
-    begin_s, unit_s = replay.workload.begin_s, UNITS_S[unit]
+    begin_s, unit_s = replay.workload.begin_s, _UNITS_S[unit]
     holes = [
         ((first - begin_s) / unit_s, (last - begin_s) / unit_s)
         for first, last in replay.workload.unrecorded
@@ -367,32 +368,28 @@ def parts(replay: Replay) -> Iterator[Section]:
 
 def _line(replay: Replay, column: Column, x: list[float], y: list[float]) -> Line:
     dashed = column is replay.history
-    return Line(heading(column) + " (dashed)" * dashed, x, y, dashed=dashed)
+    return Line(_heading(column) + " (dashed)" * dashed, x, y, dashed=dashed)
 
 
-def document(replay: Replay) -> Document:
-    return Document(
-        "Replay",
-        partial(_blocks, replay),
-        partial(export.as_json, replay),
-        partial(export.as_rows, replay),
-        replay.warnings,
-    )
+def _unit_of(seconds: float) -> str:
+    return next((unit for unit in reversed(_UNITS_S) if seconds >= 2 * _UNITS_S[unit]), "s")
 
 
-def _blocks(replay: Replay, page: bool) -> Blocks:
-    yield Headline(headline(replay), list(_lead(replay)))
-    yield Warnings()
-    if page and (bars := _wait_bars(replay)):
-        yield Section("Mean wait, and why jobs waited", [Bars(bars)])
-    if replay.search:
-        yield Section("Search", list(of_search(replay, replay.search)))
-    yield Section("Outcomes", [outcomes(replay)])
-    if page:
-        yield from parts(replay)
-    groups = [waits_by(replay, "GPUs", lambda column: column.by_size)]
-    if replay.policies[0].by_team.keys() != {"unknown"}:
-        groups.insert(0, waits_by(replay, "team", lambda column: column.by_team))
-    yield Section("Mean / p95 wait, by team and by size", groups)
-    if stuck := never_finished(replay):
-        yield Section("Jobs that never finish", stuck)
+def _wait(seconds: float | None, *, brief: bool = False) -> str:
+    if seconds is None:
+        return UNKNOWN
+    if 0 < seconds < 0.05:
+        return "<0.1 s"
+    unit = _unit_of(seconds)
+    count = seconds / _UNITS_S[unit]
+    digits = f"{count:,.0f}" if brief and count >= 10 else f"{count:,.1f}".removesuffix(".0")
+    return f"{digits} {unit}"
+
+
+def _change(share: float | None) -> str:
+    if share is None:
+        return DASH
+    if share >= 9:
+        return f"×{share + 1:,.0f}"
+    decimals = 1 if abs(share) < 0.1 or -1 < share < -0.99 else 0
+    return f"{share:+.{decimals}%}" if round(share, 3) else "0%"

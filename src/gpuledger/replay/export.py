@@ -1,4 +1,4 @@
-"""A replay as JSON, as rows, and as a policy file."""
+"""A replay as data: JSON, rows, the replayed jobs, and a policy file."""
 
 import csv
 import io
@@ -72,6 +72,7 @@ def as_rows(replay: Replay) -> list[dict[str, Any]]:
 
 
 def first_policy_file(replay: Replay) -> str:
+    """The first policy as YAML, as it was tuned and with its timetables written out."""
     column = (replay.search and replay.search.tuned) or replay.policies[0]
     assert column.trial.policy
     return policy_file(f"The policy {column.name}, as it was replayed.", [], column.trial.policy)

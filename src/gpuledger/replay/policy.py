@@ -19,7 +19,7 @@ Seconds = Annotated[float, Field(ge=0, le=1e9), SECONDS]
 ShareMode = Literal["exclusive", "gpu_slice", "mig"]
 
 _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
-PRIORITIES = {"low": -10, "normal": 0, "high": 10, "critical": 20}
+_PRIORITIES = {"low": -10, "normal": 0, "high": 10, "critical": 20}
 
 
 class Section(BaseModel):
@@ -86,7 +86,7 @@ class Queue(Section):
 
     @property
     def rank(self) -> int:
-        return self.priority if isinstance(self.priority, int) else PRIORITIES[self.priority]
+        return self.priority if isinstance(self.priority, int) else _PRIORITIES[self.priority]
 
     def quota(self, period: Period | None) -> tuple[float, float | None]:
         """The guarantee and maximum during a period, or outside all of them."""

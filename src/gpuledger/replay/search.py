@@ -1,4 +1,4 @@
-"""Tuning quotas and the number of nodes on the earlier jobs, to be judged on the later ones."""
+"""Running a replay, and its search: quotas and nodes tuned on earlier jobs, judged on later."""
 
 import math
 from collections import Counter
@@ -19,11 +19,41 @@ from gpuledger.replay.reading import read_workload
 from gpuledger.replay.trial import HISTORY, Trial, history_of, try_policy, with_derived_timetables
 from gpuledger.replay.workload import Workload
 
-MOST_QUOTA_TRIALS = 24
-LEAST_GAIN = 0.02
+_MOST_QUOTA_TRIALS = 24
+_LEAST_GAIN = 0.02
 
 
-def tune(
+def replay(
+    inputs: Inputs,
+    config: Config,
+    question: Question,
+    policies: Sequence[Policy],
+    *,
+    search: bool,
+    p95_target_s: float | None,
+) -> Replay:
+    """Replay the records under the policies; given none, under the plain ones."""
+    with open_inputs(inputs, config) as book:
+        workload = read_workload(book, question, policies)
+    policies = policies or PLAIN_POLICIES
+    if search:
+        return _tune(workload, policies, p95_target_s, config.currency)
+    return compare(workload, policies, config.currency)
+
+
+def load_policies(paths: Sequence[Path]) -> list[Policy]:
+    """Read policy files, whose names must differ."""
+    policies, owners = [], {HISTORY: "the recorded history"}
+    for path in paths:
+        policies.append(policy := load_policy(path))
+        if (name := str(policy.name)) in owners:
+            cause = f"the name {name!r} is that of {owners[name]} too"
+            raise InputError(cause, "Give each policy its own `name`.", file=path)
+        owners[name] = str(path)
+    return policies
+
+
+def _tune(
     workload: Workload, policies: Sequence[Policy], target_s: float | None, currency: str
 ) -> Replay:
     """Tunes the first policy. The default target is the p95 wait that the earlier jobs had."""
@@ -65,7 +95,7 @@ class _Tuner:
     def tune(self, policy: Policy, trial: Trial) -> tuple[Policy, Trial]:
         """Take the first move that helps, again and again. No move may strand a job."""
         moves = _moves(policy, trial)
-        while self.simulations <= MOST_QUOTA_TRIALS and (move := next(moves, None)):
+        while self.simulations <= _MOST_QUOTA_TRIALS and (move := next(moves, None)):
             tried = self.run(move)
             strands = tried.outcome.unfinished.keys() - trial.outcome.unfinished.keys()
             if not strands and _helps(_scores(trial), _scores(tried)):
@@ -106,8 +136,8 @@ def _scores(trial: Trial) -> list[float]:
 
 def _helps(before: Sequence[float], after: Sequence[float]) -> bool:
     """A move that harms one half fits a burst, and is unlikely to help later."""
-    harms = any(new > (1 + LEAST_GAIN) * old for old, new in zip(before, after, strict=True))
-    return not harms and sum(after) < (1 - LEAST_GAIN) * sum(before)
+    harms = any(new > (1 + _LEAST_GAIN) * old for old, new in zip(before, after, strict=True))
+    return not harms and sum(after) < (1 - _LEAST_GAIN) * sum(before)
 
 
 def _moves(policy: Policy, trial: Trial) -> Iterator[Policy]:
@@ -172,31 +202,3 @@ def _with_queues(policy: Policy, *changed: Queue) -> Policy:
 
 def _renamed(policy: Policy, name: str) -> Policy:
     return policy.model_copy(update={"name": name})
-
-
-def load_policies(paths: Sequence[Path]) -> list[Policy]:
-    policies, owners = [], {HISTORY: "the recorded history"}
-    for path in paths:
-        policies.append(policy := load_policy(path))
-        if (name := str(policy.name)) in owners:
-            cause = f"the name {name!r} is that of {owners[name]} too"
-            raise InputError(cause, "Give each policy its own `name`.", file=path)
-        owners[name] = str(path)
-    return policies
-
-
-def replay(
-    inputs: Inputs,
-    config: Config,
-    question: Question,
-    policies: Sequence[Policy],
-    *,
-    search: bool,
-    p95_target_s: float | None,
-) -> Replay:
-    with open_inputs(inputs, config) as book:
-        workload = read_workload(book, question, policies)
-    policies = policies or PLAIN_POLICIES
-    if search:
-        return tune(workload, policies, p95_target_s, config.currency)
-    return compare(workload, policies, config.currency)

@@ -16,8 +16,8 @@ import numpy as np
 from gpuledger.parsing.durations import HOUR_S, duration_s
 from gpuledger.plan.serve.fleet import Fleet
 
-SYNC_S = 15  # the autoscaler's period
-TOLERANCE = 0.1
+_SYNC_S = 15  # the autoscaler's period
+_TOLERANCE = 0.1
 MISSED_GOAL = 0.01
 TARGET_LOADS = (0.4, 0.6, 0.8)
 _MOST_TICKS = 20_000
@@ -31,6 +31,8 @@ class Delays:
 
 @dataclass(frozen=True)
 class Policy:
+    """The least and most replicas, and the load that the autoscaler aims at."""
+
     least: int
     most: int
     load: float | None = None  # aimed at, as a share of a replica's capacity; None: a fixed fleet
@@ -62,7 +64,7 @@ def compare(fleet: Fleet, delays: Delays) -> list[Outcome]:
     """Fixed fleets, from the mean load up to one that meets the goal; then autoscaled ones."""
 
     def fixed(replicas: int) -> Outcome:
-        return simulate(fleet, Policy(replicas, replicas), delays)
+        return _simulate(fleet, Policy(replicas, replicas), delays)
 
     for_mean = math.ceil(fleet.work.traffic.requests_per_s / fleet.capacity_per_s)
     outcomes = [fixed(replicas) for replicas in sorted({for_mean, fleet.replicas})]
@@ -71,7 +73,7 @@ def compare(fleet: Fleet, delays: Delays) -> list[Outcome]:
         larger = fixed(math.ceil(larger.policy.most * 1.15))
     if larger is not outcomes[-1]:
         outcomes.append(larger)
-    return outcomes + [simulate(fleet, scaling_policy(fleet, at), delays) for at in TARGET_LOADS]
+    return outcomes + [_simulate(fleet, scaling_policy(fleet, at), delays) for at in TARGET_LOADS]
 
 
 def choose(outcomes: list[Outcome]) -> Outcome:
@@ -80,14 +82,14 @@ def choose(outcomes: list[Outcome]) -> Outcome:
 
 
 def needed_replicas(fleet: Fleet, step_s: float) -> np.ndarray:
-    """For the work that arrives in each step."""
+    """The replicas that the work arriving in each step would keep full."""
     return np.asarray(_arrivals(fleet, step_s)[1] / step_s / fleet.capacity_per_s)
 
 
-def simulate(fleet: Fleet, policy: Policy, delays: Delays) -> Outcome:
+def _simulate(fleet: Fleet, policy: Policy, delays: Delays) -> Outcome:
     trace = fleet.work.traffic.trace
     assert trace
-    tick_s = next((s for s in (1, 3, 5) if trace.at_s[-1] / s <= _MOST_TICKS), SYNC_S)
+    tick_s = next((s for s in (1, 3, 5) if trace.at_s[-1] / s <= _MOST_TICKS), _SYNC_S)
     requests, work = _arrivals(fleet, tick_s)
     curve = fleet.curve
     limit = curve.at(curve.in_flight, fleet.capacity_per_s)
@@ -133,7 +135,7 @@ class _Scaler:
         self.starting: deque[float] = deque()  # when each will be ready
 
     def advance(self, now_s: int, in_flight: float) -> None:
-        if self._policy.in_flight and not now_s % SYNC_S:
+        if self._policy.in_flight and not now_s % _SYNC_S:
             self._resize(now_s, in_flight / self._policy.in_flight)
         while self.starting and self.starting[0] <= now_s:
             self.starting.popleft()
@@ -141,7 +143,7 @@ class _Scaler:
 
     def _resize(self, now_s: int, needed: float) -> None:
         have = self.ready + len(self.starting)
-        wish = have if abs(needed / have - 1) <= TOLERANCE else math.ceil(needed)
+        wish = have if abs(needed / have - 1) <= _TOLERANCE else math.ceil(needed)
         self._wishes.append((now_s, wish))
         while self._wishes[0][0] < now_s - self._delays.cooldown_s:
             self._wishes.popleft()

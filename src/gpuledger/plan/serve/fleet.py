@@ -1,4 +1,4 @@
-"""The fleets that meet the targets, best first."""
+"""The hardware on offer, the load that a replica carries, and the fleets that meet the targets."""
 
 import math
 from collections.abc import Sequence
@@ -26,12 +26,14 @@ CPU = Gpu("CPU", "CPU", {"bf16": 4.0}, memory_gb=128, bandwidth_gb_s=150, power_
 _USUAL = ("L4", "L40S", "A100 SXM 80GB", "H100 SXM", "H200 SXM", "B200", "CPU")
 _CURE = "docs/gpus.md lists the GPUs, and says how to describe another under `gpus`."
 
+_MOST_RUNNING = 1024
+_POINTS = 400
+
+_MONTH_HOURS = YEAR_S / HOUR_S / 12
+
 
 def variants(name: str, catalog: Catalog) -> tuple[list[Gpu], list[str]]:
-    """One GPU; or, where the name leaves the memory open, each that it may be, smallest first.
-
-    A warning follows where they stand in for an unlisted one.
-    """
+    """The GPUs that a name may mean, smallest first, and a warning if they stand in for it."""
     if name.strip().lower() == "cpu":
         return [CPU], []
     gpu, unlisted = nearest_gpu(catalog, name)
@@ -67,7 +69,7 @@ def _parts(gpu: Gpu, catalog: Catalog) -> list[Gpu]:
 
 
 def accuracy_warnings(gpu: Gpu) -> list[str]:
-    """Where measured runs do not bear the predictions out."""
+    """Where measured runs do not bear out the predictions for this GPU."""
     if gpu is CPU:
         figures = f"{gpu.peak_tflops['bf16']:g} TFLOP/s, and {gpu.memory_gb:g} GB"
         figures += f" at {gpu.bandwidth_gb_s:g} GB/s"
@@ -84,6 +86,8 @@ def accuracy_warnings(gpu: Gpu) -> list[str]:
 
 @dataclass(frozen=True)
 class Offer:
+    """A GPU with the price of an hour, which is None unless the user gave one."""
+
     gpu: Gpu
     hourly: float | None = None
     source: str = ""
@@ -114,10 +118,6 @@ def read_offers(names: Sequence[str], config: Config) -> tuple[list[Offer], list
     return list(offers.values()), list(dict.fromkeys(warnings))
 
 
-MOST_RUNNING = 1024
-_POINTS = 400
-
-
 @dataclass(frozen=True)
 class LoadCurve:
     """A replica from idle to a full cache. Every array rises with the load."""
@@ -129,7 +129,7 @@ class LoadCurve:
     prompt_s: float  # of one request, alone
 
     def capacity_per_s(self, targets: Targets) -> float:
-        """Zero where a lone request misses them."""
+        """The most requests a second within the targets; zero if a lone request misses them."""
         limits = (
             np.interp(target_s, latency_s, self.requests_per_s)
             for target_s, latency_s in ((targets.ttft_s, self.ttft_s), (targets.itl_s, self.itl_s))
@@ -141,7 +141,7 @@ class LoadCurve:
 
     @property
     def prompt_share(self) -> float:
-        """Of a busy replica's time."""
+        """The share of a busy replica's time that goes on prompts."""
         return min(self.prompt_s * float(self.requests_per_s[-1]), 1)
 
 
@@ -150,7 +150,8 @@ def efficiencies(replica: Replica) -> Efficiencies:
 
 
 def most_running(replica: Replica, held_tokens: float) -> int:
-    return int(np.clip(replica.room(held_tokens), 1, MOST_RUNNING))
+    """The requests that can run at once, if each holds this many tokens of the cache."""
+    return int(np.clip(replica.room(held_tokens), 1, _MOST_RUNNING))
 
 
 def continuous(replica: Replica, traffic: Traffic, held_tokens: float | None = None) -> LoadCurve:
@@ -175,9 +176,6 @@ def static(replica: Replica, traffic: Traffic) -> LoadCurve:
     ttft_s = can.request_ms / 1000 + np.minimum(in_flight, 1) * wave_s / 2 + prompts_s
     per_s = np.maximum.accumulate(in_flight / wave_s)
     return LoadCurve(in_flight, per_s, ttft_s, itl_s, float(prompts_s[0]))
-
-
-MONTH_HOURS = YEAR_S / HOUR_S / 12
 
 
 @dataclass(frozen=True)
@@ -243,7 +241,7 @@ class Fleet:
 
     @property
     def cost_per_month(self) -> float | None:
-        return self.offer.cost(self.gpus * MONTH_HOURS)
+        return self.offer.cost(self.gpus * _MONTH_HOURS)
 
     @property
     def cost_per_million_tokens(self) -> float | None:
@@ -269,7 +267,7 @@ class Fleet:
 
 
 def layouts(work: Workload, offer: Offer) -> list[Fleet]:
-    """Each tensor-parallel size that splits the heads; across nodes only if one is too small."""
+    """A fleet for each tensor-parallel size that splits the heads; across nodes only if need be."""
     fleets: list[Fleet] = []
     for tp in (1,) if offer.gpu is CPU else (1, 2, 4, 8, 16):
         if not splits_heads(work.shape, tp):
@@ -280,7 +278,7 @@ def layouts(work: Workload, offer: Offer) -> list[Fleet]:
     return fleets
 
 
-def best_layout(work: Workload, offer: Offer) -> Fleet:
+def _best_layout(work: Workload, offer: Offer) -> Fleet:
     """With the fewest GPUs. If none works, the one that comes nearest."""
     fleets = layouts(work, offer)
     if working := [fleet for fleet in fleets if fleet.works]:
@@ -290,7 +288,7 @@ def best_layout(work: Workload, offer: Offer) -> Fleet:
 
 def search(work: Workload, offers: Sequence[Offer]) -> list[Fleet]:
     """A fleet for each offer: by cost, then those with no price by power, then those that fail."""
-    fleets = sorted((best_layout(work, offer) for offer in offers), key=_rank)
+    fleets = sorted((_best_layout(work, offer) for offer in offers), key=_rank)
     if not (best := fleets[0]).works:
         cure = "Try --precision fp8 or int4, a smaller model, or another --gpu."
         if best.fits:

@@ -1,4 +1,4 @@
-"""The whole answer of `plan serve`."""
+"""A serving plan: the fleets, what each lever is worth, and the vLLM command and autoscaler."""
 
 import re
 import shlex
@@ -23,12 +23,17 @@ from gpuledger.plan.serve.replica import (
 )
 from gpuledger.plan.serve.speed import CHUNK_TOKENS, STEP_TIMES
 
-EXAMPLE_REUSE = 0.5
+_EXAMPLE_REUSE = 0.5
+
+SPOT_EVERY_S = 12 * HOUR_S
 
 
 @dataclass(frozen=True)
 class Lever:
-    """With replicas as full as the targets allow. Figures are None where none can meet them."""
+    """One change to the plan, with replicas as full as the targets allow.
+
+    Its figures are None where no replica can meet them.
+    """
 
     lever: str
     change: str
@@ -37,7 +42,49 @@ class Lever:
     relative_cost: float | None  # to the plan's
 
 
-def levers(fleet: Fleet, spot_hourly: float | None) -> list[Lever]:
+@dataclass(frozen=True)
+class ServingPlan:
+    fleets: list[Fleet]  # the best first
+    ends: tuple[Fleet, Fleet]  # the best, with faster and slower steps; the second may not work
+    levers: list[Lever]
+    spot_hourly: float | None
+    delays: Delays
+    scalings: list[Outcome]  # on a trace
+    policy: Policy  # of the manifest
+    command: list[str]
+    manifest: dict[str, Any]
+
+
+def make_plan(
+    model: str, work: Workload, offers: Sequence[Offer], delays: Delays, spot_hourly: float | None
+) -> ServingPlan:
+    """`model` is as it was typed, and goes into the command. `spot_hourly` replaces the offer's."""
+    fleets = search(work, offers)
+    best = fleets[0]
+    faster, slower = map(best.at_step_time, STEP_TIMES)
+    spot_hourly = best.offer.spot_hourly if spot_hourly is None else spot_hourly
+    restarts = Interruptions(SPOT_EVERY_S, 0, delays.cold_start_s).paid_per_useful_hour
+    # Under the planned load, the autoscaler would keep more replicas than were priced.
+    planned_load = best.peak_per_s / best.replicas / best.capacity_per_s
+    scalings = []
+    policy = autoscale.scaling_policy(best, max(planned_load, autoscale.TARGET_LOADS[-1]))
+    if work.traffic.trace:
+        scalings = autoscale.compare(best, delays)
+        policy = autoscale.choose([each for each in scalings if each.policy.load]).policy
+    return ServingPlan(
+        fleets,
+        (faster, slower),
+        _levers(best, spot_hourly and spot_hourly * restarts),
+        spot_hourly,
+        delays,
+        scalings,
+        policy,
+        _vllm_command(best, model),
+        _scaled_object(best, policy, delays),
+    )
+
+
+def _levers(fleet: Fleet, spot_hourly: float | None) -> list[Lever]:
     """The plan as it is comes first. `spot_hourly` is the price of a useful hour."""
     work, traffic, hourly = fleet.work, fleet.work.traffic, fleet.offer.hourly
 
@@ -64,7 +111,7 @@ def levers(fleet: Fleet, spot_hourly: float | None) -> list[Lever]:
     for precision in _other_precisions(fleet):
         quantized = replace(work, precision=precision)
         found.append(lever("quantization", f"{precision} weights", most(quantized)))
-    if smaller := smaller_model(work.shape):
+    if smaller := _smaller_model(work.shape):
         change = f"a smaller model, {smaller.name}"
         found.append(lever("smaller_model", change, most(replace(work, shape=smaller))))
     flat_out = most(work, _flat_out)
@@ -77,7 +124,7 @@ def levers(fleet: Fleet, spot_hourly: float | None) -> list[Lever]:
     return found
 
 
-def smaller_model(shape: ModelShape) -> ModelShape | None:
+def _smaller_model(shape: ModelShape) -> ModelShape | None:
     """The largest preset of at most half the size: of the same family, or else a Llama 3."""
     family = re.match(r"llama-\d|[a-z]+[\d.]*(-oss)?|", shape.name or "")
     assert family
@@ -93,7 +140,7 @@ def _other_reuse(work: Workload) -> tuple[str, float]:
         return "no prefix reuse", 0
     if trace and trace.repeated_share is not None:
         return f"prefix reuse of {trace.repeated_share:.0%}, all that repeats", trace.repeated_share
-    return f"prefix reuse, if {EXAMPLE_REUSE:.0%} repeats", EXAMPLE_REUSE
+    return f"prefix reuse, if {_EXAMPLE_REUSE:.0%} repeats", _EXAMPLE_REUSE
 
 
 def _other_precisions(fleet: Fleet) -> list[str]:
@@ -130,13 +177,13 @@ def _flat_out(fleet: Fleet) -> float:
     return float(service.output_tokens_per_s / lengths.output)
 
 
-def served_name(fleet: Fleet) -> str:
+def _served_name(fleet: Fleet) -> str:
     """Fit for a Kubernetes object and a label's value."""
     words = re.findall(r"[a-z0-9]+", (fleet.work.shape.name or "")[:40].lower())
     return "-".join(words) or "model"
 
 
-def checkpoint(model: str) -> str | None:
+def _checkpoint(model: str) -> str | None:
     """What vLLM can load, if --model named it: a folder or a Hugging Face id, but no preset."""
     path = Path(model)
     if path.exists():
@@ -144,9 +191,9 @@ def checkpoint(model: str) -> str | None:
     return model if re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) else None
 
 
-def vllm_command(fleet: Fleet, model: str) -> list[str]:
+def _vllm_command(fleet: Fleet, model: str) -> list[str]:
     """The words of the command, a flag with its value in each."""
-    work, gpu, loaded = fleet.work, fleet.offer.gpu, checkpoint(model)
+    work, gpu, loaded = fleet.work, fleet.offer.gpu, _checkpoint(model)
     # vLLM can make fp16 or fp8 of 16-bit weights as it loads them; other formats need another file.
     published = published_precision(model, work.shape)
     converts = published == "bf16" and work.precision in ("fp16", "fp8")
@@ -154,7 +201,7 @@ def vllm_command(fleet: Fleet, model: str) -> list[str]:
         loaded = None
     start = "vllm serve " + (shlex.quote(loaded) if loaded else '"$MODEL"')
     flags: dict[str, Any] = {
-        "served-model-name": served_name(fleet),
+        "served-model-name": _served_name(fleet),
         "tensor-parallel-size": fleet.tp,
         "max-model-len": work.traffic.longest,
         "max-num-seqs": most_running(fleet.replica, work.traffic.lengths.held),
@@ -174,9 +221,9 @@ def vllm_command(fleet: Fleet, model: str) -> list[str]:
     return [start, *words, "--enable-chunked-prefill", "--enable-prefix-caching"]
 
 
-def scaled_object(fleet: Fleet, policy: Policy, delays: Delays) -> dict[str, Any]:
+def _scaled_object(fleet: Fleet, policy: Policy, delays: Delays) -> dict[str, Any]:
     """KEDA's own cooldownPeriod is for the last replica alone, so the window is the HPA's."""
-    name = served_name(fleet)
+    name = _served_name(fleet)
     sums = (f'sum(vllm:num_requests_{s}{{model_name="{name}"}})' for s in ("running", "waiting"))
     scale_down = {"stabilizationWindowSeconds": round(delays.cooldown_s)}
     trigger = {
@@ -200,47 +247,3 @@ def scaled_object(fleet: Fleet, policy: Policy, delays: Delays) -> dict[str, Any
             "triggers": [trigger],
         },
     }
-
-
-SPOT_EVERY_S = 12 * HOUR_S
-
-
-@dataclass(frozen=True)
-class ServingPlan:
-    fleets: list[Fleet]  # the best first
-    ends: tuple[Fleet, Fleet]  # the best, with faster and slower steps; the second may not work
-    levers: list[Lever]
-    spot_hourly: float | None
-    delays: Delays
-    scalings: list[Outcome]  # on a trace
-    policy: Policy  # of the manifest
-    command: list[str]
-    manifest: dict[str, Any]
-
-
-def make_plan(
-    model: str, work: Workload, offers: Sequence[Offer], delays: Delays, spot_hourly: float | None
-) -> ServingPlan:
-    fleets = search(work, offers)
-    best = fleets[0]
-    faster, slower = map(best.at_step_time, STEP_TIMES)
-    spot_hourly = best.offer.spot_hourly if spot_hourly is None else spot_hourly
-    restarts = Interruptions(SPOT_EVERY_S, 0, delays.cold_start_s).paid_per_useful_hour
-    # Under the planned load, the autoscaler would keep more replicas than were priced.
-    planned_load = best.peak_per_s / best.replicas / best.capacity_per_s
-    scalings = []
-    policy = autoscale.scaling_policy(best, max(planned_load, autoscale.TARGET_LOADS[-1]))
-    if work.traffic.trace:
-        scalings = autoscale.compare(best, delays)
-        policy = autoscale.choose([each for each in scalings if each.policy.load]).policy
-    return ServingPlan(
-        fleets,
-        (faster, slower),
-        levers(best, spot_hourly and spot_hourly * restarts),
-        spot_hourly,
-        delays,
-        scalings,
-        policy,
-        vllm_command(best, model),
-        scaled_object(best, policy, delays),
-    )

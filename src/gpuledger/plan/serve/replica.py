@@ -1,4 +1,4 @@
-"""One copy of a model on its GPUs, as the numbers that set its speed."""
+"""One copy of a model on its GPUs, in some precision, as the numbers that set its speed."""
 
 import re
 from collections.abc import Sequence
@@ -16,42 +16,9 @@ from gpuledger.plan.names import number_format
 WEIGHT_BYTES = {"bf16": 2.0, "fp16": 2.0, "fp8": 1.0, "int8": 1.0, "fp4": 0.55, "int4": 0.55}
 _SAME_WIDTH = {"auto": "", "mxfp8": "fp8"}
 
-
-def named_precision(text: str, option: str) -> str:
-    """Empty where none is named."""
-    name = number_format(text)
-    if (name := _SAME_WIDTH.get(name, name)) and name not in WEIGHT_BYTES:
-        raise InputError(f"{option} {text!r} is not known", f"Give {', '.join(WEIGHT_BYTES)}.")
-    return name
-
-
-def family(shape: ModelShape) -> str:
-    """A preset's name and a config.json's model_type, spelled alike."""
-    return re.sub(r"[-_]", "", shape.name or "")
-
-
-def has_four_bit_experts(shape: ModelShape) -> bool:
-    """It is published so, with its other weights in 16 bits."""
-    return family(shape).startswith("gptoss")
-
-
-def published_precision(model: str, shape: ModelShape) -> str:
-    """As far as a checkpoint's name tells."""
-    if (named := number_format(model)) in ("fp4", "fp8", "int4", "int8"):
-        return named
-    if has_four_bit_experts(shape):
-        return "fp4"
-    return "fp8" if family(shape) == "deepseekv3" else "bf16"
-
-
-def cache_precision(weights: str) -> str:
-    """Quantized checkpoints are mostly served with an 8-bit cache."""
-    return "fp8" if weights in ("fp8", "fp4") else "bf16"
-
-
 MEMORY_SHARE = 0.9  # vLLM's --gpu-memory-utilization
-WORKSPACE_BYTES = 1.5e9
-PCIE_GB_S = 25.0
+_WORKSPACE_BYTES = 1.5e9
+_PCIE_GB_S = 25.0
 _NVLINK_GB_S = 200.0  # of SXM boards whose link is not listed
 _MESH_GB_S = 64.0  # AMD's boards have no switch: each pair of GPUs has its own link
 # The share of its peak FLOP/s and bandwidth that an MI300X reaches, over an H100's share: from
@@ -60,10 +27,42 @@ _SUSTAINED = {"AMD": (0.65, 0.87)}
 # Over the 16-bit peak, for the GPUs of a generation whose own figure is not in the catalog
 _SPEEDUPS = {("Ada", "fp8"): 2, ("Hopper", "fp8"): 2, ("Blackwell", "fp4"): 4}
 _GDDR_WITH_ECC = ("T4", "A10", "A10G", "A40", "L4", "L40", "L40S")  # it takes a sixteenth
-NETWORK_GB_S = 50.0
+_NETWORK_GB_S = 50.0
 NODE_GPUS = 8
 # From each model's config.json: the window, and the share of layers that have it.
 _WINDOWS = {"gptoss": (128, 0.5), "gemma2": (4096, 0.5), "gemma3": (1024, 5 / 6)}
+
+
+def named_precision(text: str, option: str) -> str:
+    """The precision that `text` names; empty where it names none."""
+    name = number_format(text)
+    if (name := _SAME_WIDTH.get(name, name)) and name not in WEIGHT_BYTES:
+        raise InputError(f"{option} {text!r} is not known", f"Give {', '.join(WEIGHT_BYTES)}.")
+    return name
+
+
+def _family(shape: ModelShape) -> str:
+    """A preset's name and a config.json's model_type, spelled alike."""
+    return re.sub(r"[-_]", "", shape.name or "")
+
+
+def has_four_bit_experts(shape: ModelShape) -> bool:
+    """It is published so, with its other weights in 16 bits."""
+    return _family(shape).startswith("gptoss")
+
+
+def published_precision(model: str, shape: ModelShape) -> str:
+    """The precision of a checkpoint's weights, as far as its name tells."""
+    if (named := number_format(model)) in ("fp4", "fp8", "int4", "int8"):
+        return named
+    if has_four_bit_experts(shape):
+        return "fp4"
+    return "fp8" if _family(shape) == "deepseekv3" else "bf16"
+
+
+def cache_precision(weights: str) -> str:
+    """Quantized checkpoints are mostly served with an 8-bit cache."""
+    return "fp8" if weights in ("fp8", "fp4") else "bf16"
 
 
 @dataclass(frozen=True)
@@ -109,6 +108,7 @@ class Replica:
 
 
 def stack(replicas: Sequence[Replica]) -> Replica:
+    """Many replicas as one whose fields are arrays."""
     return Replica(*(np.array([getattr(r, f.name) for r in replicas]) for f in fields(Replica)))
 
 
@@ -117,6 +117,7 @@ def peak_16_tflops(gpu: Gpu) -> float | None:
 
 
 def unknown_figures(gpu: Gpu) -> list[str]:
+    """The figures that a prediction needs and the catalog lacks."""
     needed = {
         "memory": gpu.memory_gb,
         "bandwidth": gpu.bandwidth_gb_s,
@@ -141,10 +142,13 @@ def place(
     attention_dp: bool = False,
     window: tuple[float, float] | None = None,
 ) -> Replica:
-    """With `attention_dp`, each GPU has all but the experts, and its own sequences."""
+    """The model on `tp` GPUs, with weights and cache in these precisions.
+
+    With `attention_dp`, each GPU has all but the experts, and its own sequences.
+    """
     peak_16 = peak_16_tflops(gpu)
     assert peak_16 and gpu.memory_gb and gpu.bandwidth_gb_s
-    width, name = WEIGHT_BYTES[weights], family(shape)
+    width, name = WEIGHT_BYTES[weights], _family(shape)
     window = window or next((w for key, w in _WINDOWS.items() if name.startswith(key)), (0, 0))
     implied = _SPEEDUPS.get((gpu.generation or "", weights), 0) * peak_16
     native = gpu.peak_tflops.get(weights, implied) if width < 2 else None
@@ -160,7 +164,7 @@ def place(
     cache_split = tp if attention_dp else 1 if shape.mla else min(tp, shape.kv_heads)
     cache_width = WEIGHT_BYTES[cache or cache_precision(weights)]
     memory_bytes = gpu.memory_gb * 2**30 * (15 / 16 if gpu.family in _GDDR_WITH_ECC else 1)
-    usable_bytes = memory_bytes * MEMORY_SHARE - WORKSPACE_BYTES
+    usable_bytes = memory_bytes * MEMORY_SHARE - _WORKSPACE_BYTES
     math_share, bytes_share = _SUSTAINED.get(gpu.vendor or "", (1, 1))
     link_gb_s = _link_gb_s(gpu, tp)
     return Replica(
@@ -178,7 +182,7 @@ def place(
         bytes_s=gpu.bandwidth_gb_s * 1e9 * bytes_share,
         link_bytes_s=link_gb_s * 1e9,
         # Linked GPUs all read each other's memory at once; others pass it up a tree and down.
-        hops=min(tp - 1, 1) if link_gb_s > NETWORK_GB_S else 2 * np.log2(tp),
+        hops=min(tp - 1, 1) if link_gb_s > _NETWORK_GB_S else 2 * np.log2(tp),
         dense_flops=2 * dense / tp,
         dense_bytes=dense_bytes,
         head_parameters=shape.embedding_parameters / tp,
@@ -197,7 +201,7 @@ def place(
 
 def _link_gb_s(gpu: Gpu, tp: int) -> float:
     if tp > NODE_GPUS and not gpu.family.startswith("GB"):
-        return NETWORK_GB_S
+        return _NETWORK_GB_S
     if gpu.vendor == "AMD":
         return _MESH_GB_S * max(tp - 1, 1)
-    return gpu.link_gb_s or (_NVLINK_GB_S if gpu.form == "SXM" else PCIE_GB_S)
+    return gpu.link_gb_s or (_NVLINK_GB_S if gpu.form == "SXM" else _PCIE_GB_S)

@@ -1,4 +1,8 @@
-"""How near to a GPU's published figures inference kernels come. scripts/fit_serving.py fits it."""
+"""How fast a replica serves: one forward pass, and each way of offering it requests.
+
+A pass is a roofline for each family of kernels, plus fixed costs. scripts/fit_serving.py fits how
+near to a GPU's published figures the kernels come.
+"""
 
 import json
 from collections.abc import Mapping
@@ -13,6 +17,24 @@ from gpuledger.plan.serve.replica import Replica
 
 FITTED = Path(__file__).with_name("efficiencies.json")
 STEP_TIMES = (0.8, 1.3)  # the range of an answer; benchmarks/plan_serve.py counts the runs in it
+
+# A factor -> the efficiencies that it multiplies
+FACTORS = {
+    "math": ("matmul_16", "matmul_8", "matmul_4", "attention_math"),
+    "weights": ("weight_read", "expert_read"),
+    "cache": ("cache_read",),
+    "launch": ("layer_us", "quantize_us", "routing_us", "direct_us", "ring_us"),
+    "host": ("step_us", "sequence_us", "sampling_us"),
+    "queue": ("lockstep", "sharing"),
+}
+SHARES = (
+    *(*FACTORS["math"], *FACTORS["weights"], *FACTORS["cache"], *FACTORS["queue"]),
+    *("link", "unpacking", "routing_spread"),
+)
+_LARGEST_SHARE = 0.97
+
+_MOST_SEQUENCES = 2048
+CHUNK_TOKENS = 8192  # of prompts, in one step
 
 
 @dataclass(frozen=True)
@@ -51,28 +73,14 @@ class Efficiencies:
     sharing: Any = 0.3  # of the room in a request's first step, filled by others' prompts
 
 
-# A factor -> the efficiencies that it multiplies
-FACTORS = {
-    "math": ("matmul_16", "matmul_8", "matmul_4", "attention_math"),
-    "weights": ("weight_read", "expert_read"),
-    "cache": ("cache_read",),
-    "launch": ("layer_us", "quantize_us", "routing_us", "direct_us", "ring_us"),
-    "host": ("step_us", "sequence_us", "sampling_us"),
-    "queue": ("lockstep", "sharing"),
-}
-SHARES = (
-    *(*FACTORS["math"], *FACTORS["weights"], *FACTORS["cache"], *FACTORS["queue"]),
-    *("link", "unpacking", "routing_spread"),
-)
-LARGEST_SHARE = 0.97
-
-
 def capped(values: Mapping[str, Any]) -> Efficiencies:
-    return Efficiencies(**{**values, **{k: np.minimum(values[k], LARGEST_SHARE) for k in SHARES}})
+    return Efficiencies(**{**values, **{k: np.minimum(values[k], _LARGEST_SHARE) for k in SHARES}})
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """The fitted efficiencies, with factors for each GPU generation and engine."""
+
     kernels: Mapping[str, float]
     generations: Mapping[str, Mapping[str, float]]
     engines: Mapping[str, Mapping[str, float]]
@@ -163,10 +171,6 @@ def _roofline(one_s: Any, other_s: Any) -> Any:
     return np.cbrt(one_s * one_s * one_s + other_s * other_s * other_s)
 
 
-MOST_SEQUENCES = 2048
-CHUNK_TOKENS = 8192  # of prompts, in one step
-
-
 @dataclass(frozen=True)
 class Lengths:
     """Means over requests, in tokens."""
@@ -198,6 +202,8 @@ class Lengths:
 
 @dataclass(frozen=True)
 class Service:
+    """What a replica delivers. `running` is the mean number of requests in a step."""
+
     output_tokens_per_s: Any
     ttft_s: Any
     itl_s: Any
@@ -227,7 +233,7 @@ def closed_loop(replica: Replica, can: Efficiencies, lengths: Lengths, clients: 
 
 def saturated(replica: Replica, can: Efficiencies, lengths: Lengths) -> Service:
     """Requests never run out. The first token is timed from admission."""
-    return closed_loop(replica, can, lengths, _admitted(replica, lengths, MOST_SEQUENCES))
+    return closed_loop(replica, can, lengths, _admitted(replica, lengths, _MOST_SEQUENCES))
 
 
 def static_batch(replica: Replica, can: Efficiencies, lengths: Lengths, batch: Any) -> Service:
@@ -268,6 +274,7 @@ def open_loop(replica: Replica, can: Efficiencies, lengths: Lengths, others: Any
 
 
 def prompt_s(replica: Replica, can: Efficiencies, lengths: Lengths) -> Any:
+    """The seconds for one request's prompt, on an idle replica."""
     return step_s(replica, can, 0, 0, lengths.computed, lengths.prompt_context)
 
 

@@ -1,4 +1,4 @@
-"""What a fleet is asked to serve, and how fast."""
+"""What a fleet is asked to serve: a steady rate, or a trace of recorded requests."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,18 +19,32 @@ from gpuledger.parsing.table_formats import Container
 from gpuledger.plan.serve.speed import Lengths
 
 PEAK_S = 60
-MOST_TOKENS = 10_000_000  # of a prompt or an answer
+_MOST_TOKENS = 10_000_000  # of a prompt or an answer
+
+_LONGEST_S = 8 * DAY_S
+_REQUESTS = Shape(
+    "requests",
+    ("time", "input_tokens", "output_tokens"),
+    ("hash_ids",),
+    {
+        "time": "time_ms timestamp_ms arrival_time arrived_at",
+        "input_tokens": "prompt_tokens context_tokens request_tokens input_length input_len",
+        "output_tokens": "completion_tokens generated_tokens response_tokens output_length "
+        "output_len",
+    },
+)
+_CURE = "A trace has `time`, `input_tokens` and `output_tokens`; see docs/plan-serve.md."
 
 
 def token_count(text: str, option: str) -> int:
-    if (tokens := quantities.count(text, option)) > MOST_TOKENS:
+    if (tokens := quantities.count(text, option)) > _MOST_TOKENS:
         raise InputError(f"{option} {text!r} is too long for a request", "Give at most 10M.")
     return tokens
 
 
 @dataclass(frozen=True)
 class Targets:
-    """Means over requests."""
+    """The most seconds to the first token and between later ones, as means over requests."""
 
     ttft_s: float
     itl_s: float
@@ -95,21 +109,6 @@ class Traffic:
         return self.trace.sums(PEAK_S)
 
 
-LONGEST_S = 8 * DAY_S
-_REQUESTS = Shape(
-    "requests",
-    ("time", "input_tokens", "output_tokens"),
-    ("hash_ids",),
-    {
-        "time": "time_ms timestamp_ms arrival_time arrived_at",
-        "input_tokens": "prompt_tokens context_tokens request_tokens input_length input_len",
-        "output_tokens": "completion_tokens generated_tokens response_tokens output_length "
-        "output_len",
-    },
-)
-_CURE = "A trace has `time`, `input_tokens` and `output_tokens`; see docs/plan-serve.md."
-
-
 def read_traffic(
     requests: str | None,
     prompt: str | None,
@@ -118,6 +117,7 @@ def read_traffic(
     trace: Path | None,
     reused_share: float,
 ) -> tuple[Traffic, list[str]]:
+    """The traffic that the options give, as a trace or as a rate and lengths; and warnings."""
     if trace:
         if requests or prompt or answer or longest:
             cure = "Leave out --requests, --input-tokens, --output-tokens and --longest."
@@ -137,7 +137,7 @@ def read_traffic(
 
 
 def read_trace(path: Path) -> tuple[Trace, list[str]]:
-    """The trace, and what is doubtful in the file."""
+    """The trace in a saved table, and warnings."""
     file = InputFile(rereadable(path), ReadOptions(ZoneInfo("UTC")))
     chunks, blocks = [np.empty((3, 0))], []
     with file.reading():
@@ -151,8 +151,10 @@ def read_trace(path: Path) -> tuple[Trace, list[str]]:
     at_s, prompts, answers = requests[:, np.argsort(requests[0], kind="stable")]
     if not len(at_s) or at_s[-1] - at_s[0] < PEAK_S:
         raise file.error("its requests span less than a minute", "Give more, or use --requests.")
-    if (span_s := at_s[-1] - at_s[0]) > LONGEST_S:
-        cure = f"Give at most {LONGEST_S // DAY_S}. If times are milliseconds, name them `time_ms`."
+    if (span_s := at_s[-1] - at_s[0]) > _LONGEST_S:
+        cure = (
+            f"Give at most {_LONGEST_S // DAY_S}. If times are milliseconds, name them `time_ms`."
+        )
         raise file.error(f"its requests span {span_s / DAY_S:,.1f} days", cure)
     repeated = 1 - len(set(blocks)) / len(blocks) if blocks else None
     return Trace(at_s - at_s[0], prompts, answers, repeated), warnings
@@ -180,7 +182,7 @@ def _tokens(rows: Rows) -> list[np.ndarray]:
     columns = []
     for column in _REQUESTS.required[1:]:
         values, _ = numbers(rows, column)
-        whole = (values >= 0) & (values <= MOST_TOKENS) & (values == np.rint(values))
+        whole = (values >= 0) & (values <= _MOST_TOKENS) & (values == np.rint(values))
         rows.reject(~whole, column, "is not a count of tokens")
         columns.append(np.maximum(values, 1))  # a request that failed still took a step
     return columns

@@ -42,6 +42,7 @@ def as_rows(result: Result) -> list[dict[str, Any]]:
 
 
 def prediction_json(prediction: Prediction) -> dict[str, Any]:
+    """One layout's speed and memory, as a plan and `--cases` both give them."""
     return {
         "tokens_per_s_per_gpu": prediction.tokens_per_s_per_gpu,
         "tokens_per_s_per_gpu_range": ends_json(speed_range(prediction.tokens_per_s_per_gpu)),

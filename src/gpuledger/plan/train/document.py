@@ -1,4 +1,4 @@
-"""Layouts and lengths of time, in words."""
+"""What `plan train` shows: the plan in words and tables, and what it takes for granted."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from gpuledger.render import dates, numbers, rounded
 from gpuledger.render.document import (
     Assumption,
     Axis,
+    Blocks,
     Chart,
     Document,
     Figure,
@@ -34,51 +35,6 @@ _RECOMPUTED = {
 }
 _SHARDED = ("", "the optimizer sharded (ZeRO-1)", "gradients sharded (ZeRO-2)", "FSDP (ZeRO-3)")
 
-
-def short_layout(prediction: Prediction) -> str:
-    """`dp32 tp4 pp8×5`"""
-    x = prediction.layout
-    sizes = {"dp": x.dp(prediction.cluster.gpus), "tp": x.tp, "cp": x.cp, "ep": x.ep, "pp": x.pp}
-    text = " ".join(f"{name}{size}" for name, size in sizes.items() if size > 1) or "one GPU"
-    return text + (f"×{x.vpp}" if x.pp > 1 and x.vpp > 1 else "")
-
-
-def layout(prediction: Prediction) -> str:
-    x, dp = prediction.layout, prediction.layout.dp(prediction.cluster.gpus)
-    sizes = {"data": dp, "tensor": x.tp, "context": x.cp, "expert": x.ep, "pipeline": x.pp}
-    parts = [f"{name} parallel {size:,}" for name, size in sizes.items() if size > 1]
-    if x.pp > 1 and x.vpp > 1:
-        parts[-1] += f" in {x.vpp} interleaved chunks"
-    parts += [_SHARDED[x.zero]] * (x.zero > 0 and dp * x.cp > 1)
-    parts += [f"micro-batch {x.micro_batch}", f"recomputing {_RECOMPUTED[x.recompute]}"]
-    return ", ".join([*parts, x.precision])
-
-
-def days(count: float) -> str:
-    return f"{rounded.count(count)} days" if count >= 2 else span(count * 86_400)
-
-
-def days_range(low: float, high: float) -> str:
-    return (
-        f"{rounded.ends((low, high))} days" if low >= 2 else f"{days(low)} to {span(high * 86_400)}"
-    )
-
-
-def span(seconds: float) -> str:
-    if seconds >= 10 * 86_400:
-        return days(seconds / 86_400)
-    if seconds < 10:
-        return f"{seconds:.2g} s"
-    return dates.duration(round(seconds / 60) * 60 if seconds >= 300 else seconds)
-
-
-def energy(kwh: float | None) -> str:
-    if kwh is None:
-        return rounded.count(kwh)
-    unit, size = ("GWh", 1e6) if kwh >= 1e6 else ("MWh", 1e3) if kwh >= 1e3 else ("kWh", 1)
-    return f"{rounded.count(kwh / size)} {unit}"
-
-
 _STEP = {
     "math": "math",
     "memory_bound": "memory",
@@ -87,8 +43,109 @@ _STEP = {
     "recomputation": "redo",
 }
 
+_EVIDENCE = {
+    "logged": "The job's speed is from its log, within steps: start-up and stalls are left out.",
+    "counters": "The job's speed is from tensor counters while active. They count recomputation "
+    "too, so it leans high.",
+}
 
-def layouts(plan: Plan, currency: str) -> Section:
+_KERNELS = {
+    "fused": "the newest: fused, with flash attention and overlapped communication",
+    "flash2": "flash attention 2, with little fusion",
+    "flash1": "the first flash attention",
+    "unfused": "no flash attention, and little overlap",
+}
+
+
+def document(result: Result) -> Document:
+    return Document(
+        title="Training plan",
+        blocks=lambda page: _blocks(result),
+        json=lambda: data.as_json(result),
+        rows=lambda: data.as_rows(result),
+        warnings=result.warnings,
+        missing=_missing(result.plan),
+        assumptions=_assumptions(result),
+    )
+
+
+def _blocks(result: Result) -> Blocks:
+    plan, currency, jobs = result.plan, result.currency, result.comparisons
+    if plan is None:
+        return [Headline(_stand_ins_verdict(jobs)), Warnings(), _stand_ins_section(jobs)]
+    verdicts = (_job_verdict(job, plan.best.rate, currency) for job in jobs)
+    headline, *lead = *verdicts, *_sentences(plan, currency)
+    return [
+        Headline(headline, lead),
+        Figures(_figures(plan, currency)),
+        Warnings(),
+        *map(_job_section, jobs),
+        _layouts(plan, currency),
+        _step_section(plan, currency),
+        _memory(plan),
+        _failures(plan, currency),
+        *_scaling(plan, currency),
+        _whole_bill(result.bill, currency) if result.bill else None,
+    ]
+
+
+def _sentences(plan: Plan, currency: str) -> list[str]:
+    best, each = plan.best, plan.best.prediction
+    cost = "" if best.cost is None else f" and {rounded.money(best.cost, currency)}"
+    said = [
+        f"Training {each.work.shape.name or 'this model'} on {rounded.count(best.tokens)} tokens "
+        f"takes {_days(best.days)}{cost} on {each.cluster.gpus:,} × {each.cluster.gpu.name}.",
+        f"Each GPU does {rounded.count(each.tokens_per_s_per_gpu)} tokens/s: {_long_layout(each)}.",
+    ]
+    return said + [
+        f"In {other.prediction.layout.precision}, if the model trains well in it: "
+        f"{_days(other.days)}."
+        for other in plan.narrower
+        if other.days < best.days
+    ]
+
+
+def _figures(plan: Plan, currency: str) -> list[Figure]:
+    best, each, costs = plan.best, plan.best.prediction, plan.cost_range()
+    time = _days_range(*plan.time_range(best.days))
+    cost = rounded.ends(costs, currency) if costs else ""
+    if plan.fixed_days:
+        time, cost = f"for {rounded.ends(speed_range(best.tokens))} tokens", ""
+    lost = f"{percent(best.recovery.lost_share, 1)} goes on failures and checkpoints"
+    mfu = between(*speed_range(each.mfu), percent)
+    point = percent(best.point_share, 1)
+    return [
+        Figure("Time", _days(best.days), time, lost),
+        Figure(
+            "Cost",
+            rounded.money(best.cost, currency),
+            cost,
+            f"{rounded.count(best.gpu_hours)} GPU-hours",
+        ),
+        Figure(
+            "MFU", percent(each.mfu), mfu, f"HFU {percent(each.hfu)}; frontier runs have 34–55%"
+        ),
+        Figure("Energy", _energy(best.energy_kwh), note="the GPUs alone, at their rated power"),
+        Figure("A point of MFU", point, note="of the time")
+        if best.cost is None
+        else Figure(
+            "A point of MFU", rounded.money(best.point_cost, currency), note=f"{point} of the run"
+        ),
+    ]
+
+
+def _missing(plan: Plan | None) -> list[str]:
+    if plan is None:
+        return ["The job's model: give --model, and --seq, for a plan of its own."]
+    unknown = {
+        "The price of a GPU-hour: give --rate.": plan.best.rate is None,
+        "The spot price: give --spot.": plan.spot and plan.spot.rate is None,
+        "The GPU's power: give it under `gpus` in the configuration.": plan.best.energy_kwh is None,
+    }
+    return [text for text, applies in unknown.items() if applies]
+
+
+def _layouts(plan: Plan, currency: str) -> Section:
     rows = []
     for number, outcome in enumerate(plan.layouts + plan.narrower, start=1):
         each, x = outcome.prediction, outcome.prediction.layout
@@ -103,15 +160,15 @@ def layouts(plan: Plan, currency: str) -> Section:
     return Section("The fastest layouts that fit", [Table(header, rows, notes, 2)])
 
 
-def step(plan: Plan, currency: str) -> Section:
+def _step_section(plan: Plan, currency: str) -> Section:
     rows = []
     for number, outcome in enumerate(plan.layouts + plan.narrower, start=1):
         each = outcome.prediction
         shares = [percent(each.seconds[name] / each.step_s) for name in _STEP]
         point = rounded.money(outcome.point_cost, currency)
         worth = percent(outcome.point_share, 1) if outcome.cost is None else point
-        ends = [percent(each.hfu), energy(outcome.energy_kwh), worth]
-        rows.append(Row([str(number), span(each.step_s), *shares, *ends]))
+        ends = [percent(each.hfu), _energy(outcome.energy_kwh), worth]
+        rows.append(Row([str(number), _length(each.step_s), *shares, *ends]))
     best = plan.best.prediction
     exposed = sorted(best.communication_s.items(), key=lambda item: -item[1])
     kinds = ", ".join(f"{k} {percent(s / best.step_s, 1)}" for k, s in exposed if s)
@@ -124,7 +181,7 @@ def step(plan: Plan, currency: str) -> Section:
     return Section("Where a step's time goes", [Table(header, rows, notes)])
 
 
-def memory(plan: Plan) -> Section:
+def _memory(plan: Plan) -> Section:
     best = plan.best.prediction
     whole = state_gb(best.work.shape.total_parameters)
     parts = ", ".join(f"{name} {gib:,.1f}" for name, gib in best.memory_parts_gib.items())
@@ -136,14 +193,14 @@ def memory(plan: Plan) -> Section:
     return Section("Memory", sentences)
 
 
-def failures(plan: Plan, currency: str) -> Section:
+def _failures(plan: Plan, currency: str) -> Section:
     best = plan.best
     ways = {"synchronous saves": best, "asynchronous saves": plan.asynchronous}
     ways |= {"on demand": plan.on_demand} if plan.on_demand.rate != best.rate else {}
     ways |= {"on spot": plan.spot} if plan.spot else {}
     rows = [_failure_row(name, outcome, currency) for name, outcome in ways.items()]
     sentences = [
-        f"Expect a failure every {span(best.recovery.between_failures_s)}, "
+        f"Expect a failure every {_length(best.recovery.between_failures_s)}, "
         f"{numbers.quantity(float(f'{best.failures:.2g}'))} in all.",
         "On spot, the run would hardly ever reach a checkpoint."
         if plan.spot is None
@@ -153,7 +210,7 @@ def failures(plan: Plan, currency: str) -> Section:
     return Section("Failures", [*sentences, _interval_chart(plan), Table(header, rows)])
 
 
-def scaling(plan: Plan, currency: str) -> list[Section]:
+def _scaling(plan: Plan, currency: str) -> list[Section]:
     if len(plan.scaling) < 2:
         return []
     gpus, days = [o.prediction.cluster.gpus for o in plan.scaling], [o.days for o in plan.scaling]
@@ -182,7 +239,7 @@ def scaling(plan: Plan, currency: str) -> list[Section]:
     return [Section("On fewer or more GPUs", [chart, table])]
 
 
-def whole_bill(items: list[Item], currency: str) -> Section:
+def _whole_bill(items: list[Item], currency: str) -> Section:
     names = {"experiments": "experiments, failed runs"}
     rows = [
         Row(
@@ -200,7 +257,7 @@ def whole_bill(items: list[Item], currency: str) -> Section:
 
 def _failure_row(name: str, outcome: Outcome, currency: str) -> Row:
     recovery = outcome.recovery
-    times = [span(recovery.interval_s), span(recovery.checkpoints.pause_s)]
+    times = [_length(recovery.interval_s), _length(recovery.checkpoints.pause_s)]
     totals = [rounded.count(outcome.days), rounded.money(outcome.cost, currency)]
     return Row([name, *times, percent(recovery.lost_share, 1), *totals])
 
@@ -214,7 +271,7 @@ def _interval_chart(plan: Plan) -> Chart:
         lost = recovery.lost_shares(intervals_s.tolist())
         lines.append(Line(name, (intervals_s / 60).tolist(), lost))
         best_s = recovery.interval_s
-        marks.append(Mark(best_s / 60, recovery.lost_share, span(best_s)))
+        marks.append(Mark(best_s / 60, recovery.lost_share, _length(best_s)))
     most = min(4 * plan.best.recovery.lost_share, 1)
     return Chart(
         "The share of time lost against the time between checkpoints.",
@@ -226,14 +283,7 @@ def _interval_chart(plan: Plan) -> Chart:
     )
 
 
-_EVIDENCE = {
-    "logged": "The job's speed is from its log, within steps: start-up and stalls are left out.",
-    "counters": "The job's speed is from tensor counters while active. They count recomputation "
-    "too, so it leans high.",
-}
-
-
-def verdict(comparison: JobComparison, rate: float | None, currency: str) -> str:
+def _job_verdict(comparison: JobComparison, rate: float | None, currency: str) -> str:
     ran = f"Job {comparison.job.job_id} ran at {numbers.percent(comparison.mfu)} MFU"
     best = numbers.percent(comparison.best.mfu)
     if comparison.within_error:
@@ -245,7 +295,7 @@ def verdict(comparison: JobComparison, rate: float | None, currency: str) -> str
     return f"{ran}. The best layout reaches {best}, {gain}."
 
 
-def part(comparison: JobComparison) -> Section:
+def _job_section(comparison: JobComparison) -> Section:
     hours, best = comparison.job.gpu_hours, comparison.best
     measured = ("measured", comparison.tokens_per_s_per_gpu, comparison.mfu, hours)
     predicted = ("best layout", best.tokens_per_s_per_gpu, best.mfu, hours / comparison.speedup)
@@ -259,7 +309,7 @@ def part(comparison: JobComparison) -> Section:
     return Section(f"Job {comparison.job.job_id}", [table])
 
 
-def stand_ins_verdict(comparisons: list[JobComparison]) -> str:
+def _stand_ins_verdict(comparisons: list[JobComparison]) -> str:
     ran, best = [each.mfu for each in comparisons], [each.best.mfu for each in comparisons]
     job = comparisons[0].job
     return (
@@ -269,7 +319,7 @@ def stand_ins_verdict(comparisons: list[JobComparison]) -> str:
     )
 
 
-def stand_ins_part(comparisons: list[JobComparison]) -> Section:
+def _stand_ins_section(comparisons: list[JobComparison]) -> Section:
     rows = [
         Row(
             [
@@ -287,15 +337,7 @@ def stand_ins_part(comparisons: list[JobComparison]) -> Section:
     return Section("Against dense models that fit", [table])
 
 
-_KERNELS = {
-    "fused": "the newest: fused, with flash attention and overlapped communication",
-    "flash2": "flash attention 2, with little fusion",
-    "flash1": "the first flash attention",
-    "unfused": "no flash attention, and little overlap",
-}
-
-
-def assumptions(result: Result) -> list[Assumption]:
+def _assumptions(result: Result) -> list[Assumption]:
     request, plan = result.request, result.plan
     best = plan.best.prediction if plan else result.comparisons[0].best
     low, high = (numbers.percent(abs(end - 1)) for end in speed_range(1))
@@ -356,15 +398,15 @@ def _of_failures(request: Request, plan: Plan) -> list[Assumption]:
     recovery, seen = plan.best.recovery, request.failures
     rate = "at the rate of Llama 3, which had 419 in 54 days on 16,384 GPUs"
     if request.between_failures_s:
-        rate = f"every {span(request.between_failures_s)}"
+        rate = f"every {_length(request.between_failures_s)}"
     elif seen and seen.node_s_between:
         node_days = rounded.count(seen.node_s / 86_400)
         rate = f"as measured: {seen.failures:,} jobs lost a node in {node_days} node-days"
     elif seen:
         rate += f"; the records' {seen.failures} node failures are too few to give one"
-    saves = f"{span(recovery.checkpoints.pause_s)} to write one"
-    saves += f", {span(recovery.restart_s)} to restart"
-    spot = f"interrupted every {span(request.spot_between_s)}, and there again at once"
+    saves = f"{_length(recovery.checkpoints.pause_s)} to write one"
+    saves += f", {_length(recovery.restart_s)} to restart"
+    spot = f"interrupted every {_length(request.spot_between_s)}, and there again at once"
     return [
         Assumption("Failures", rate, "--fails-every"),
         Assumption("Checkpoints", saves, "--checkpoint-time, --restart"),
@@ -372,90 +414,47 @@ def _of_failures(request: Request, plan: Plan) -> list[Assumption]:
     ]
 
 
-def document(result: Result) -> Document:
-    plan, currency = result.plan, result.currency
-    if plan:
-        sentences = [verdict(each, plan.best.rate, currency) for each in result.comparisons]
-        sentences += _sentences(plan, currency)
-        sections = [
-            *map(part, result.comparisons),
-            layouts(plan, currency),
-            step(plan, currency),
-            memory(plan),
-            failures(plan, currency),
-            *scaling(plan, currency),
-            *([whole_bill(result.bill, currency)] if result.bill else []),
-        ]
-    else:
-        sentences = [stand_ins_verdict(result.comparisons)]
-        sections = [stand_ins_part(result.comparisons)]
-    return Document(
-        title="Training plan",
-        blocks=lambda page: [
-            Headline(sentences[0], sentences[1:]),
-            Figures(_figures(plan, currency) if plan else []),
-            Warnings(),
-            *sections,
-        ],
-        json=lambda: data.as_json(result),
-        rows=lambda: data.as_rows(result),
-        warnings=result.warnings,
-        missing=_missing(plan),
-        assumptions=assumptions(result),
+def short_layout(prediction: Prediction) -> str:
+    """A layout as a table shows it: `dp32 tp4 pp8×5`."""
+    x = prediction.layout
+    sizes = {"dp": x.dp(prediction.cluster.gpus), "tp": x.tp, "cp": x.cp, "ep": x.ep, "pp": x.pp}
+    text = " ".join(f"{name}{size}" for name, size in sizes.items() if size > 1) or "one GPU"
+    return text + (f"×{x.vpp}" if x.pp > 1 and x.vpp > 1 else "")
+
+
+def _long_layout(prediction: Prediction) -> str:
+    x, dp = prediction.layout, prediction.layout.dp(prediction.cluster.gpus)
+    sizes = {"data": dp, "tensor": x.tp, "context": x.cp, "expert": x.ep, "pipeline": x.pp}
+    parts = [f"{name} parallel {size:,}" for name, size in sizes.items() if size > 1]
+    if x.pp > 1 and x.vpp > 1:
+        parts[-1] += f" in {x.vpp} interleaved chunks"
+    parts += [_SHARDED[x.zero]] * (x.zero > 0 and dp * x.cp > 1)
+    parts += [f"micro-batch {x.micro_batch}", f"recomputing {_RECOMPUTED[x.recompute]}"]
+    return ", ".join([*parts, x.precision])
+
+
+def _days(count: float) -> str:
+    return f"{rounded.count(count)} days" if count >= 2 else _length(count * 86_400)
+
+
+def _days_range(low: float, high: float) -> str:
+    return (
+        f"{rounded.ends((low, high))} days"
+        if low >= 2
+        else f"{_days(low)} to {_length(high * 86_400)}"
     )
 
 
-def _sentences(plan: Plan, currency: str) -> list[str]:
-    best, each = plan.best, plan.best.prediction
-    cost = "" if best.cost is None else f" and {rounded.money(best.cost, currency)}"
-    said = [
-        f"Training {each.work.shape.name or 'this model'} on {rounded.count(best.tokens)} tokens "
-        f"takes {days(best.days)}{cost} on {each.cluster.gpus:,} × {each.cluster.gpu.name}.",
-        f"Each GPU does {rounded.count(each.tokens_per_s_per_gpu)} tokens/s: {layout(each)}.",
-    ]
-    return said + [
-        f"In {other.prediction.layout.precision}, if the model trains well in it: "
-        f"{days(other.days)}."
-        for other in plan.narrower
-        if other.days < best.days
-    ]
+def _length(seconds: float) -> str:
+    if seconds >= 10 * 86_400:
+        return _days(seconds / 86_400)
+    if seconds < 10:
+        return f"{seconds:.2g} s"
+    return dates.duration(round(seconds / 60) * 60 if seconds >= 300 else seconds)
 
 
-def _figures(plan: Plan, currency: str) -> list[Figure]:
-    best, each, costs = plan.best, plan.best.prediction, plan.cost_range()
-    time = days_range(*plan.time_range(best.days))
-    cost = rounded.ends(costs, currency) if costs else ""
-    if plan.fixed_days:
-        time, cost = f"for {rounded.ends(speed_range(best.tokens))} tokens", ""
-    lost = f"{percent(best.recovery.lost_share, 1)} goes on failures and checkpoints"
-    mfu = between(*speed_range(each.mfu), percent)
-    point = percent(best.point_share, 1)
-    return [
-        Figure("Time", days(best.days), time, lost),
-        Figure(
-            "Cost",
-            rounded.money(best.cost, currency),
-            cost,
-            f"{rounded.count(best.gpu_hours)} GPU-hours",
-        ),
-        Figure(
-            "MFU", percent(each.mfu), mfu, f"HFU {percent(each.hfu)}; frontier runs have 34–55%"
-        ),
-        Figure("Energy", energy(best.energy_kwh), note="the GPUs alone, at their rated power"),
-        Figure("A point of MFU", point, note="of the time")
-        if best.cost is None
-        else Figure(
-            "A point of MFU", rounded.money(best.point_cost, currency), note=f"{point} of the run"
-        ),
-    ]
-
-
-def _missing(plan: Plan | None) -> list[str]:
-    if plan is None:
-        return ["The job's model: give --model, and --seq, for a plan of its own."]
-    unknown = {
-        "The price of a GPU-hour: give --rate.": plan.best.rate is None,
-        "The spot price: give --spot.": plan.spot and plan.spot.rate is None,
-        "The GPU's power: give it under `gpus` in the configuration.": plan.best.energy_kwh is None,
-    }
-    return [text for text, applies in unknown.items() if applies]
+def _energy(kwh: float | None) -> str:
+    if kwh is None:
+        return rounded.count(kwh)
+    unit, size = ("GWh", 1e6) if kwh >= 1e6 else ("MWh", 1e3) if kwh >= 1e3 else ("kWh", 1)
+    return f"{rounded.count(kwh / size)} {unit}"

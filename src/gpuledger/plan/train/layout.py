@@ -1,4 +1,4 @@
-"""What is trained, how it is spread over the GPUs, and the rules that this must keep."""
+"""The GPUs of a run, what is trained, and the ways in which it can be spread over them."""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from gpuledger.plan.names import nearest_gpu, with_named_memory
 # The peak of the catalog that each precision's matrix math runs at.
 PEAKS = {"bf16": "bf16", "fp16": "fp16", "fp8": "fp8", "mxfp8": "fp8", "nvfp4": "fp4"}
 GENERATIONS = ("ampere", "hopper", "blackwell", "blackwell_ultra", "amd")
-PCIE_GB_S = 25.0
+_PCIE_GB_S = 25.0
 # Others take Hopper's efficiencies, since they too are held back by their power limits.
 _NEAREST = {"Volta": "ampere", "Turing": "ampere"}
 _NEVER_THROTTLED = ("H20",)  # with a sixth of an H100's math, it sustains what Ampere does
@@ -27,9 +27,16 @@ _LINK_GB_S |= {"MI300X": 448, "MI325X": 448, "MI355X": 538}
 _BANDWIDTH_GB_S = {"V100S": 1134}
 _MEMORY_GB = {"V100S": 32}
 
+RECOMPUTE = ("none", "selective", "selective_op", "partial_layers", "full")
+KERNELS = ("unfused", "flash1", "flash2", "fused")
+
+_ETHERNET_GBPS = 12.5  # 100 Gbit/s for a node of 8
+
 
 @dataclass(frozen=True)
 class Cluster:
+    """The GPUs of a run and the links between them."""
+
     gpu: Gpu
     gpus: int
     domain: int  # GPUs that the fast link joins: a node, or a rack
@@ -41,6 +48,7 @@ class Cluster:
     warnings: tuple[str, ...] = ()
 
     def peak_tflops(self, precision: str) -> float | None:
+        """Dense TFLOP/s of one GPU; None if it has no math in this precision."""
         peaks = dict(self.gpu.peak_tflops)
         if self.gpu.generation in ("Ada", "Hopper") and "bf16" in peaks:
             peaks.setdefault("fp8", 2 * peaks["bf16"])
@@ -92,12 +100,12 @@ def cluster_of(
         domain = 72  # NVLink joins the rack's nodes
     network = network_gbps or (_NETWORK_GBPS.get(family, 400.0) if link else 25.0)
     return Cluster(
-        gpu, gpus, domain, link or PCIE_GB_S, network, memory, bandwidth, generation, (*warnings,)
+        gpu, gpus, domain, link or _PCIE_GB_S, network, memory, bandwidth, generation, (*warnings,)
     )
 
 
 def find_gpu(catalog: Catalog, name: str) -> tuple[Gpu, list[str]]:
-    """A family stands for its largest SXM part, and an unlisted variant for its family."""
+    """The GPU of this name, and warnings. A family stands for its largest SXM part."""
     found, unlisted = nearest_gpu(catalog, name)
     if not found:
         cure = "Name one such as h100, a100-80gb or b200, or add it under `gpus` in gpuledger.yaml."
@@ -117,10 +125,6 @@ def find_gpu(catalog: Catalog, name: str) -> tuple[Gpu, list[str]]:
     return (with_named_memory(found, name), unlisted) if unlisted else (found, warnings)
 
 
-RECOMPUTE = ("none", "selective", "selective_op", "partial_layers", "full")
-KERNELS = ("unfused", "flash1", "flash2", "fused")
-
-
 @dataclass(frozen=True)
 class Workload:
     shape: ModelShape
@@ -134,6 +138,8 @@ class Workload:
 
 
 class Layout(NamedTuple):
+    """The sizes of tensor, pipeline, context and expert parallelism, and what goes with them."""
+
     tp: int = 1
     pp: int = 1
     vpp: int = 1  # interleaved chunks of each pipeline stage
@@ -149,7 +155,7 @@ class Layout(NamedTuple):
 
 
 def broken_rule(work: Workload, cluster: Cluster, layout: Layout) -> str | None:
-    """Why no framework could run this. Layers and batches need not divide evenly."""
+    """Why no framework could run this, or None. Layers and batches need not divide evenly."""
     shape, gpus = work.shape, cluster.gpus
     tp, pp, cp, ep = layout.tp, layout.pp, layout.cp, layout.ep
     if gpus % (tp * pp * cp):
@@ -173,11 +179,8 @@ def broken_rule(work: Workload, cluster: Cluster, layout: Layout) -> str | None:
     return None
 
 
-_ETHERNET_GBPS = 12.5  # 100 Gbit/s for a node of 8
-
-
 def read_network_gbps(text: str | None) -> float | None:
-    """InfiniBand is the GPU's usual network, which None stands for."""
+    """--network in Gbit/s a GPU; None for InfiniBand, which is the GPU's usual network."""
     name = (text or "ib").strip().lower()
     if name in ("ib", "infiniband", "ethernet"):
         return _ETHERNET_GBPS if name == "ethernet" else None

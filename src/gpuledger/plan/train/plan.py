@@ -1,4 +1,4 @@
-"""A whole run: its best layouts, and the days, money and energy that each takes."""
+"""A whole run: its best layouts, what failures add, and its days, money, energy and bill."""
 
 import math
 from collections.abc import Mapping
@@ -13,22 +13,33 @@ from gpuledger.plan.train.search import Fixed, Prediction, search, usual_batch
 from gpuledger.plan.train.step import OPTIMIZER_BYTES, WEIGHT_BYTES, fitted
 
 LLAMA_3_GPU_S_BETWEEN = 16_384 * 54 * DAY_S / 419
-CHECKPOINT_BYTES = WEIGHT_BYTES + OPTIMIZER_BYTES  # for each parameter
+_CHECKPOINT_BYTES = WEIGHT_BYTES + OPTIMIZER_BYTES  # for each parameter
 # Placeholders for the user's own storage.
-WRITE_B_S_A_GPU, MOST_WRITE_B_S, COPY_B_S_A_GPU, BARRIER_S = 0.125e9, 100e9, 10e9, 2.0
+_WRITE_B_S_A_GPU, _MOST_WRITE_B_S, _COPY_B_S_A_GPU, _BARRIER_S = 0.125e9, 100e9, 10e9, 2.0
 _HOPELESS = 100  # times as long as without failures
+
+Ends = tuple[float, float]  # low and high
+_ITEMS = ("experiments", "staff", "data", "evaluation", "storage")
+# Of the final run's cost. Placeholders, wide on purpose.
+_USUAL_SHARES = {"experiments": (0.2, 3.0), "data": (0.0, 0.2), "evaluation": (0.01, 0.05)}
+_STAFF_OF_ALL = (0.29, 0.49)  # of GPUs and staff together
+_USD_A_TB_MONTH = (20, 150)
+_KEPT_CHECKPOINTS, _KEPT_MONTHS, _TOKEN_BYTES = 50, 12, 4
+
+_TOKENS_A_PARAMETER = 20
+_LAYOUTS = 8
 
 
 @dataclass(frozen=True)
 class Failures:
-    """Of nodes, under a cluster's jobs."""
+    """The node failures under a cluster's jobs, and the node-seconds in which they came."""
 
     failures: int
     node_s: float
 
     @property
     def node_s_between(self) -> float | None:
-        """Fewer than five give no rate to within a factor of two."""
+        """None for fewer than five, which give no rate to within a factor of two."""
         return self.node_s / self.failures if self.failures >= 5 else None
 
 
@@ -77,34 +88,27 @@ class Recovery:
         return [1 - 1 / self.stretch(interval_s) for interval_s in intervals_s]
 
 
-def checkpoints_of(
+def _checkpoints_of(
     parameters: float, cluster: Cluster, write_s: float | None
 ) -> tuple[Checkpoints, Checkpoints]:
     """Synchronous ones, and asynchronous ones, which pause only for a copy to the host."""
-    size = parameters * CHECKPOINT_BYTES
+    size = parameters * _CHECKPOINT_BYTES
     if write_s is None:
-        write_s = BARRIER_S + size / min(cluster.gpus * WRITE_B_S_A_GPU, MOST_WRITE_B_S)
-    copy_s = min(BARRIER_S + size / cluster.gpus / COPY_B_S_A_GPU, write_s)
+        write_s = _BARRIER_S + size / min(cluster.gpus * _WRITE_B_S_A_GPU, _MOST_WRITE_B_S)
+    copy_s = min(_BARRIER_S + size / cluster.gpus / _COPY_B_S_A_GPU, write_s)
     return Checkpoints(write_s), Checkpoints(copy_s, write_s)
-
-
-Ends = tuple[float, float]  # low and high
-_ITEMS = ("experiments", "staff", "data", "evaluation", "storage")
-# Of the final run's cost. Placeholders, wide on purpose.
-_USUAL_SHARES = {"experiments": (0.2, 3.0), "data": (0.0, 0.2), "evaluation": (0.01, 0.05)}
-_STAFF_OF_ALL = (0.29, 0.49)  # of GPUs and staff together
-_USD_A_TB_MONTH = (20, 150)
-KEPT_CHECKPOINTS, KEPT_MONTHS, TOKEN_BYTES = 50, 12, 4
 
 
 @dataclass(frozen=True)
 class Item:
+    """A part of what a model costs beyond its final run."""
+
     name: str
     cost: Ends | None  # None: unknown
     basis: str
 
 
-def whole_bill(
+def _whole_bill(
     run: Ends | None, stored_tb: float, currency: str, given: Mapping[str, Ends]
 ) -> list[Item]:
     """The last item is the total, which is unknown if any other is."""
@@ -116,7 +120,7 @@ def whole_bill(
     for name, (low, high) in _USUAL_SHARES.items():
         basis = f"placeholder: {100 * low:g}–{high:.0%} of the run"
         add(name, run and (run[0] * low, run[1] * high), basis)
-    low, high = (stored_tb * KEPT_MONTHS * price for price in _USD_A_TB_MONTH)
+    low, high = (stored_tb * _KEPT_MONTHS * price for price in _USD_A_TB_MONTH)
     basis = f"{stored_tb:,.1f} TB for a year, $20–150 a TB-month"
     add("storage", (low, high) if currency == "USD" else None, basis)
     low, high = (share / (1 - share) for share in _STAFF_OF_ALL)
@@ -129,10 +133,6 @@ def _total(costs: list[Ends | None]) -> Ends | None:
     known = [cost for cost in costs if cost]
     low, high = (sum(cost[end] for cost in known) for end in (0, 1))
     return (low, high) if len(known) == len(costs) else None
-
-
-TOKENS_A_PARAMETER = 20
-_LAYOUTS = 8
 
 
 @dataclass(frozen=True)
@@ -150,6 +150,8 @@ class Terms:
 
 @dataclass(frozen=True)
 class Outcome:
+    """A whole run with one layout. Money is None without a rate."""
+
     prediction: Prediction
     tokens: float
     recovery: Recovery
@@ -173,7 +175,7 @@ class Outcome:
 
     @property
     def energy_kwh(self) -> float | None:
-        """The GPUs' own, at their rated power."""
+        """The GPUs' own, at their rated power; None if that is unknown."""
         watts = self.prediction.cluster.gpu.power_w
         return None if watts is None else self.gpu_hours * watts / 1000
 
@@ -218,9 +220,9 @@ class Plan:
         return (amount, amount) if self.fixed_days else time_range(amount)
 
     def whole_bill(self, currency: str, given: Mapping[str, Ends]) -> list[Item]:
-        checkpoint = self.best.prediction.work.shape.total_parameters * CHECKPOINT_BYTES
-        kept = KEPT_CHECKPOINTS * checkpoint + TOKEN_BYTES * self.best.tokens
-        return whole_bill(self.cost_range(), kept / 1e12, currency, given)
+        checkpoint = self.best.prediction.work.shape.total_parameters * _CHECKPOINT_BYTES
+        kept = _KEPT_CHECKPOINTS * checkpoint + _TOKEN_BYTES * self.best.tokens
+        return _whole_bill(self.cost_range(), kept / 1e12, currency, given)
 
 
 def saved_by_a_point(mfu: float) -> float:
@@ -264,7 +266,7 @@ def make_plan(
         raise InputError(cause, "Lower --restart or --checkpoint-time, or raise --fails-every.")
     if days:
         tokens = days * DAY_S / recovery.best_stretch * found[0].tokens_per_s
-    amount = tokens or TOKENS_A_PARAMETER * work.shape.active_parameters
+    amount = tokens or _TOKENS_A_PARAMETER * work.shape.active_parameters
 
     def outcomes(predictions: list[Prediction]) -> list[Outcome]:
         return [
@@ -296,7 +298,7 @@ def make_plan(
 
 
 def _recoveries(work: Workload, cluster: Cluster, terms: Terms) -> list[Recovery]:
-    kinds = checkpoints_of(work.shape.total_parameters, cluster, terms.checkpoint_s)
+    kinds = _checkpoints_of(work.shape.total_parameters, cluster, terms.checkpoint_s)
     between_s = terms.gpu_s_between_failures / cluster.gpus
     return [Recovery(between_s, terms.restart_s, kind) for kind in kinds]
 
@@ -318,6 +320,7 @@ def _on_other_counts(work: Workload, cluster: Cluster, fixed: Fixed) -> list[Pre
 
 
 def read_costs(texts: list[str], currency: str) -> dict[str, Ends]:
+    """The ends of each item's cost, from options such as `staff=2M-3M`."""
     costs = {}
     for text in texts:
         item, _, price = (part.strip() for part in text.partition("="))

@@ -1,4 +1,4 @@
-"""What `plan train` is asked, and the filling of its blanks."""
+"""What `plan train` is asked, with blanks filled from the ledger: rates, failures and a job."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -34,9 +34,22 @@ from gpuledger.store.snapshot import Snapshot
 
 _STAND_INS = {"1B": 1e9, "8B": 8e9, "30B": 3e10, "70B": 7e10, "400B": 4e11}
 
+_USUAL_SEQ = 4096
+_LEAST_TOKENS_A_STEP = 100_000
+
+# It is nodes that fail, so a job's exposure is its nodes, however few of their GPUs it holds.
+_FAILURES = """
+    SELECT count(*) FILTER (state = 'NODE_FAIL') AS failures,
+        coalesce(sum(coalesce(nullif(len(nodes), 0), ceil(gpus / 8)) * (end_ms - start_ms)), 0)
+            ::DOUBLE / 1000 AS node_s
+    FROM owners WHERE gpus > 0 AND finished AND end_ms > start_ms AND NOT runaway"""
+_LOGGED_PRECISIONS = {"fp8": "fp8", "fp4": "nvfp4", "fp16": "fp16"}
+
 
 @dataclass(frozen=True)
 class MeasuredJob:
+    """A job that has run, to set beside a prediction."""
+
     job_id: str
     gpu_hours: float  # in steps; without a log, active
     evidence: str  # logged or counters
@@ -48,12 +61,14 @@ class MeasuredJob:
 
 @dataclass(frozen=True)
 class JobComparison:
+    """A measured job beside the best layout for its GPUs."""
+
     job: MeasuredJob
     best: Prediction
 
     @property
     def tokens_per_s_per_gpu(self) -> float:
-        return job_tokens(self.job, self.best.work) / self.job.gpu_hours / 3600
+        return _job_tokens(self.job, self.best.work) / self.job.gpu_hours / 3600
 
     @property
     def speedup(self) -> float:
@@ -76,7 +91,7 @@ class JobComparison:
         return self.job.gpu_hours * max(1 - 1 / self.speedup, 0)
 
 
-def job_tokens(job: MeasuredJob, work: Workload) -> float:
+def _job_tokens(job: MeasuredJob, work: Workload) -> float:
     if job.tokens:
         return job.tokens
     assert job.flops_per_gpu_s
@@ -105,13 +120,9 @@ def _against_stand_ins(
     return found
 
 
-USUAL_SEQ = 4096
-_LEAST_TOKENS_A_STEP = 100_000
-
-
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """None is left to a default."""
+    """The options of `plan train`. None is left to a default."""
 
     shape: ModelShape | None
     gpus: int | None
@@ -150,6 +161,32 @@ class Result:
     bill: list[Item] | None = None
 
 
+def plan_training(
+    request: Request, inputs: Inputs, config: Config, job_id: str | None, question: Question
+) -> Result:
+    """Plan the run. Records are read only for `job_id`, or for the rate of failures."""
+    warnings: list[str] = []
+    stored = not request.between_failures_s and Snapshot.open(store_of(config)).manifest.files
+    if job_id or inputs.paths or stored:
+        with open_inputs(inputs, config) as book:
+            # Other failed jobs are left out: most are bugs, which do not grow with the GPUs.
+            request = replace(request, failures=Failures(**book.db.rows(_FAILURES)[0]))
+            if job_id:
+                report = make_job_report(book, job_id, question)
+                request = _with_job(request, report, config)
+                warnings = bearing_on(HELD | WORK, report.warnings)
+    if request.gpu:
+        gpu, _ = find_gpu(config.catalog(), request.gpu)
+        prices, notes = configured(config, gpu.name, inputs.cluster)
+        fields = {"rate": prices.usual_terms} if request.on_demand_rate is None else {}
+        for name, terms in (fields | {"on_demand_rate": "on_demand", "spot_rate": "spot"}).items():
+            request = _filled(
+                request, prices.sources.get(terms, ""), **{name: prices.middle(terms)}
+            )
+        warnings = warnings + notes
+    return _make_result(request, config.catalog(), config.currency, warnings)
+
+
 def _make_result(request: Request, catalog: Catalog, currency: str, warnings: list[str]) -> Result:
     given = {"--model": request.shape or request.job, "--gpus": request.gpus, "--gpu": request.gpu}
     if not (request.gpus and request.gpu and given["--model"]):
@@ -160,7 +197,7 @@ def _make_result(request: Request, catalog: Catalog, currency: str, warnings: li
         catalog, request.gpu, request.gpus, request.gpus_per_node, request.network_gbps
     )
     warnings = [*warnings, *cluster.warnings]
-    seq, kernels = request.seq or USUAL_SEQ, request.kernels or cluster.newest_kernels
+    seq, kernels = request.seq or _USUAL_SEQ, request.kernels or cluster.newest_kernels
     batch = _sequences(request, seq, cluster.gpus)
     if request.shape is None:
         assert request.job
@@ -169,7 +206,7 @@ def _make_result(request: Request, catalog: Catalog, currency: str, warnings: li
     work = Workload(request.shape, seq, batch, kernels)
     if request.job and not (request.tokens or request.duration_s):
         sources = {**request.sources, "tokens": "the job's"}
-        request = replace(request, tokens=job_tokens(request.job, work), sources=sources)
+        request = replace(request, tokens=_job_tokens(request.job, work), sources=sources)
     days = request.duration_s and request.duration_s / DAY_S
     plan = make_plan(work, cluster, request.fixed, _terms(request, cluster), request.tokens, days)
     best = plan.best.prediction
@@ -211,40 +248,6 @@ def _terms(request: Request, cluster: Cluster) -> Terms:
         request.restart_s,
         request.checkpoint_s,
     )
-
-
-# It is nodes that fail, so a job's exposure is its nodes, however few of their GPUs it holds.
-_FAILURES = """
-    SELECT count(*) FILTER (state = 'NODE_FAIL') AS failures,
-        coalesce(sum(coalesce(nullif(len(nodes), 0), ceil(gpus / 8)) * (end_ms - start_ms)), 0)
-            ::DOUBLE / 1000 AS node_s
-    FROM owners WHERE gpus > 0 AND finished AND end_ms > start_ms AND NOT runaway"""
-_LOGGED_PRECISIONS = {"fp8": "fp8", "fp4": "nvfp4", "fp16": "fp16"}
-
-
-def plan_training(
-    request: Request, inputs: Inputs, config: Config, job_id: str | None, question: Question
-) -> Result:
-    warnings: list[str] = []
-    stored = not request.between_failures_s and Snapshot.open(store_of(config)).manifest.files
-    if job_id or inputs.paths or stored:
-        with open_inputs(inputs, config) as book:
-            # Other failed jobs are left out: most are bugs, which do not grow with the GPUs.
-            request = replace(request, failures=Failures(**book.db.rows(_FAILURES)[0]))
-            if job_id:
-                report = make_job_report(book, job_id, question)
-                request = _with_job(request, report, config)
-                warnings = bearing_on(HELD | WORK, report.warnings)
-    if request.gpu:
-        gpu, _ = find_gpu(config.catalog(), request.gpu)
-        prices, notes = configured(config, gpu.name, inputs.cluster)
-        fields = {"rate": prices.usual_terms} if request.on_demand_rate is None else {}
-        for name, terms in (fields | {"on_demand_rate": "on_demand", "spot_rate": "spot"}).items():
-            request = _filled(
-                request, prices.sources.get(terms, ""), **{name: prices.middle(terms)}
-            )
-        warnings = warnings + notes
-    return _make_result(request, config.catalog(), config.currency, warnings)
 
 
 def _filled(request: Request, source: str, **values: Any) -> Request:

@@ -1,4 +1,4 @@
-"""The fastest layouts that fit in memory."""
+"""What a layout would do, and the search for the fastest that fit in memory."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,9 +22,17 @@ from gpuledger.plan.train.step import (
 
 Run = tuple[Workload, Cluster, Layout]
 
+Fixed = Mapping[str, Any]  # fields of a Layout that the search leaves alone
+_USUAL_TOKENS_A_GPU, _LEAST_BATCH, _MOST_BATCH = 2**14, 2**19, 2**24
+_SHORTEST_PART = 2048  # of a sequence that context parallelism splits
+_MOST_TOKENS = 2**16  # of a micro-batch; more gains nothing
+_MOST_STAGES = 64
+
 
 @dataclass(frozen=True)
 class Prediction:
+    """One layout's speed, where its time goes, and its memory."""
+
     work: Workload
     cluster: Cluster
     layout: Layout
@@ -50,6 +58,7 @@ class Prediction:
 
     @property
     def memory_warning(self) -> str | None:
+        """None if it fits with usual software."""
         if self.memory_gib <= self.cluster.memory_gib:
             return None
         sizes = f"{self.memory_gib:,.0f} GiB on a GPU of {self.cluster.memory_gib:g}"
@@ -86,13 +95,6 @@ def predict(runs: Sequence[Run]) -> list[Prediction]:
         )
         for at, run in enumerate(runs)
     ]
-
-
-Fixed = Mapping[str, Any]  # fields of a Layout that the search leaves alone
-_USUAL_TOKENS_A_GPU, _LEAST_BATCH, _MOST_BATCH = 2**14, 2**19, 2**24
-_SHORTEST_PART = 2048  # of a sequence that context parallelism splits
-_MOST_TOKENS = 2**16  # of a micro-batch; more gains nothing
-_MOST_STAGES = 64
 
 
 def usual_batch(gpus: int, seq: int) -> int:

@@ -1,4 +1,4 @@
-"""One optimizer step: where its time goes."""
+"""One optimizer step, for many layouts at once: its computing, communication and memory."""
 
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -22,13 +22,6 @@ from gpuledger.plan.train.layout import (
 
 FILE = Path(__file__).with_name("efficiencies.toml")
 
-
-@cache
-def fitted() -> dict[str, float]:
-    groups = tomllib.loads(FILE.read_text(encoding="utf-8"))
-    return {f"{group}.{name}": groups[group][name] for group in groups for name in groups[group]}
-
-
 Array = NDArray[np.float64]
 Efficiencies = Mapping[str, float]
 _LEVELS = {
@@ -38,9 +31,31 @@ _LEVELS = {
     "precision": tuple(PEAKS),
 }
 
+_OPTIMIZER_TRAFFIC = 32  # bytes that Adam reads and writes for a weight
+
+GIB = 2**30
+WEIGHT_BYTES, _GRADIENT_BYTES = 2, 4
+OPTIMIZER_BYTES = 12  # Adam's two moments and the weights, in 32 bits
+_LEANEST = {
+    "footprint.fragmentation": 1.0,
+    "footprint.working_layers": 1.0,
+    "footprint.bytes_per_logit": 2.0,
+    "footprint.bytes_per_fused_logit": 2.0,
+}
+
+
+@cache
+def fitted() -> dict[str, float]:
+    """The efficiencies that scripts/fit_training.py wrote, by `group.name`."""
+    groups = tomllib.loads(FILE.read_text(encoding="utf-8"))
+    return {f"{group}.{name}": groups[group][name] for group in groups for name in groups[group]}
+
 
 class Runs:
-    """Each column is an attribute. A layer is the model's average one."""
+    """Many runs as columns of numbers, so that one pass predicts them all.
+
+    Each column is an attribute. A layer is the model's average one.
+    """
 
     def __init__(self, columns: Mapping[str, Array]) -> None:
         self.columns = columns
@@ -123,7 +138,10 @@ def _of_model(work: Workload) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Kernels:
-    """Forward and backward. All but the head's are for one layer."""
+    """The seconds that one GPU computes for one micro-batch, forward and backward.
+
+    All but the head's are for one layer.
+    """
 
     matmul: Array
     attention: Array
@@ -137,7 +155,7 @@ class Kernels:
         return self.matmul + self.attention + self.memory_bound + self.recomputation
 
 
-def repeated_shares(r: Runs) -> tuple[Array, Array]:
+def _repeated_shares(r: Runs) -> tuple[Array, Array]:
     """How much of the forward pass runs twice: of matrix multiplications, and of attention."""
     return (
         r.by("recompute", selective_op=0.5, partial_layers=0.5, full=1),
@@ -147,12 +165,12 @@ def repeated_shares(r: Runs) -> tuple[Array, Array]:
 
 
 def repeated_flops(r: Runs) -> Array:
-    """For one token: what HFU counts and MFU does not."""
-    again, attention_again = repeated_shares(r)
+    """The FLOPs of one token that are done twice, which HFU counts and MFU does not."""
+    again, attention_again = _repeated_shares(r)
     return 2 * r.layers * (again * r.active_weights + attention_again * r.attention_width * r.seq)
 
 
-def kernel_seconds(r: Runs, e: Efficiencies) -> Kernels:
+def _kernel_seconds(r: Runs, e: Efficiencies) -> Kernels:
     memory_b_s = r.memory_b_s * e["memory.bandwidth"]
     sustained = e["matmul.sustained"] * r.by(
         "generation", **{name: e[f"matmul.{name}"] for name in GENERATIONS}
@@ -169,7 +187,7 @@ def kernel_seconds(r: Runs, e: Efficiencies) -> Kernels:
     scores = scores / r.tp / memory_b_s
     streamed = _streamed_bytes(r, e) / memory_b_s
 
-    again, attention_again = repeated_shares(r)
+    again, attention_again = _repeated_shares(r)
     # PyTorch stops recomputing once it has what the backward pass needs.
     early = e["matmul.repeated"]
     again = again * r.by("kernels", 1, flash1=early, flash2=early)
@@ -223,9 +241,9 @@ def _streamed_bytes(r: Runs, e: Efficiencies) -> Array:
     return np.asarray(r.tokens * per_token + weights * e["memory.bytes_per_weight"])
 
 
-def within_layer(r: Runs, e: Efficiencies, kernels: Kernels) -> dict[str, Array]:
+def _within_layer(r: Runs, e: Efficiencies, kernels: Kernels) -> dict[str, Array]:
     """For one micro-batch in one layer, by kind of parallelism."""
-    passes = 2 + repeated_shares(r)[0]
+    passes = 2 + _repeated_shares(r)[0]
     activations = 2 * r.tokens * r.hidden
     # Each pass has two all-reduces, and each of those moves the data twice.
     tensor = 4 * passes * _gather(r, e, activations, r.tp, np.ones_like(r.tp))
@@ -242,7 +260,7 @@ def within_layer(r: Runs, e: Efficiencies, kernels: Kernels) -> dict[str, Array]
     return {"tensor": tensor, "context": context, "expert": expert}
 
 
-def between_stages(r: Runs, e: Efficiencies) -> Array:
+def _between_stages(r: Runs, e: Efficiencies) -> Array:
     """For one micro-batch: activations forward and their gradients back, for each chunk."""
     speed = np.where(r.gpus <= r.domain, _link(r, e), _network(r, e))
     one_way = 2 * r.tokens * r.hidden / r.tp / speed + e["network.hop_us"] / 1e6
@@ -251,7 +269,7 @@ def between_stages(r: Runs, e: Efficiencies) -> Array:
     return np.asarray((r.pp > 1) * 2 * r.vpp * one_way * exposed)
 
 
-def between_replicas(r: Runs, e: Efficiencies, micro_batch_s: Array) -> Array:
+def _between_replicas(r: Runs, e: Efficiencies, micro_batch_s: Array) -> Array:
     """For one step: gradients are reduced and weights gathered, layer by layer."""
     layers = r.layers / r.pp
     dense = r.dense_weights + r.vocab * r.hidden * (2 - r.tied) / r.layers
@@ -293,9 +311,6 @@ def _network(r: Runs, e: Efficiencies) -> Array:
     return r.network_b_s * e["network.fabric"]
 
 
-_OPTIMIZER_TRAFFIC = 32  # bytes that Adam reads and writes for a weight
-
-
 @dataclass(frozen=True)
 class Steps:
     seconds: dict[str, Array]  # together, the whole step
@@ -304,13 +319,14 @@ class Steps:
 
 
 def predict_steps(r: Runs, e: Efficiencies) -> Steps:
-    k = kernel_seconds(r, e)
-    talk = within_layer(r, e, k)
+    """Where each run's step spends its seconds."""
+    k = _kernel_seconds(r, e)
+    talk = _within_layer(r, e, k)
     layer, head = k.layer + sum(talk.values()), k.head_math + k.head_memory_bound
     mean_stage = (r.layers * layer + head) / r.pp
     slowest = layer * _slowest_stage(r, head / layer)
     uneven = slowest - mean_stage
-    send = between_stages(r, e)
+    send = _between_stages(r, e)
     # Interleaving shortens the ramp only if there are micro-batches enough to fill it.
     ramp = np.maximum((r.pp - 1) / r.vpp, r.pp - r.micro_batches - 1 + 1 / r.vpp)
     bubble = ramp * (mean_stage + send) + r.micro_batches * uneven
@@ -319,7 +335,7 @@ def predict_steps(r: Runs, e: Efficiencies) -> Steps:
     layers = heads * r.layers
     communication = {kind: layers * seconds for kind, seconds in talk.items()}
     communication["pipeline"] = r.micro_batches * send
-    communication["data"] = between_replicas(r, e, mean_stage)
+    communication["data"] = _between_replicas(r, e, mean_stage)
     weights = r.layers * (r.dense_weights + r.expert_weights) + 2 * r.vocab * r.hidden
     updated = weights / np.where(r.zero >= 1, r.gpus, r.pp * r.expert_shards)
     update = _OPTIMIZER_TRAFFIC * updated / (r.memory_b_s * e["memory.bandwidth"])
@@ -345,25 +361,17 @@ def _slowest_stage(r: Runs, head: Array) -> Array:
     return np.asarray(np.maximum(np.minimum(last, np.maximum(fewer + 1, head)), even))
 
 
-GIB = 2**30
-WEIGHT_BYTES, GRADIENT_BYTES = 2, 4
-OPTIMIZER_BYTES = 12  # Adam's two moments and the weights, in 32 bits
-_LEANEST = {
-    "footprint.fragmentation": 1.0,
-    "footprint.working_layers": 1.0,
-    "footprint.bytes_per_logit": 2.0,
-    "footprint.bytes_per_fused_logit": 2.0,
-}
-
-
 def state_gb(parameters: float) -> dict[str, float]:
-    """Of the whole model, before any sharding."""
-    sizes = {"weights": WEIGHT_BYTES, "gradients": GRADIENT_BYTES, "optimizer": OPTIMIZER_BYTES}
+    """The GB of the whole model's weights, gradients and optimizer, before any sharding."""
+    sizes = {"weights": WEIGHT_BYTES, "gradients": _GRADIENT_BYTES, "optimizer": OPTIMIZER_BYTES}
     return {name: parameters * size / 1e9 for name, size in sizes.items()}
 
 
 def memory_bytes(r: Runs, e: Efficiencies, *, leanest: bool = False) -> dict[str, Array]:
-    """`leanest`: no slack in the allocator, a loss fused with the head, 16-bit gradients."""
+    """The bytes on the fullest GPU, by what they hold.
+
+    `leanest`: no slack in the allocator, a loss fused with the head, 16-bit gradients.
+    """
     e = {**e, **_LEANEST} if leanest else e
     layers = np.ceil(r.layers / r.pp)
     tables = np.where(r.pp > 1, 1, 2 - r.tied) * r.vocab * r.hidden / r.tp
@@ -374,7 +382,7 @@ def memory_bytes(r: Runs, e: Efficiencies, *, leanest: bool = False) -> dict[str
     in_use = 2 * (held - tables) / layers + tables  # this layer, and the next one arriving
 
     # Gradients add up in 32 bits unless they are fp16; the oldest stacks keep 16 bits as well.
-    gradient = r.by("precision", GRADIENT_BYTES, fp16=2)
+    gradient = r.by("precision", _GRADIENT_BYTES, fp16=2)
     gradient += r.by("kernels", unfused=2) * (gradient > 2)
     gradient = r.by("kernels", 2, unfused=gradient) if leanest else gradient
     flat = r.pp == 1

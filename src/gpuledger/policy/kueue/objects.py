@@ -11,7 +11,7 @@ from gpuledger.policy.changes import Fields, Item
 from gpuledger.sources.kubernetes.objects import Object
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
-KINDS = {
+_KINDS = {
     "Namespace": ("v1", "namespaces"),
     "ResourceQuota": ("v1", "resourcequotas"),
     "ConfigMap": ("v1", "configmaps"),
@@ -36,7 +36,7 @@ Quotas = dict[str, tuple[int, int | None]]  # resource -> nominal quota, borrowi
 
 
 def collection(item: Item) -> str:
-    version, plural = KINDS[item.kind]
+    version, plural = _KINDS[item.kind]
     scope = f"/namespaces/{quote(item.namespace, '')}" if item.namespace else ""
     return f"/{'apis' if '/' in version else 'api'}/{version}{scope}/{plural}"
 
@@ -51,7 +51,7 @@ def check(item: Item) -> None:
     ours = all(key.partition(".")[0] in CONTENT for key in item.fields or {})
     removes_namespace = item.kind == "Namespace" and item.fields is None
     if (
-        item.kind not in KINDS
+        item.kind not in _KINDS
         or removes_namespace
         or not (ours and all(map(NAME.fullmatch, names)))
     ):
@@ -60,7 +60,7 @@ def check(item: Item) -> None:
 
 def manifest(item: Item) -> Object:
     metadata = {"name": item.name} | ({"namespace": item.namespace} if item.namespace else {})
-    blank = {"apiVersion": KINDS[item.kind][0], "kind": item.kind, "metadata": metadata}
+    blank = {"apiVersion": _KINDS[item.kind][0], "kind": item.kind, "metadata": metadata}
     return with_fields(blank, item.fields or {})
 
 

@@ -12,12 +12,12 @@ from gpuledger.sources.slurm.scontrol import key_values
 
 Row = dict[str, str]
 
-LIMITS = (
+_LIMITS = (
     *("GrpTRES", "GrpTRESMins", "GrpTRESRunMins", "GrpJobs", "GrpSubmitJobs", "GrpWall"),
     *("MaxTRESPerJob", "MaxTRESPerNode", "MaxTRESMinsPerJob", "MaxWall"),
 )
 QOS_LIMITS = (
-    *LIMITS,
+    *_LIMITS,
     *("MaxTRESPerUser", "MaxJobsPerUser", "MaxSubmitJobsPerUser", "MaxTRESPerAccount"),
     *("MaxJobsPerAccount", "MaxSubmitJobsPerAccount", "MinTRESPerJob"),
 )
@@ -25,7 +25,7 @@ QOS_SETTINGS = (
     *QOS_LIMITS,
     *("Flags", "GraceTime", "PreemptMode", "PreemptExemptTime", "UsageFactor", "UsageThreshold"),
 )
-ASSOCIATION_LIMITS = (*LIMITS, "MaxJobs", "MaxSubmitJobs")
+ASSOCIATION_LIMITS = (*_LIMITS, "MaxJobs", "MaxSubmitJobs")
 ASSOCIATION_SETTINGS = (*ASSOCIATION_LIMITS, "Fairshare", "Priority")
 GPU_CAP = "GrpTRES=gres/gpu"
 _ASSOCIATION = ("Account", "User", "Partition", "ParentName", "QOS", "DefaultQOS")

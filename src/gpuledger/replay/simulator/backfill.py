@@ -16,7 +16,7 @@ from gpuledger.replay.simulator.queues import NO_LIMIT_S, Task
 
 # On a large cluster events come faster than real schedulers plan (Slurm: every 30 s), so there a
 # reservation stands this long, unless another job takes the lead.
-LARGE_FLEET_NODES, PLAN_INTERVAL_S = 256, 30
+_LARGE_FLEET_NODES, _PLAN_INTERVAL_S = 256, 30
 
 _NEVER_S, _FREE_NOW = 4 * NO_LIMIT_S, (-math.inf,)
 
@@ -62,7 +62,7 @@ class Reserver:
         self._padding = [(math.inf,) * (fleet.largest - node.gpus) for node in fleet.nodes]
         # By set of nodes: their positions, sizes, places in `_ready_s` when empty, and least size.
         self._groups: dict[int, tuple[NDArray[Any], NDArray[Any], NDArray[Any], int]] = {}
-        self._life_s = PLAN_INTERVAL_S if len(fleet.nodes) > LARGE_FLEET_NODES else 0
+        self._life_s = _PLAN_INTERVAL_S if len(fleet.nodes) > _LARGE_FLEET_NODES else 0
         self._planned: Task | None = None
         self._until_s, self._latest = -math.inf, Reservation(0, 0, {})
 

@@ -14,18 +14,18 @@ from gpuledger.replay.simulator.placement import UNITS
 from gpuledger.replay.simulator.queues import Batch, Line, Quota, Task, make_tasks, to_units
 from gpuledger.replay.simulator.scheduler import Scheduler, shrink_to_maximum, stop_gathering
 
-MOST_JOBS_UNSAMPLED, _SAMPLES = 2000, 500
+_MOST_JOBS_UNSAMPLED, _SAMPLES = 2000, 500
 _WAIT_SHARE = 0.004  # of all waiting so far, from one look to the next
 
 # Timetables and drawn failures never end, so jobs that wait this long on an idle cluster give up.
-LONGEST_STANDSTILL_S = 366 * 86400
+_LONGEST_STANDSTILL_S = 366 * 86400
 
 
 class _Sampler:
     """Picks intervals to look at: the longer, and the more jobs wait in it, the likelier."""
 
     def __init__(self, jobs: Sequence[Job], gpus: int) -> None:
-        self.skips = len(jobs) > MOST_JOBS_UNSAMPLED
+        self.skips = len(jobs) > _MOST_JOBS_UNSAMPLED
         submits_s = [job.submit_s for job in jobs] or [0]
         work_s = sum(job.gpus * job.duration_s for job in jobs) / max(gpus, 1)
         self._least_chance = _SAMPLES / len(submits_s) / 2
@@ -130,7 +130,7 @@ class _Simulation:
                 now_s = jobs[arrival.job].submit_s
             if now_s < math.inf:
                 active_s = now_s
-            elif not (change and self._any_waits()) or change[0] > active_s + LONGEST_STANDSTILL_S:
+            elif not (change and self._any_waits()) or change[0] > active_s + _LONGEST_STANDSTILL_S:
                 break
             if change and change[0] < now_s:
                 now_s = change[0]

@@ -10,7 +10,7 @@ from gpuledger.replay.simulator.model import Ending, Node, Outcome, Places, Run
 from gpuledger.replay.simulator.placement import UNITS, Fleet, Placer, Shapes
 from gpuledger.replay.simulator.queues import Account, Batch, Line, Task
 
-MOST_FRUITLESS_RUNS = 50
+_MOST_FRUITLESS_RUNS = 50
 
 _new_run = partial(tuple.__new__, Run)  # a third of the time of Run(...)
 
@@ -88,7 +88,7 @@ class Machine:
         task.fruitless, task.finished_before = task.fruitless + 1 if stuck else 0, self._finished
         if obstacle := self.obstacles[task.batch]:
             self.outcome.unfinished[task.job] = obstacle
-        elif task.fruitless < MOST_FRUITLESS_RUNS:
+        elif task.fruitless < _MOST_FRUITLESS_RUNS:
             task.batch.add(task)
             self.waiting += 1
         else:
