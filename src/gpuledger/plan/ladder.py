@@ -97,12 +97,11 @@ def read_changes(text: str, option: str) -> float:
     """The seconds between changes: `daily`, `6h`, `never`."""
     if (word := text.strip().lower()) == "never":
         return math.inf
-    try:
-        seconds = durations.duration_s(_EVERY.get(word, word.removeprefix("every ")), option)
-    except InputError:
+    every = _EVERY.get(word, word.removeprefix("every "))
+    if not re.search(r"\d", every):
         cure = f"Give {', '.join(_EVERY)}, never, or a time such as 6h."
-        raise InputError(f"{option} {text!r} does not say how often", cure) from None
-    if seconds < 1:
+        raise InputError(f"{option} {text!r} does not say how often", cure)
+    if (seconds := durations.duration_s(every, option)) < 1:
         raise InputError(f"{option} {text!r} is under a second", "Give 1s or more, or never.")
     return seconds
 

@@ -1,8 +1,9 @@
 import pytest
 
+from gpuledger.config import load_config
 from gpuledger.errors import InputError
-from gpuledger.parsing.durations import duration_s
-from gpuledger.parsing.quantities import amount, change, count, money, share, span
+from gpuledger.parsing.quantities import amount, change, count, hourly_price, money, share, span
+from tests.commands import answer, run, write
 
 
 @pytest.mark.parametrize(
@@ -21,15 +22,13 @@ from gpuledger.parsing.quantities import amount, change, count, money, share, sp
         (money, "1.2M USD", 1_200_000),
         (money, "0.125", 0.125),
         (money, "0", 0),
+        (hourly_price, "2.000", 2),
+        (hourly_price, "$2.50", 2.5),
         (share, "7%", 0.07),
         (share, "60 %", 0.6),
         (share, "0.6", 0.6),
         (change, "150%", 1.5),
         (change, "−10%", -0.1),
-        (duration_s, "3y", 94_608_000),
-        (duration_s, "200ms", 0.2),
-        (duration_s, "12 months", 31_536_000),
-        (duration_s, "0", 0),
     ],
 )
 def test_numbers_are_read_as_people_say_them(read, text, value):
@@ -52,11 +51,11 @@ def test_numbers_are_read_as_people_say_them(read, text, value):
         (money, "00k", "shell"),
         (money, ".50", "shell"),
         (money, "", "shell"),
+        (hourly_price, "1,125", "Decimals take a point"),
+        (hourly_price, ".50", "shell"),
         (share, "60", "over 100%"),
         (change, "30", "no % sign"),
         (change, "-100%", "leaves nothing"),
-        (duration_s, "3", "length of time"),
-        (duration_s, "3m", "18mo"),
     ],
 )
 def test_what_is_unclear_is_refused_by_name(read, text, words):
@@ -85,3 +84,20 @@ def test_a_range_has_two_ends(read, text, ends):
 def test_a_doubtful_range_is_refused(text, words):
     with pytest.raises(InputError, match=words):
         span(text, "--it", money)
+
+
+def test_the_configuration_takes_the_same_spellings():
+    owned = "rates: [{owned: {purchase: 250k, gpus: 8, life_years: 54mo}}]"
+    more = "electricity: {price_per_kwh: 0}", "reclaim: {coverage: 95%, idle_s: 1e3}"
+    config = load_config(write("c.yaml", owned, *more))
+    assert (config.rates[0].owned.purchase, config.rates[0].owned.life_years) == (250_000, 4.5)
+    assert (config.reclaim.coverage, config.reclaim.idle_s) == (0.95, 1000)
+    with pytest.raises(InputError, match=r"rates\[0\].on_demand: '1,125k' has a comma"):
+        load_config(write("c.yaml", "rates:", "- on_demand: 1,125k"))
+
+
+def test_a_rate_is_read_like_any_other_price():
+    jobs = write("jobs.csv", "job_id,gpus,start,end", "1,4,2026-03-02T00:00Z,2026-03-02T02:00Z")
+    assert answer("report", jobs, "--rate", "$2.50")["cost"]["allocated"] == 20
+    assert "A shell eats a $" in run("report", jobs, "--rate", ".50").err
+    assert "is not in USD" in run("report", jobs, "--rate", "€2.50").err
