@@ -35,6 +35,6 @@ def clock(monkeypatch):
         monotonic = time
 
     fake = Clock()
-    monkeypatch.setattr("gpuledger.meter.meter.time", fake)
+    monkeypatch.setattr("gpuledger.meter.time", fake)
     monkeypatch.setattr("gpuledger.meter.recorder.time", fake)
     return fake

@@ -1,5 +1,181 @@
 """Step records from any training loop. Imports nothing heavy: PyTorch only if the loop has."""
 
-from gpuledger.meter.meter import Meter
+import atexit
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Self, TypeVar, overload
+
+from gpuledger.catalog import PRECISIONS
+from gpuledger.catalog.flops import RECOMPUTATIONS
+from gpuledger.meter.recorder import Guard, Journal, Recorder, job_id
+from gpuledger.meter.work import Size, number, recomputation_of, shape_of, size_of
+
+T = TypeVar("T")
+
+
+class Meter:
+    """Writes step records that gpuledger reads as a training log. It never raises.
+
+        meter = gpuledger.Meter(model)
+        for batch in loader:
+            ...
+            meter.step(batch)
+
+    `model` is a module, a Hugging Face configuration or its path, or a preset's name.
+    `seq_len` is needed where `step` is given a number of tokens. `flops_per_step` states one
+    rank's model FLOPs. `model_parallel` ranks share each batch. `start_step` steps were done in
+    the checkpoint that this run resumes from. `path` is a file or a folder. `lora` says that only
+    adapters are trained, where `model` is no module that shows it.
+    """
+
+    def __init__(
+        self,
+        model: object = None,
+        *unknown: object,
+        seq_len: int | None = None,
+        flops_per_step: float | None = None,
+        model_parallel: int | None = None,
+        precision: str | None = None,
+        recompute: str | None = None,
+        lora: bool = False,
+        start_step: int | None = None,
+        path: str | os.PathLike[str] | None = None,
+        job: str | int | None = None,
+        **unknown_options: object,
+    ) -> None:
+        guard = self._guard = Guard()
+        recorder = self._recorder = Recorder(guard)
+        work, launch = recorder.work, recorder.launch
+        self._seq_len: float | None = None
+        self._paused = False
+        with guard("arguments are ignored"):
+            _refuse(unknown, unknown_options)
+        work.model, work.trained = model, "adapters" if lora is True else None
+        with guard("the model's shape is not used"):
+            work.shape, work.recomputation = shape_of(model), recomputation_of(model)
+        with guard("seq_len is ignored"):
+            self._seq_len = None if seq_len is None else number(seq_len, "it", 1)
+        with guard("flops_per_step is ignored"):
+            if flops_per_step is not None:
+                work.stated_flops = number(round(flops_per_step), "it", 1)
+        with guard("start_step is ignored"):
+            launch["start_step"] = None if start_step is None else int(number(start_step, "it"))
+        with guard("precision is ignored"):
+            launch["precision"] = _one_of(precision, ("fp32", *PRECISIONS))
+        with guard("recompute is ignored"):
+            work.recomputation = _one_of(recompute, RECOMPUTATIONS) or work.recomputation
+        with guard("nothing is recorded"):
+            if model_parallel is not None:
+                recorder.model_parallel = number(model_parallel, "model_parallel", 1)
+            launch["job"] = job_id() if job is None else str(job)
+            recorder.journal = Journal(path, launch["job"])
+        atexit.register(self._end)
+
+    def step(self, batch: object = None, *unknown: object, **unknown_options: object) -> None:
+        """A step is done. `batch` is this rank's input, or its number of tokens."""
+        size = Size()
+        with self._guard("a step's size is not recorded"):
+            _refuse(unknown, unknown_options)
+            size = size_of(batch)
+            size = size._replace(seq_len=self._seq_len or size.seq_len)
+        with self._guard("a step is not recorded"):
+            self._recorder.step(size)
+
+    @overload
+    def data(self) -> AbstractContextManager[None]: ...
+    @overload
+    def data(self, loader: Iterable[T]) -> Iterator[T]: ...
+    def data(self, loader: Iterable[T] | None = None) -> AbstractContextManager[None] | Iterator[T]:
+        """Mark waiting for data: `for batch in meter.data(loader)`, or `with meter.data():`."""
+        return self._waiting() if loader is None else self._batches(loader)
+
+    def checkpoint(self) -> AbstractContextManager[None]:
+        """Mark a save: `with meter.checkpoint():`."""
+        return self._pause("checkpoint")
+
+    def evaluation(self) -> AbstractContextManager[None]:
+        """Mark an evaluation: `with meter.evaluation():`."""
+        return self._pause("evaluation")
+
+    def close(self) -> None:
+        """Training ended as planned. Without this call, all steps are still written at exit."""
+        with self._guard("the end is not recorded"):
+            self._recorder.event("finish")
+        self._end()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._end() if failure else self.close()
+
+    def _end(self) -> None:
+        atexit.unregister(self._end)
+        with self._guard("the last steps are not recorded"):
+            self._recorder.close()
+
+    def _batches(self, loader: Iterable[T]) -> Iterator[T]:
+        with self._waiting():
+            batches = iter(loader)
+        while True:
+            with self._waiting():
+                try:
+                    batch = next(batches)
+                except StopIteration:
+                    return
+            yield batch
+            del batch  # or two would be in memory while the next loads
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        queued = None
+        with self._guard("waits for data may be overstated"):
+            cuda = sys.modules.get("torch.cuda")
+            if cuda and cuda.is_initialized():
+                queued = cuda.current_stream().record_event()
+        start_s = time.monotonic()
+        yield
+        with self._guard("a wait for data is not recorded"):
+            # A wait that ends while the GPU still has earlier work to do has cost nothing.
+            is_free = self._paused or (queued is not None and not queued.query())
+            waited_s = 0.0 if is_free else time.monotonic() - start_s
+            self._recorder.data_s = (self._recorder.data_s or 0.0) + waited_s
+
+    @contextmanager
+    def _pause(self, kind: str) -> Iterator[None]:
+        if self._paused:
+            yield
+            return
+        with self._guard("the last steps are not recorded"):
+            self._recorder.flush()  # many runs die in a save
+        ended, start_s = None, time.monotonic()
+        self._set_paused(True)
+        try:
+            yield
+            ended = kind
+        finally:
+            self._set_paused(False)
+            with self._guard(f"a {kind} is not recorded"):
+                self._recorder.pause(ended, time.monotonic() - start_s)
+
+    def _set_paused(self, paused: bool) -> None:
+        self._paused = paused
+        if counter := self._recorder.work.counter:
+            counter.paused = paused
+
+
+def _refuse(arguments: tuple[object, ...], options: dict[str, object]) -> None:
+    if arguments or options:
+        raise ValueError(f"{', '.join(options) or 'a second positional argument'} is not known")
+
+
+def _one_of(value: str | None, choices: tuple[str, ...]) -> str | None:
+    if value is not None and value not in choices:
+        raise ValueError(f"it is none of {', '.join(choices)}")
+    return value
+
 
 __all__ = ["Meter"]

@@ -113,7 +113,7 @@ def test_checkpoints_and_the_cost_of_training_tokens(monkeypatch):
     # 90 steps of 36 s and a million tokens, and three saves of 120 s, fill an hour that costs $16.
     now = [T0]
     clock = SimpleNamespace(time=lambda: now[0], monotonic=lambda: now[0])
-    monkeypatch.setattr("gpuledger.meter.meter.time", clock)
+    monkeypatch.setattr("gpuledger.meter.time", clock)
     monkeypatch.setattr("gpuledger.meter.recorder.time", clock)
     with Meter("llama-3-8b", seq_len=8192, job=1, path="steps.jsonl") as meter:
         for step in range(1, 91):

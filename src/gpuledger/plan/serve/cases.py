@@ -14,8 +14,8 @@ from gpuledger.catalog import Catalog, Gpu
 from gpuledger.catalog.models import ModelShape, find_model
 from gpuledger.errors import InputError
 from gpuledger.parsing.cells import read_rows
+from gpuledger.plan.cases import cell_count, stated
 from gpuledger.plan.names import nearest_preset
-from gpuledger.plan.saved_rows import cell_count, stated
 from gpuledger.plan.serve import speed
 from gpuledger.plan.serve.fleet import accuracy_warnings, variants
 from gpuledger.plan.serve.replica import Replica, named_precision, place, splits_heads, stack

@@ -13,8 +13,8 @@ from gpuledger.catalog.models import ModelShape
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
 from gpuledger.parsing.cells import read_rows
+from gpuledger.plan.cases import cell_count, stated
 from gpuledger.plan.names import nearest_preset, number_format
-from gpuledger.plan.saved_rows import cell_count, stated
 from gpuledger.plan.train import data, document
 from gpuledger.plan.train.layout import (
     KERNELS,
