@@ -14,7 +14,8 @@ from gpuledger.ingest import files as workflow
 from gpuledger.ingest import imported, importing
 from gpuledger.ledger.export import job_rows, report_rows
 from gpuledger.ledger.job import make_job_report
-from gpuledger.ledger.question import KEYS, Question
+from gpuledger.ledger.keys import KEYS
+from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
 from gpuledger.parsing.times import Moment
 from gpuledger.render.caveats import Caveats
@@ -40,6 +41,7 @@ def report(
     where: Mapping[str, str | Iterable[str]] | None = None,
     start: Moment | None = None,
     end: Moment | None = None,
+    month: str | None = None,
     rate: float | None = None,
     timezone: str | None = None,
     config: PathLike | None = None,
@@ -55,7 +57,7 @@ def report(
     The columns are those of `gpuledger report --format csv`, and null is unknown.
     """
     settings = settle(config, store, timezone, rate)
-    question = Question.parse(zone_of(settings), start, end, by, where)
+    question = Question.parse(zone_of(settings), start, end, by, where, month)
     with workflow.open_inputs(_inputs(files, cluster, node, job, model, covers), settings) as book:
         result = make_report(book, question)
     (total,) = report_rows(replace(result, by=()))

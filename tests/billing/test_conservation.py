@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from gpuledger.billing.bill import Order, make_bill
 from gpuledger.billing.lines import sum_lines
 from gpuledger.billing.money import Currency
-from gpuledger.billing.postings import ALL_KEYS, post
+from gpuledger.billing.postings import post
 from gpuledger.config import Config
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ingest.importing import import_files
+from gpuledger.ledger.keys import KEYS
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
 from gpuledger.records.times import Window
@@ -91,9 +92,9 @@ def test_every_grouping_and_sharing_rule_conserves_money(jobs, before, after, ch
         for share in ("none", "use", "quota"):
             billing = config.billing.model_copy(update={"share": share, "quotas": QUOTAS})
             book.config = config.model_copy(update={"billing": billing})
-            posted = post(book, Window(**window), ALL_KEYS).book
+            posted = post(book, Window(**window), KEYS).book
             expected = expected_by_team(jobs, held, whole, share)
-            others = data.draw(st.permutations(ALL_KEYS[1:]))
+            others = data.draw(st.permutations(list(KEYS)[1:]))
             teams = {line.key["team"]: line.amount for line in lines_of(posted, "team")}
             for team in {*teams, *expected}:
                 assert abs(Fraction(teams.get(team, 0)) - expected[team]) < CENT

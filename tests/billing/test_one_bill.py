@@ -18,7 +18,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from gpuledger.config.settings import settle
-from gpuledger.ledger.question import KEYS
+from gpuledger.ledger.keys import KEYS
 from gpuledger.service.app import make_app
 from tests.billing.sites import JOBS, amounts, configure
 from tests.commands import answer, run, write

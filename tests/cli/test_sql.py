@@ -10,7 +10,6 @@ import pytest
 from pytest import approx
 
 import gpuledger
-from gpuledger.ledger.question import KEYS
 from gpuledger.sql.query import sealed
 from gpuledger.sql.views import COLUMNS, Views
 from tests.commands import answer, run, write
@@ -70,9 +69,23 @@ def test_sums_over_the_ledger_are_the_reports(files, rates, by):
     }
 
 
-def test_the_ledger_has_the_reports_columns_and_every_key(files):
+def test_the_ledger_has_the_reports_columns_and_its_keys(files):
     described = {row["column_name"] for row in rows("DESCRIBE ledger")}
-    assert described == {*report_rows(*files)[0], *KEYS, "job_key"}
+    keys = [
+        "team",
+        "user",
+        "project",
+        "queue",
+        "kind",
+        "state",
+        "gpu_model",
+        "node",
+        "cluster",
+        "job",
+        "day",
+        "week",
+    ]
+    assert described == {*report_rows(*files)[0], *keys, "job_key"}
 
 
 def test_an_unknown_cost_is_never_summed_as_zero(files):

@@ -11,7 +11,7 @@ from gpuledger.billing import closed as closing
 from gpuledger.billing.checks import has_records, records_end_ms
 from gpuledger.billing.closed import ClosedBill, closed_bills, post_adjustments, recharge
 from gpuledger.billing.money import Currency, round_postings, to_nanos
-from gpuledger.billing.period import months, period_of
+from gpuledger.billing.period import period_of
 from gpuledger.billing.postings import post, start_postings
 from gpuledger.billing.results import Period
 from gpuledger.billing.selection import wanted_sql
@@ -19,6 +19,7 @@ from gpuledger.config.billing import Budget
 from gpuledger.config.globs import Glob
 from gpuledger.ledger import periods, unmatched
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.periods import months
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.recorded import Gap, is_notable, overlap, without
 from gpuledger.records.caveats import of_figure

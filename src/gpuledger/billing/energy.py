@@ -8,6 +8,7 @@ from rich.console import Console
 
 from gpuledger.ledger import warnings
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.keys import TIME_KEYS
 from gpuledger.ledger.lines import footnotes
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
@@ -80,7 +81,7 @@ def measure_energy(book: Book, question: Question) -> Energy:
     entries = Selection.load(book, question, window)
     (row,) = entries.db.rows(_SUMS.format(keys="", order="kwh"))
     total, quoted = _use(row, ()), [f'"{key}"' for key in by]
-    order = ", ".join([*(key for key in by if key in ("day", "week")), "kwh DESC", *quoted])
+    order = ", ".join([*(key for key in by if key in TIME_KEYS), "kwh DESC", *quoted])
     rows = entries.db.rows(_SUMS.format(keys=", ".join([*quoted, ""]), order=order))
     texts = _gaps(total, row["held_s"] and row["held_s"] - row["metered_s"])
     if total.drawn.kwh is not None:

@@ -1,4 +1,5 @@
--- In: `charged`, the ledger's sums with their `price_id` and `tokens`; prices and model_memory.
+-- In: `charged`, the ledger's sums with their `price_id` and `tokens`; prices and model_memory;
+-- and the variables `keys` and `unheld_keys`, of places and times.
 INSERT INTO postings BY NAME
 WITH measured AS (
     SELECT *,
@@ -9,8 +10,7 @@ WITH measured AS (
     FROM charged LEFT JOIN prices USING (price_id) LEFT JOIN model_memory USING (gpu_model)
     WHERE held AND allocated_hours > 0
 )
-SELECT team, project, "user", queue, kind, cluster, gpu_model, job, state, node, day, week, time_ms,
-    job_start_ms,
+SELECT COLUMNS(getvariable('keys')), time_ms, job_start_ms,
     CASE price_unit WHEN 'per_gpu_memory_gb_hour' THEN 'gpu_memory'
         WHEN 'per_million_tokens' THEN 'tokens' ELSE 'gpu_time' END AS item,
     CASE item WHEN 'gpu_memory' THEN 'GB-Hours' WHEN 'tokens' THEN '1000000 Tokens'
@@ -28,7 +28,7 @@ SELECT team, project, "user", queue, kind, cluster, gpu_model, job, state, node,
 FROM measured;
 
 INSERT INTO postings BY NAME
-SELECT cluster, gpu_model, node, day, week, time_ms, item, gpu_model AS detail,
+SELECT COLUMNS(getvariable('unheld_keys')), time_ms, item, gpu_model AS detail,
     'GPU-Hours' AS unit, flat_rate AS unit_price, hours AS quantity, hours AS gpu_hours,
     nanos(money) AS cost, nanos(money) AS amount,
     if(money IS NULL, gpu_model || ' has no rate', NULL) AS unpriced

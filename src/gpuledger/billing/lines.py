@@ -11,6 +11,7 @@ from gpuledger.billing.money import ITEM, Currency
 from gpuledger.billing.results import HELD, UNHELD, Heading, Item, Job, JobCharge, Line
 from gpuledger.billing.selection import wanted_sql
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.keys import TIME_KEYS
 from gpuledger.ledger.question import Question
 from gpuledger.records.times import from_ms
 
@@ -63,7 +64,7 @@ def sum_lines(
         job = run and _job(run, shares_id=runs[run["job_id"]] > 1)
         names = dict(zip(question.by, rows[0]["line"], strict=True))
         lines.append(_line(names, job, rows, jobs_of.get(key, []), currency, closed))
-    times = [key for key in question.by if key in ("day", "week")]
+    times = [key for key in question.by if key in TIME_KEYS]
     return sorted(
         (line for line in lines if line.items),
         key=lambda line: (

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from gpuledger.billing.selection import wanted_sql
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.keys import JOB_KEYS, TIME_KEYS
 from gpuledger.ledger.question import Question
 
 NANOS = 10**9
@@ -94,9 +95,22 @@ def _denoised(nanos: int) -> int:
 ITEM = ("adjusts", "shared", "item", "detail", "unit", "unit_price")
 # An item's units are handed down its postings in this order, by rounding their running sum. So
 # postings that are told apart by the first few keys get what their parts would get together.
+_FIRST = (
+    "project",
+    "user",
+    "queue",
+    "kind",
+    "cluster",
+    "gpu_model",
+    "job",
+    "job_start_ms",
+    "state",
+)
 _ORDER = (
-    *("project", "user", "queue", "kind", "cluster", "gpu_model", "job", "job_start_ms"),
-    *("state", "week", "day", "node", "time_ms"),
+    *_FIRST,
+    *(key for key in JOB_KEYS if key not in ("team", *_FIRST)),
+    *reversed(TIME_KEYS),
+    *("node", "time_ms"),
 )
 _PARTS = """
     CREATE OR REPLACE TEMP TABLE unrounded AS

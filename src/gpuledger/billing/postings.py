@@ -11,6 +11,7 @@ from gpuledger.billing.prices import PriceList, price_changes_ms, with_tokens
 from gpuledger.errors import InputError
 from gpuledger.ledger import periods, pricing
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.keys import JOB_KEYS, KEYS, TIME_KEYS, columns, periods_of
 from gpuledger.ledger.pricing import era_sql, rates_of, within
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
@@ -26,16 +27,18 @@ _CREDITS = pa.schema(
         "amount": pa.decimal128(38, 0),
     }
 )
+_TIMES = columns(TIME_KEYS)
+_OF_GPU_TIME = [key for key in KEYS if key not in (*_NAMES, *TIME_KEYS, "cluster")]
 # As in the ledger, null is kept for what no job held.
 _OWNER = ", ".join(
     [
         *(f"""coalesce("{key}", 'unknown') AS "{key}\"""" for key in _NAMES),
-        *(f"'unknown' AS {key}" for key in ("queue", "kind", "gpu_model", "state", "node")),
-        "day, week, time_ms",
+        *(f"'unknown' AS {key}" for key in _OF_GPU_TIME),
+        f"{_TIMES}, time_ms",
     ]
 )
 # A commitment is lost hour by hour: a busy hour does not make up for a quiet one.
-_UNUSED = """
+_UNUSED = f"""
     INSERT INTO postings BY NAME
     WITH committed AS (
         SELECT hour, greatest(hour, $start) AS time_ms,
@@ -46,11 +49,11 @@ _UNUSED = """
         FROM entries WHERE pool_id = $rate_id GROUP BY hour
     )
     SELECT 'unused_commitment' AS item, $model AS detail, $model AS gpu_model, $cluster AS cluster,
-        day, week, min(time_ms) AS time_ms, 'GPU-Hours' AS unit, $price AS unit_price,
+        {_TIMES}, min(time_ms) AS time_ms, 'GPU-Hours' AS unit, $price AS unit_price,
         sum(committed_s - coalesce(seen_s, 0)) / 3600 AS quantity,
         nanos(quantity * $price) AS cost, cost AS amount
     FROM committed LEFT JOIN seen USING (hour) ASOF JOIN calendar ON time_ms >= from_ms
-    WHERE committed_s > coalesce(seen_s, 0) + 1e-3 GROUP BY day, week"""
+    WHERE committed_s > coalesce(seen_s, 0) + 1e-3 GROUP BY {_TIMES}"""
 _USAGE = """
     INSERT INTO postings BY NAME
     WITH priced AS (
@@ -109,9 +112,24 @@ def post_invoice(book: Book, window: Window, invoice: Decimal) -> None:
 
 # A closed bill keeps these; an open one can also be split by the rest.
 KEPT_KEYS = ("team", "project", "user", "queue", "kind", "cluster", "gpu_model", "job")
-ALL_KEYS = (*KEPT_KEYS, "state", "node", "day", "week")
 _PRICE_KEYS = {"team", "queue", "kind", "cluster", "gpu_model"}
 
+# A posting is one charge to one set of keys; a bill is their sum by any of those. `cost` is what
+# the ledger or a provider counts, `amount` what is charged; both are nanos, and null is unpriced.
+# They keep their fractions, so that a sum is the same however finely it was split. `units` is
+# the amount in the currency's minor unit, as billed. `job_start_ms` tells jobs of one id apart.
+# `adjusts` names the closed period that the posting corrects. `time_ms` is the start of its era.
+_POSTINGS = f"""
+    CREATE OR REPLACE TEMP MACRO nanos(money) AS (money * 1e9)::DECIMAL(38, 6);
+    CREATE OR REPLACE TEMP TABLE postings (
+        {", ".join(f'"{key}" VARCHAR' for key in KEYS)},
+        item VARCHAR, shared BOOLEAN DEFAULT false, detail VARCHAR DEFAULT '', unit VARCHAR,
+        unit_price DOUBLE, adjusts VARCHAR DEFAULT '', time_ms BIGINT,
+        quantity DECIMAL(38, 9), cost DECIMAL(38, 6), amount DECIMAL(38, 6),
+        idle_amount DECIMAL(38, 6), units DECIMAL(38, 0), job_start_ms BIGINT,
+        gpu_hours DECIMAL(18, 8) DEFAULT 0, measured_hours DECIMAL(18, 8) DEFAULT 0,
+        idle_hours DECIMAL(18, 8) DEFAULT 0,
+        unpriced VARCHAR);  -- what lacks a price"""
 _SUMS = """
     CREATE OR REPLACE TEMP TABLE summed AS
     SELECT {keys}, {job_key} AS job_key, {era} AS era_ms,
@@ -137,7 +155,7 @@ _JOB_STARTS = """
 
 
 def start_postings(book: Book) -> None:
-    book.db.script(__package__, "postings.sql")
+    book.db.run(_POSTINGS)
 
 
 def post(
@@ -164,23 +182,30 @@ def post(
     entries = Selection.load(book, Question(by=tuple(keys)), window, cuts_ms)
     book, db, prices = entries.book, entries.db, PriceList(entries.book)
     told = {*keys, *_PRICE_KEYS}
-    columns = (f'"{key}"' if key in told else f'NULL::VARCHAR AS "{key}"' for key in ALL_KEYS)
+    selected = (f'"{key}"' if key in told else f'NULL::VARCHAR AS "{key}"' for key in KEYS)
     era = era_sql([window.start_ms, *cuts_ms])
     rows = "(SELECT *, NULL::DOUBLE AS tokens FROM entries)"
     if book.config.billing.by_tokens:
-        days_ms = [ms for ms, _ in periods.days(window, book.zone) if {"day", "week"} & {*keys}]
+        days_ms = periods.period_starts_ms(window, book.zone, keys)
         changes_ms = within([*price_changes_ms(book), *pricing.rate_cuts_ms(book, window)], window)
         rows = with_tokens(book, window, changes_ms, [*asked_ms, *days_ms])
     waiver = _ALL_CHARGED if book.config.billing.charge_suspended else _SUSPENDED_WAIVED
     rows, job_key = waiver.format(rows=rows), "job_key" if "job" in told else "NULL::BIGINT"
-    db.run(_SUMS.format(keys=", ".join(columns), job_key=job_key, era=era, lines=_LINES, rows=rows))
+    db.run(
+        _SUMS.format(keys=", ".join(selected), job_key=job_key, era=era, lines=_LINES, rows=rows)
+    )
     models = db.arrow("SELECT DISTINCT gpu_model FROM summed")["gpu_model"].to_pylist()
     db.run(f"""
         CREATE OR REPLACE TEMP VIEW charged AS
         SELECT *, {prices.of_gpus(models)} AS price_id
         FROM (SELECT *, era_ms AS time_ms FROM summed {_JOB_STARTS})""")
     start_postings(book)
-    db.script(__package__, "gpu_time.sql")
+    db.script(
+        __package__,
+        "gpu_time.sql",
+        keys=list(KEYS),
+        unheld_keys=[key for key in KEYS if key not in JOB_KEYS],
+    )
     _publish_calendar(book, window)
     post_unused_commitments(book, window)
     post_usage(book, window, prices)
@@ -195,8 +220,8 @@ def post(
 
 def _publish_calendar(book: Book, window: Window) -> None:
     days = (
-        {"from_ms": start_ms, "day": day.isoformat(), "week": periods.week_name(day)}
+        {"from_ms": start_ms, **periods_of(day)}
         for start_ms, day in periods.days(window, book.zone)
     )
-    schema = pa.schema({"from_ms": pa.int64(), "day": pa.string(), "week": pa.string()})
+    schema = pa.schema({"from_ms": pa.int64(), **dict.fromkeys(TIME_KEYS, pa.string())})
     book.db.view_rows("calendar", days, schema)

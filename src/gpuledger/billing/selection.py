@@ -1,8 +1,7 @@
 """--where, on postings."""
 
-from gpuledger.errors import InputError
 from gpuledger.ledger.book import Book
-from gpuledger.records.hostlist import expand_hosts
+from gpuledger.ledger.keys import spellings
 
 
 def wanted_sql(book: Book, where: dict[str, list[str]]) -> str:
@@ -24,15 +23,7 @@ def _billed(book: Book, key: str) -> list[str]:
 
 
 def _spellings(book: Book, key: str, values: list[str]) -> list[str]:
-    match key:
-        case "state" | "kind" | "week":
-            return [*map(str.upper, values), *map(str.lower, values)]
-        case "node":
-            try:
-                return [node for value in values for node in expand_hosts(value)]
-            except ValueError as error:
-                raise InputError(f"--where node: {error}", "Write it as gpu[01-08].") from error
-        case "gpu_model":
-            models = _billed(book, key)
-            return [name for value in values for name in book.names.models(value, models)]
-    return [value for value in values if value]
+    if key == "gpu_model":
+        models = _billed(book, key)
+        return [name for value in values for name in book.names.models(value, models)]
+    return [value for value in spellings(key, values) if value]

@@ -6,6 +6,7 @@ from gpuledger.billing.results import HELD
 from gpuledger.config.globs import closeness
 from gpuledger.errors import InputError
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.keys import KEYS, TIME_KEYS
 from gpuledger.ledger.recorded import is_notable
 from gpuledger.records.times import Window
 
@@ -14,8 +15,8 @@ _OF_RECORDED_TIME = ("unallocated", "unavailable", "suspended")
 # These are for the whole period, which the teams of its recorded part must not pay for alone.
 _OF_THE_PERIOD = ("unused_commitment", "invoice")
 _SHAREABLE = "list_contains({items}, item) AND amount IS NOT NULL AND NOT shared"
-_KEYS = ("project", '"user"', "queue", "kind", "cluster", "gpu_model", "job", "state", "node")
-_TIMES = ("day", "week", "time_ms", "job_start_ms")
+_KEYS = [f'"{key}"' for key in KEYS if key not in ("team", *TIME_KEYS)]
+_TIMES = (*TIME_KEYS, "time_ms", "job_start_ms")
 _USE = f"""
     SELECT team, {", ".join((*_KEYS, *_TIMES))}, cost::DOUBLE AS weight FROM postings
     WHERE item IN {HELD} AND cost > 0 AND NOT is_outside(team)"""

@@ -1,7 +1,6 @@
 """gpuledger bill, budgets, energy and forecast"""
 
 import time
-from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -31,9 +30,6 @@ class Sharing(StrEnum):
     quota = "quota"
 
 
-Month = Annotated[
-    str | None, Option(metavar="YYYY-MM", help="A month of the local zone, or `last`.")
-]
 Share = Annotated[
     Sharing | None, Option(help="How to share out the cost of time that no job held.")
 ]
@@ -55,7 +51,6 @@ def bill(
     *,
     source: options.Source,
     asked: options.Grouping,
-    month: Month = None,
     share: Share = None,
     invoice: Invoice = None,
     close: Close = False,
@@ -76,21 +71,13 @@ def bill(
     from gpuledger.billing import document, export
     from gpuledger.billing import export as focus
     from gpuledger.billing.bill import Order
-    from gpuledger.billing.period import parse_month
     from gpuledger.cli.output import Views, show, tell
-    from gpuledger.config.settings import zone_of
 
     settings, now_ms = site.settings(), round(time.time() * 1000)
     if share:
         billing = settings.billing.model_copy(update={"share": share.value})
         settings = settings.model_copy(update={"billing": billing})
-    zone = zone_of(settings)
     question = asked.question(settings)
-    if month is not None:
-        if asked.start or asked.end:
-            raise InputError("--month and --start or --end both set the period", "Give only one.")
-        window = parse_month(month, zone, now_ms)
-        question = replace(question, start_ms=window.start_ms, end_ms=window.end_ms)
     if reopen:
         if close or statements or invoice or share or format in ("html", "focus"):
             raise InputError("--reopen only opens the period", "Reopen it first, then bill it.")
@@ -127,7 +114,7 @@ def bill(
 def budgets(
     *,
     source: options.Source,
-    month: Month = None,
+    month: options.Month = None,
     end: options.End = None,
     format: options.AnyDataFormat = options.DataFormat.table,
     output: options.Output = None,
@@ -142,10 +129,10 @@ def budgets(
     from gpuledger.billing import budget_document as view
     from gpuledger.billing.budgets import check_budgets
     from gpuledger.billing.checks import require_records
-    from gpuledger.billing.period import parse_month
     from gpuledger.cli.output import Views, show
     from gpuledger.config.settings import zone_of
     from gpuledger.ingest.files import open_inputs
+    from gpuledger.ledger.periods import parse_month
     from gpuledger.ledger.question import Question
 
     settings = site.settings()

@@ -61,7 +61,7 @@ def report_of(
         if not dots:
             cure = "Write it as --compare 2026-03-01..2026-03-08."
             raise InputError(f"--compare {compare!r} is not a period", cure)
-        other = replace(asked, start=first or None, end=last or None).question(config)
+        other = replace(asked, start=first or None, end=last or None, month=None).question(config)
     parts: list[Document] = []
     with open_inputs(inputs, config) as book:
         if format == "csv":  # rows have no room for parts
@@ -121,7 +121,7 @@ Top = Annotated[
 def findings(
     *,
     source: options.Source,
-    asked: options.Filter,
+    asked: options.MonthlyFilter,
     top: Top = None,
     format: options.AnyFormat = options.Format.table,
     output: options.Output = None,

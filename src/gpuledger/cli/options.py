@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from gpuledger.errors import InputError
+from gpuledger.ledger.keys import KEYS
 
 if TYPE_CHECKING:
     from gpuledger.config import Config
@@ -48,8 +49,7 @@ By = Annotated[
     list[str] | None,
     Option(
         metavar="KEY",
-        help="Group by team, user, project, queue, kind, state, gpu_model, node, cluster, job, day "
-        "or week. Repeat it, or join keys with commas.",
+        help=f"Group by {', '.join(KEYS)}. Repeat it, or join keys with commas.",
     ),
 ]
 Where = Annotated[
@@ -62,6 +62,9 @@ Start = Annotated[
 End = Annotated[
     str | None,
     Option(metavar="TIME", help="Up to, not including, this one. Default: the last record."),
+]
+Month = Annotated[
+    str | None, Option(metavar="YYYY-MM", help="A month of the local zone, or `last`.")
 ]
 Compare = Annotated[
     str | None, Option(metavar="START..END", help="Set another period beside this one.")
@@ -181,7 +184,12 @@ class Filter(Span):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Grouping(Filter):
+class MonthlyFilter(Filter):
+    month: Month = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grouping(MonthlyFilter):
     by: By = None
 
 

@@ -28,6 +28,7 @@ from gpuledger.store.damage import naming_damage
 from gpuledger.store.database import Database, parquet
 from gpuledger.store.expired import Expired
 from gpuledger.store.forgotten import forgotten_people
+from gpuledger.store.manifest import StoredFile
 from gpuledger.store.snapshot import Snapshot
 
 _NO_HOURS = pa.schema(
@@ -54,6 +55,11 @@ class Hours:
 
     fresh: pa.Table
     stored: str | None = None
+    stored_rows: int = 0  # at most
+
+    @property
+    def most_rows(self) -> int:
+        return len(self.fresh) + self.stored_rows
 
     def view(self, db: Database) -> None:
         """Make the view `hours`."""
@@ -113,8 +119,7 @@ class Book:
 
     def stored_hours(self, spans: Sequence[Window]) -> str | None:
         """SQL for the rows in the store that begin in these spans; None if it has none."""
-        days = {day for span in spans for day in _days_of(span)}
-        if not (files := [file for file in self.store.files("hours") if int(file.part) in days]):
+        if not (files := self._hours_files(spans)):
             return None
         tests = (f"time_ms >= {span.start_ms} AND time_ms < {span.end_ms}" for span in spans)
         return f"FROM {parquet(map(self.store.path, files))} WHERE {' OR '.join(tests)}"
@@ -178,7 +183,12 @@ class Book:
                 run_engine(self.db, self.store, self.config, span, inside_ms, evidence=both)
                 self._activity_made = span if both else self._activity_made
                 fresh.append(self.db.arrow(ROLL_UP).cast(_NO_HOURS.schema))
-        return Hours(pa.concat_tables(fresh), self.stored_hours(stored))
+        stored_rows = sum(file.row_count for file in self._hours_files(stored))
+        return Hours(pa.concat_tables(fresh), self.stored_hours(stored), stored_rows)
+
+    def _hours_files(self, spans: Sequence[Window]) -> list[StoredFile]:
+        days = {day for span in spans for day in _days_of(span)}
+        return [file for file in self.store.files("hours") if int(file.part) in days]
 
     def _stored_days(self, window: Window) -> Window | None:
         whole = self.extent

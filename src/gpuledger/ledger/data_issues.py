@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from gpuledger.ledger import keys
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.selection import Row, Selection
 from gpuledger.ledger.wording import listing, size
@@ -245,12 +246,10 @@ _ROWS = """
         if(count(rate) = count(*), sum(gpu_s * rate) / 3600, NULL) AS cost
     FROM rows"""
 _RECORDS = """
-    SELECT list(DISTINCT job ORDER BY job) AS names, list(DISTINCT team ORDER BY team) AS teams,
-        sum(gpus * {seconds}) AS gpu_s, NULL AS cost
-    FROM (SELECT * REPLACE (coalesce(team, 'unknown') AS team, coalesce(kind, 'unknown') AS kind,
-            coalesce("user", 'unknown') AS "user", coalesce(project, 'unknown') AS project,
-            coalesce(queue, 'unknown') AS queue, coalesce(state, 'unknown') AS state,
-            coalesce(nullif(cluster, ''), 'unknown') AS cluster), job_id AS job
+    SELECT list(DISTINCT job_id ORDER BY job_id) AS names,
+        list(DISTINCT team ORDER BY team) AS teams, sum(gpus * {seconds}) AS gpu_s, NULL AS cost
+    FROM (SELECT job_id, raw_id, gpus, runaway, submit_ms, start_ms, duration_s, {job_columns},
+            coalesce(nullif(cluster, ''), 'unknown') AS cluster
         FROM owners WHERE job_id IN (SELECT subject FROM doubts WHERE code = $code))
     WHERE ({which}) AND {kept}"""
 _UNCOUNTED = {
@@ -313,14 +312,15 @@ def _touched(entries: Selection, code: str, window: Window | None) -> Row:
 def _uncounted(entries: Selection, code: str, job_id: str | None) -> Row:
     """Such a job is on no node and in no day, so only its owner and cluster can rule it out."""
     which, seconds = _UNCOUNTED[code]
-    tests = [
-        test
-        for key, test in entries.tests.items()
-        if key not in ("node", "gpu_model", "day", "week")
-    ]
+    tests = [test for key, test in entries.tests.items() if key in (*keys.JOB_KEYS, "cluster")]
     if entries.one_job:
         which, seconds = "job = $job", "NULL::DOUBLE"
-    query = _RECORDS.format(seconds=seconds, which=which, kept=" AND ".join(tests) or "true")
+    query = _RECORDS.format(
+        job_columns=keys.job_columns(),
+        seconds=seconds,
+        which=which,
+        kept=" AND ".join(tests) or "true",
+    )
     values = {"job": job_id} if entries.one_job else _bounds(entries.window)
     return entries.book.db.rows(query, {"code": code, **values})[0]
 

@@ -8,7 +8,9 @@ from gpuledger.catalog import Catalog
 from gpuledger.config import Config, globs
 from gpuledger.config.rates import model_fits
 from gpuledger.errors import InputError
+from gpuledger.ledger import keys
 from gpuledger.ledger.owners import view_all_owners
+from gpuledger.ledger.resolve.models import Models
 from gpuledger.records.hostlist import expand_hosts
 from gpuledger.records.schemas import USAGE
 from gpuledger.store.database import Database
@@ -37,9 +39,10 @@ _HELD = """
     FROM held h JOIN all_places p USING (node_id)
     UNION SELECT team, queue, kind, p.cluster, node, p.gpu_model
     FROM (FROM held WHERE node_id IS NULL) JOIN all_places p USING (cluster)"""
+# The tables in which each key's names are found.
 _SOURCES = {
+    **dict.fromkeys(keys.JOB_KEYS, ("owners",)),
     **dict.fromkeys(("team", "project", "user", "job"), ("owners", "usage")),
-    **dict.fromkeys(("queue", "kind", "state"), ("owners",)),
     **dict.fromkeys(("node", "gpu_model"), ("places",)),
     "cluster": ("places", "owners", "usage"),
     "item": ("usage",),
@@ -81,7 +84,7 @@ class Names:
             if not (isinstance(value, globs.Glob) and self.is_glob(key, value)):
                 found.append(value)
                 continue
-            for text in [value.lower(), value.upper()] if key in ("state", "kind") else [value]:
+            for text in [value] if key in ("node", "item") else keys.spellings(key, [value]):
                 try:
                     # A glob that fits nothing stays, since no value at all would mean no filter.
                     found += self.fitting(key, text, also) or [text]
@@ -90,6 +93,16 @@ class Names:
                         f"--where {key}: {error}", "Write it as gpu[01-08]."
                     ) from error
         return found
+
+    def meant(self, key: str, values: Iterable[str]) -> list[str]:
+        """The stored values that those of --where stand for: globs, spellings and GPU families."""
+        found = keys.spellings(key, self.wanted(key, values))
+        if key != "gpu_model":
+            return found
+        models, families = Models(self._catalog), {value.lower() for value in found}
+        rows = self._db.rows("SELECT gpu_model, family FROM models")
+        of_families = [row["gpu_model"] for row in rows if row["family"].lower() in families]
+        return [*found, *filter(None, map(models.name, found)), *of_families]
 
     def ever_matched(self, source: str, scope: Mapping[str, Collection[str]]) -> bool:
         """Whether a row of `owners`, `places`, `held` or `usage` has one name of each key."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, tzinfo
 
 from gpuledger.config import Match, Rule
+from gpuledger.ledger import keys
 from gpuledger.records.times import DAWN_MS, DUSK_MS
 from gpuledger.store.database import Database, literal
 
@@ -47,9 +48,9 @@ def view_all_owners(db: Database, rules: Sequence[Rule], zone: tzinfo) -> None:
     assignments = _assignments(rules, zone, "era_ms")
     db.run(f"""
         CREATE OR REPLACE TEMP VIEW all_owners AS
-        SELECT holder, inferred, coalesce(COLUMNS(* EXCLUDE (holder, inferred)), 'unknown') FROM (
-            SELECT holder, inferred, "user", queue, state, job_id AS job,
-                nullif(cluster, '') AS cluster, {assignments}
+        SELECT holder, inferred, coalesce(nullif(cluster, ''), 'unknown') AS cluster,
+            {keys.job_columns()}
+        FROM (SELECT holders.* REPLACE ({assignments}), holders.team AS account
             FROM holders, (SELECT unnest({edges_ms[:-1]}::BIGINT[]) AS era_ms,
                 unnest({edges_ms[1:]}::BIGINT[]) AS until_ms)
             WHERE coalesce(start_ms, submit_ms, dawn_ms()) < until_ms

@@ -1,9 +1,13 @@
-"""Days, weeks and the steps of a timeline."""
+"""Local days and months, and the steps of a timeline."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from datetime import date, datetime, time, timedelta
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
+from gpuledger.errors import InputError
+from gpuledger.ledger.keys import KEYS, TIME_KEYS
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window, from_ms, to_ms
 
 _STEPS_S = (1, 5, 10, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
@@ -17,8 +21,36 @@ def days(window: Window, zone: ZoneInfo) -> Iterator[tuple[int, date]]:
         day += timedelta(days=1)
 
 
-def week_name(day: date) -> str:
-    return "{}-W{:02}".format(*day.isocalendar()[:2])
+def period_starts_ms(window: Window, zone: ZoneInfo, keys: Collection[str]) -> list[int]:
+    """The local midnights in the window at which one of these keys changes its value."""
+    of_day = [KEYS[key].of_day for key in keys if key in TIME_KEYS]
+    return [
+        start_ms
+        for (_, eve), (start_ms, day) in pairwise(days(window, zone) if of_day else ())
+        if any(value(eve) != value(day) for value in of_day)
+    ]
+
+
+def months(year: int, month: int, count: int, zone: ZoneInfo) -> Window:
+    """`count` local months, from the first moment of this one."""
+    years, last = divmod(month - 1 + count, 12)
+    start, end = (
+        datetime(year, month, 1, tzinfo=zone),
+        datetime(year + years, last + 1, 1, tzinfo=zone),
+    )
+    return Window(to_ms(start), to_ms(end))
+
+
+def parse_month(text: str, zone: ZoneInfo, now_ms: int) -> Window:
+    """2026-03, or `last` for the latest that has ended."""
+    if text.strip().lower() == "last":
+        today = from_ms(now_ms).astimezone(zone)
+        year, month = divmod(today.year * 12 + today.month - 2, 12)
+        return months(year, month + 1, 1, zone)
+    found = re.fullmatch(r"(19[7-9][0-9]|2[01][0-9]{2})[-/](0?[1-9]|1[0-2])", text.strip())
+    if not found:
+        raise InputError(f"--month {text!r} is not a month", "Write it as 2026-03, or `last`.")
+    return months(int(found[1]), int(found[2]), 1, zone)
 
 
 def moment_text(moment_ms: int, zone: ZoneInfo) -> str:

@@ -186,9 +186,9 @@ _DATED = """(
     SELECT e.* REPLACE (
         if(e.holder IS NULL, e.team, coalesce(d.team, 'unknown')) AS team,
         if(e.holder IS NULL, e.project, coalesce(d.project, 'unknown')) AS project)
-    FROM unpriced_entries e LEFT JOIN dated_owners d ON d.holder = e.holder AND d.era_ms = {era})"""
+    FROM {rows} e LEFT JOIN dated_owners d ON d.holder = e.holder AND d.era_ms = {era})"""
 _BARE = """
-    SELECT *, getvariable('rate')::DOUBLE AS rate, NULL::BOOLEAN AS commitment,
+    SELECT *, {rate} AS rate, NULL::BOOLEAN AS commitment,
         NULL::VARCHAR AS terms, NULL::BIGINT AS rate_id, NULL::BIGINT AS pool_id,
         0::DOUBLE AS assumed_power_s, NULL::DOUBLE AS assumed_w,
         NULL::DOUBLE AS price_per_kwh, NULL::DOUBLE AS pue, NULL::DOUBLE AS co2_kg_per_kwh
@@ -201,7 +201,7 @@ _RATED = """
             WHEN e.holder IS NULL
                 THEN if(unheld_energy_j > 1e-3, least(unheld_unmetered_s, capacity_s), capacity_s)
             ELSE greatest(allocated_s - metered_s, 0) END AS assumed_power_s,
-        CASE WHEN terms IS NULL THEN getvariable('rate')::DOUBLE
+        CASE WHEN terms IS NULL THEN {rate}
             WHEN held_only AND e.holder IS NULL THEN 0
             WHEN terms <> 'owned' THEN base_rate
             ELSE base_rate + pue * price_per_kwh / 1000 * (host_w + if(capacity_s > 0,
@@ -222,8 +222,8 @@ def rate_cuts_ms(book: Book, window: Window) -> list[int]:
     return changes_ms(book.config, book.zone, window)
 
 
-def price_entries(book: Book, window: Window) -> None:
-    """Make the view `all_entries`: `unpriced_entries` with dated owners, and these columns.
+def with_prices(book: Book, window: Window, rows: str) -> str:
+    """SQL for `rows`, which are `hours` with keys, with dated owners and these columns added.
 
     `rate` is money per GPU-hour, or null. `terms` is on_demand, spot, reserved or owned, and
     `commitment` says whether that is paid for whether used or not; both are null for a bare rate.
@@ -231,12 +231,12 @@ def price_entries(book: Book, window: Window) -> None:
     """
     config, db = book.config, book.db
     eras_ms = [window.start_ms, *rate_cuts_ms(book, window)]
-    era, rows, priced = era_sql(eras_ms), "unpriced_entries", _BARE
-    db.run("SET VARIABLE rate = ?", [config.rate])
+    era, priced = era_sql(eras_ms), _BARE
+    rate = "NULL::DOUBLE" if config.rate is None else f"'{config.rate!r}'::DOUBLE"
     if any(rule.start or rule.until for rule in config.rules):
         date_owners(db, config.rules, book.zone, eras_ms, "hours")
-        rows = _DATED.format(era=era)
+        rows = _DATED.format(rows=rows, era=era)
     if rates_of(config) or config.electricity:
         publish_rates(book, eras_ms)
         priced = _RATED
-    db.run(f"CREATE OR REPLACE TEMP VIEW all_entries AS {priced.format(rows=rows, era=era)}")
+    return priced.format(rows=rows, era=era, rate=rate)

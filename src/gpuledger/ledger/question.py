@@ -1,29 +1,16 @@
 """What a user asks of the ledger, checked."""
 
-import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from gpuledger.config.globs import Glob
 from gpuledger.errors import InputError
+from gpuledger.ledger.keys import parse_key
+from gpuledger.ledger.periods import parse_month
 from gpuledger.parsing.times import Moment, parse_moment
-from gpuledger.records.times import Window, from_ms, iso_utc
-
-KEYS = (
-    "team",
-    "user",
-    "project",
-    "queue",
-    "kind",
-    "state",
-    "gpu_model",
-    "node",
-    "cluster",
-    "job",
-    "day",
-    "week",
-)
+from gpuledger.records.times import Window, from_ms, iso_utc, to_ms
 
 
 @dataclass(frozen=True)
@@ -40,17 +27,25 @@ class Question:
         end: Moment | None = None,
         by: str | Iterable[str] | None = None,
         where: Mapping[str, str | Iterable[str]] | None = None,
+        month: str | None = None,
     ) -> "Question":
+        """`month` sets both ends. The values of `where` may be globs."""
+        if month is not None:
+            if start is not None or end is not None:
+                cause = "--month and --start or --end both set the period"
+                raise InputError(cause, "Give only one.")
+            window = parse_month(month, zone, to_ms(datetime.now(zone)))
+            start, end = from_ms(window.start_ms), from_ms(window.end_ms)
         names = [name for text in _many(by or ()) for name in text.split(",")]
         if isinstance(where, str):
             raise InputError("`where` is not a mapping", 'Write it as where={"team": "nlp"}.')
         wanted: dict[str, list[str]] = {}
         for key, values in (where or {}).items():
-            wanted.setdefault(_key(key, "--where"), []).extend(map(Glob, _many(values)))
+            wanted.setdefault(parse_key(key, "--where"), []).extend(map(Glob, _many(values)))
         return Question(
             None if start is None else parse_moment(start, zone),
             None if end is None else parse_moment(end, zone),
-            tuple(dict.fromkeys(_key(name, "--by") for name in names)),
+            tuple(dict.fromkeys(parse_key(name, "--by") for name in names)),
             wanted,
         )
 
@@ -69,15 +64,6 @@ class Question:
                 "Give a start before the end; one that is left out is that of the data.",
             )
         return Window(start_ms, end_ms)
-
-
-def _key(name: str, option: str) -> str:
-    key = name.strip().lower().replace("-", "_")
-    if key in KEYS:
-        return key
-    close = difflib.get_close_matches(key, KEYS, 1)
-    hint = f"Did you mean {close[0]}? " if close else ""
-    raise InputError(f"{option} has no key {name!r}", f"{hint}The keys are {', '.join(KEYS)}.")
 
 
 def _many(values: object) -> list[str]:

@@ -8,6 +8,7 @@ from gpuledger.errors import InputError
 from gpuledger.ledger import data_issues, unmatched, warnings
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.job import summarise_jobs
+from gpuledger.ledger.keys import TIME_KEYS
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import Group, Report
 from gpuledger.ledger.selection import Selection, add_up
@@ -92,7 +93,7 @@ def _training(entries: Selection) -> list[TrainingRun]:
 
 
 def _groups(entries: Selection, by: Sequence[str]) -> list[Group]:
-    in_order = [key for key in by if key in ("day", "week")]
+    in_order = [key for key in by if key in TIME_KEYS]
     order = ", ".join([*in_order, "round(allocated_s, 3) DESC", *(f'"{key}"' for key in by)])
     rows = entries.sums(by, rest=f"ORDER BY {order}")
     return [

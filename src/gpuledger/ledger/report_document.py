@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from gpuledger.ledger import blocks, export, lines, ratios
+from gpuledger.ledger.keys import TIME_KEYS
 from gpuledger.ledger.lines import footnotes
 from gpuledger.ledger.results import Figures, Group, JobSummary, Report
 from gpuledger.ledger.wording import keys_name, only_where, titled
@@ -58,7 +59,7 @@ def _blocks(report: Report, parts: Sequence[Document], period: str, page: bool) 
 
 def _in_terminal(report: Report) -> Blocks:
     """What fits one screen."""
-    limit = _MOST_PERIODS if {"day", "week"} & set(report.by) else _MOST_GROUPS
+    limit = _MOST_PERIODS if {*TIME_KEYS} & set(report.by) else _MOST_GROUPS
     if other := report.comparison:
         period = dates.period(other.start, other.end, other.timezone)
         yield Section("", [Text(f"The other period: {period}", "note"), _headline(other)])

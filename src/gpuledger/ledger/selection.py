@@ -2,29 +2,25 @@
 
 import math
 from collections.abc import Collection, Sequence
-from datetime import date
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from gpuledger.errors import InputError
-from gpuledger.ledger import periods, pricing
+from gpuledger.ledger import keys, periods, pricing
 from gpuledger.ledger.book import Book, Hours
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
+from gpuledger.ledger.entries import make_entries
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.recorded import clipped
-from gpuledger.ledger.resolve.models import Models
 from gpuledger.ledger.results import LINES, Figures, Knowledge, Period, to_figures
-from gpuledger.ledger.training.logged_work import LOGGED_SUMS, join_logs
+from gpuledger.ledger.training.logged_work import LOGGED_SUMS
 from gpuledger.records.covers import joined
-from gpuledger.records.hostlist import expand_hosts
-from gpuledger.records.times import HOUR_MS, Window, from_ms
+from gpuledger.records.times import Window, from_ms
 
 Row = dict[str, Any]
 
-_JOB_KEYS = {"team", "user", "project", "queue", "kind", "state", "job", "job_key"}
+_JOB_KEYS = {*keys.JOB_KEYS, "job_key"}
 _AMOUNTS = {*SUMS, *MEASURES, *LOGGED_SUMS, *(f"{line}_s" for line in LINES)}
 _AMOUNTS |= {"suspended_s", "in_unlisted_cluster_s", "maybe_held_s"}
 _AMOUNTS |= {"maybe_down_s", "recorded_s", "recorded_held_s"}
@@ -70,11 +66,7 @@ class Selection:
         # What has been worked out from these rows, for the next module that needs it.
         self.worked_out: dict[str, Any] = {}
         db = book.db
-        self._publish_days()
-        join_logs(book, window)
-        bounds = {"from_ms": window.start_ms, "until_ms": window.end_ms}
-        db.script(__package__, "selection.sql", **bounds)
-        pricing.price_entries(book, window)
+        make_entries(book, hours, window)
         self.chooses_jobs = not _JOB_KEYS.isdisjoint(where)
         self.tests = {key: self._test(key, values) for key, values in where.items()}
         db.run(f"""
@@ -103,9 +95,8 @@ class Selection:
         with_activity: bool = False,
     ) -> "Selection":
         """No row spans a cut. Say `with_activity` if findings will be asked for too."""
-        if {"day", "week"} & {*question.by, *question.where}:
-            cuts_ms = [*cuts_ms, *(start_ms for start_ms, _ in periods.days(window, book.zone))]
-        own, cuts_ms = book.branch(), [*cuts_ms, *pricing.rate_cuts_ms(book, window)]
+        starts_ms = periods.period_starts_ms(window, book.zone, [*question.by, *question.where])
+        own, cuts_ms = book.branch(), [*cuts_ms, *starts_ms, *pricing.rate_cuts_ms(book, window)]
         hours = own.load(window, cuts_ms, with_activity=with_activity)
         return Selection(own, hours, window, question.where)
 
@@ -123,9 +114,9 @@ class Selection:
     def by_model_and_kind(self) -> list[Row]:
         return self.sums(["gpu_model", "kind"])
 
-    def sums(self, keys: Sequence[str] = (), where: str = "true", rest: str = "") -> list[Row]:
+    def sums(self, by: Sequence[str] = (), where: str = "true", rest: str = "") -> list[Row]:
         """The sums of each group. `where` and `rest` (ORDER BY, LIMIT) are SQL of our own."""
-        columns = "".join(f'"{key}", ' for key in keys)
+        columns = "".join(f'"{key}", ' for key in by)
         by_rate = f"SELECT {columns}{_BY_RATE} FROM entries WHERE {where} GROUP BY {columns}rate"
         groups = f"SELECT {columns}{_TOTALS} FROM ({by_rate}) GROUP BY ({columns[:-2]})"
         return self.db.rows(f"FROM ({groups}) {rest}")
@@ -153,52 +144,14 @@ class Selection:
             found.append(Period(from_ms(step.start_ms), from_ms(end_ms), self.figures(row), mostly))
         return found
 
-    def _publish_days(self) -> None:
-        days = list(periods.days(self.window, self.book.zone))
-        starts_ms = np.array([start_ms for start_ms, _ in days], np.int64)
-        hours_ms = np.arange(self.window.start_ms // HOUR_MS + 1, self.window.end_ms // HOUR_MS + 1)
-        # Rows begin on the hour or at a cut; a day's name is needed for both.
-        cuts_ms = self.db.arrow(
-            "SELECT DISTINCT time_ms FROM hours WHERE time_ms % hour_ms() <> 0"
-        )["time_ms"].to_numpy()
-        time_ms = np.unique(np.concatenate([starts_ms, hours_ms * HOUR_MS, cuts_ms]))
-        time_ms = time_ms if days else time_ms[:0]
-        which = np.searchsorted(starts_ms, time_ms, "right") - 1
-        names = {
-            "day": pa.array([day.isoformat() for _, day in days], pa.string()).take(which),
-            "week": pa.array([periods.week_name(day) for _, day in days], pa.string()).take(which),
-        }
-        self.db.view("days", pa.table({"time_ms": time_ms, **names}))
-
-    def _test(self, key: str, values: list[str]) -> str:
-        try:
-            values = self.book.names.wanted(key, values)
-            values = [spelling for value in values for spelling in self._spellings(key, value)]
-        except ValueError as error:
-            raise InputError(f"--where {key}: {error}", "Write it as `--by` shows it.") from error
+    def _test(self, key: str, given: list[str]) -> str:
+        values = self.book.names.meant(key, given)
         self.db.run(f"SET VARIABLE wanted_{key} = ?::VARCHAR[]", [values])
         wanted = f"IN (SELECT unnest(getvariable('wanted_{key}')))"
         if key == "job":  # an array's or het job's id stands for all its parts
             parent = "regexp_extract(job, '^([0-9]+)[_+]', 1)"
             return f"(job {wanted} OR raw_id {wanted} OR nullif({parent}, '') {wanted})"
         return f'"{key}" {wanted}'
-
-    def _spellings(self, key: str, value: str) -> Sequence[str]:
-        match key:
-            case "state" | "kind":
-                return value.upper(), value.lower()
-            case "node":
-                return expand_hosts(value)
-            case "day":
-                return [date.fromisoformat(value).isoformat()]
-            case "week":
-                return [periods.week_name(date.fromisoformat(value.upper()))]
-            case "gpu_model":
-                name = Models(self.book.config.catalog()).name(value)
-                rows = self.db.rows("SELECT gpu_model, family FROM models")
-                of_family = [r["gpu_model"] for r in rows if r["family"].lower() == value.lower()]
-                return [value, name or value, *of_family]
-        return [value]
 
 
 _LEFT_OUT = "SELECT DISTINCT day FROM all_entries EXCEPT SELECT DISTINCT day FROM entries"

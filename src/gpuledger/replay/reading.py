@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from gpuledger.errors import InputError
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.keys import TIME_KEYS, job_value, spellings
 from gpuledger.ledger.periods import moment_text
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.resolve.models import Models
@@ -106,7 +107,7 @@ def wanted_families(book: Book, values: Sequence[str]) -> list[str]:
 
 
 def _test(book: Book, key: str, values: list[str]) -> tuple[str, list[str]]:
-    if key in ("day", "week"):
+    if key in TIME_KEYS:
         raise InputError(f"a replay cannot choose by {key}", "Use --start and --end.")
     if key == "node":
         return "list_has_any(nodes, ?)", wanted_nodes(values)
@@ -114,8 +115,10 @@ def _test(book: Book, key: str, values: list[str]) -> tuple[str, list[str]]:
         return "list_has_any([job_id, raw_id], ?)", values
     if key == "gpu_model":
         return "list_contains(?, coalesce(family, 'unknown'))", wanted_families(book, values)
-    values = [value.upper() for value in values] if key == "state" else values
-    return f"""list_contains(?, coalesce(nullif("{key}", ''), 'unknown'))""", values
+    if key == "cluster":
+        return "list_contains(?, coalesce(nullif(cluster, ''), 'unknown'))", values
+    kept = f"SELECT holder FROM owners WHERE list_contains(?, {job_value(key)})"
+    return f"holder IN ({kept})", spellings(key, values)
 
 
 MOST_GPUS_ON_A_NODE = 1024

@@ -20,7 +20,7 @@ from gpuledger.service import schemas
 from gpuledger.service.documents import parts
 from gpuledger.service.errors import MOST_ROWS
 from gpuledger.service.middleware import Seen
-from gpuledger.service.parameters import Asked, Billed, Grouped, Listed, Monthly, OfKind, Sorted
+from gpuledger.service.parameters import Asked, Grouped, Listed, OfKind, Sorted
 
 router = APIRouter(
     prefix="/api/v1",
@@ -41,13 +41,13 @@ class JobQuery(Asked, Listed):
     id: str
 
 
-class BudgetsQuery(Monthly, Listed): ...
+class BudgetsQuery(Asked, Listed): ...
 
 
 class FindingsQuery(OfKind, Listed): ...
 
 
-class BillQuery(Billed, Listed):
+class BillQuery(Grouped, Listed):
     items: bool = Field(False, description="In CSV, a row for each item of each line.")
 
 

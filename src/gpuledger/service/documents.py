@@ -28,7 +28,7 @@ from gpuledger.render.document import (
     Warnings,
 )
 from gpuledger.service.controls import Extras, choices, download, link, linked, pager, with_extras
-from gpuledger.service.frame import Frame, Links
+from gpuledger.service.frame import WINDOW, Frame, Links
 from gpuledger.service.heat_map import heat_section
 from gpuledger.service.results import Heat, JobDetail, JobList, Overview
 
@@ -219,7 +219,8 @@ def _group_address(links: Links, group: Group) -> str | None:
         return None
     if list(group.key) == ["job"]:
         return links.job(group.key["job"] or "")
-    return links.to("jobs" if "user" in group.key else "", **group.key)
+    unset = dict.fromkeys(WINDOW if "month" in group.key else ())
+    return links.to("jobs" if "user" in group.key else "", **unset | group.key)
 
 
 def _job_addresses(links: Links, found: JobList) -> list[str | None]:

@@ -10,13 +10,13 @@ from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader
 
-from gpuledger.ledger.question import KEYS
 from gpuledger.ledger.report_document import GENERATED
 from gpuledger.ledger.wording import only_where
 from gpuledger.render import dates, html
 from gpuledger.render.document import Document
+from gpuledger.service.parameters import FILTER_KEYS
 
-WINDOW = ("start", "end", "last")
+WINDOW = ("start", "end", "last", "month")
 Pairs = tuple[tuple[str, str], ...]
 
 
@@ -40,11 +40,11 @@ class Links:
 
     def to(self, page: str, **changes: object) -> str:
         """Another page, with the same window and filters."""
-        shared = () if self.page == "job" else (*WINDOW, *KEYS)
+        shared = () if self.page == "job" else (*WINDOW, *FILTER_KEYS)
         return _address(page, tuple(pair for pair in self.pairs if pair[0] in shared), changes)
 
     def download(self, name: str, **changes: object) -> str:
-        kept = (*WINDOW, *KEYS, "id", "month", "finding")
+        kept = (*WINDOW, *FILTER_KEYS, "id", "finding")
         pairs = tuple(pair for pair in self.pairs if pair[0] in kept)
         return _address(f"api/v1/{name}", pairs, changes | {"format": "csv"})
 
@@ -58,7 +58,7 @@ class Links:
         return _address("job", (), {"id": job_id, "cluster": cluster, "end": end, "user": user})
 
     def where(self) -> dict[str, list[str]]:
-        keys = dict.fromkeys(key for key, _ in self.pairs if key in KEYS)
+        keys = dict.fromkeys(key for key, _ in self.pairs if key in FILTER_KEYS)
         return {key: [value for name, value in self.pairs if name == key] for key in keys}
 
     def filters(self) -> list[tuple[str, str, str]]:
@@ -66,7 +66,7 @@ class Links:
         return [
             (*pair, replace(self, pairs=tuple(p for p in self.pairs if p != pair)).restart())
             for pair in self.pairs
-            if pair[0] in KEYS
+            if pair[0] in FILTER_KEYS
         ]
 
 

@@ -14,7 +14,7 @@ from gpuledger.service import documents
 from gpuledger.service.access import cookie_name
 from gpuledger.service.frame import Frame, Links
 from gpuledger.service.middleware import Seen
-from gpuledger.service.parameters import Billed, Grouped, OfKind, Sorted, Zoomed
+from gpuledger.service.parameters import Grouped, OfKind, Sorted, Zoomed
 from gpuledger.service.scope import Scope
 
 router = APIRouter(include_in_schema=False)
@@ -76,7 +76,7 @@ def findings(request: Request, scope: Seen, asked: Annotated[OfKind, Query()]) -
 
 
 @router.get("/bills")
-def bills(request: Request, scope: Seen, asked: Annotated[Billed, Query()]) -> Response:
+def bills(request: Request, scope: Seen, asked: Annotated[Grouped, Query()]) -> Response:
     question = asked.question(scope)
     one_team = len(question.where.get("team") or scope.teams or ()) == 1
     bill, budgets = scope.bill(question, with_jobs=one_team), scope.budgets(question)

@@ -3,23 +3,25 @@
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, create_model, field_validator, model_validator
 
-from gpuledger.billing.period import parse_month
 from gpuledger.findings import Finding, Findings
 from gpuledger.findings.rules import CAUSE_OF
-from gpuledger.ledger.question import KEYS, Question
+from gpuledger.ledger.keys import KEYS
+from gpuledger.ledger.periods import parse_month
+from gpuledger.ledger.question import Question
 from gpuledger.records.times import DAY_MS, HOUR_MS
 from gpuledger.service.errors import Refusal
 from gpuledger.service.scope import Scope
 
+FILTER_KEYS = tuple(key for key in KEYS if key != "month")  # `month` sets the window
 MOST_PER_PAGE = 1000
 Values = Annotated[list[str], Field(default_factory=list, max_length=200)]
 Offset = Annotated[int, Field(ge=0, le=10**9)]
 JobOrder = Literal["cost", "gpu_hours", "idle", "activity", "coverage", "mfu"]
 
 
-class Asked(BaseModel):
+class _Window(BaseModel):
     model_config = ConfigDict(extra="forbid", str_max_length=2000)
 
     start: str | None = Field(None, description="ISO 8601 or epoch seconds.")
@@ -29,18 +31,7 @@ class Asked(BaseModel):
         pattern=r"^[1-9][0-9]{0,3}[hd]$",
         description="Such as 24h or 7d: that long, up to `end` or the end of the records.",
     )
-    team: Values
-    user: Values
-    project: Values
-    queue: Values
-    kind: Values
-    state: Values
-    gpu_model: Values
-    node: Values
-    cluster: Values
-    job: Values
-    day: Values
-    week: Values
+    month: str | None = Field(None, pattern=r"^[0-9]{4}-[0-9]{2}$", description="Such as 2026-03.")
 
     @model_validator(mode="before")
     @classmethod
@@ -53,9 +44,9 @@ class Asked(BaseModel):
         }
 
     def question(self, scope: Scope) -> Question:
-        where = {key: values for key in KEYS if (values := getattr(self, key))}
+        where = {key: values for key in FILTER_KEYS if (values := getattr(self, key))}
         question = Question.parse(scope.zone, self.start, self.end, getattr(self, "by", ()), where)
-        month = getattr(self, "month", None)
+        month = self.month
         if (self.last and self.start) or (month and (self.last or self.start or self.end)):
             raise Refusal(400, "the window is given in two ways", "Keep one.")
         if month:
@@ -69,15 +60,16 @@ class Asked(BaseModel):
         return question
 
 
+_FILTERS: dict[str, Any] = dict.fromkeys(FILTER_KEYS, Values)
+_Filters = create_model("_Filters", __base__=_Window, **_FILTERS)
+
+
+class Asked(_Filters):  # type: ignore[valid-type, misc]
+    """A window, and the values to keep of any key."""
+
+
 class Grouped(Asked):
     by: Values
-
-
-class Monthly(Asked):
-    month: str | None = Field(None, pattern=r"^[0-9]{4}-[0-9]{2}$", description="Such as 2026-03.")
-
-
-class Billed(Grouped, Monthly): ...
 
 
 class Sorted(Asked):

@@ -14,7 +14,8 @@ from gpuledger.findings import export as findings_data
 from gpuledger.findings import find
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.export import flat
-from gpuledger.ledger.question import KEYS, Question
+from gpuledger.ledger.keys import KEYS
+from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.ledger.results import LINES, Figures
 from gpuledger.ledger.selection import Selection
@@ -22,6 +23,7 @@ from gpuledger.records.metrics import METRICS
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window
 from gpuledger.store.samples import SHARDS, sample_files
 
+_KEYS = tuple(name for name, key in KEYS.items() if key.in_sql_view)
 _ROWS_AT_ONCE = 1_000_000  # of `entries`, whose groups pass through Python
 _TEXT, _NUMBER, _TIME = "VARCHAR", "DOUBLE", "TIMESTAMPTZ"
 _FIGURES = {
@@ -33,7 +35,7 @@ _SUMMED = [f"{line}_{unit}" for line in LINES if line != "lost" for unit in ("gp
 
 COLUMNS = {
     "ledger": {
-        **dict.fromkeys(KEYS, _TEXT),
+        **dict.fromkeys(_KEYS, _TEXT),
         "day": "DATE",
         "job_key": _TEXT,
         **dict.fromkeys(("window_start", "window_end"), _TIME),
@@ -115,7 +117,7 @@ class Views:
     @cached_property
     def entries(self) -> Selection:
         return Selection.load(
-            self.book, Question(by=KEYS), self.window, with_activity=self._with_findings
+            self.book, Question(by=_KEYS), self.window, with_activity=self._with_findings
         )
 
     def ledger(self) -> View:
@@ -165,12 +167,12 @@ class Views:
         return View("FROM _findings", {"_findings": rows}, partly)
 
     def _ledger_parts(self) -> Iterator[list[dict[str, Any]]]:
-        entries, keys = self.entries, [*KEYS, "job_key"]
+        entries, keys = self.entries, [*_KEYS, "job_key"]
         parts = entries.db.value("SELECT count(*) FROM hours") // _ROWS_AT_ONCE + 1
         order = f"ORDER BY day, {', '.join(map(_quoted, keys))}"
         for part in range(parts):
             yield [
-                {key: row[key] for key in KEYS}
+                {key: row[key] for key in _KEYS}
                 | flat(entries.figures(row))
                 | {
                     "day": date.fromisoformat(row["day"]),

@@ -9,10 +9,10 @@ from gpuledger.billing.forecast.methods import DAY, WEEK, Series
 from gpuledger.errors import InputError
 from gpuledger.ledger import data_issues, warnings
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.keys import JOB_KEYS, job_value
 from gpuledger.ledger.periods import period_text
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.recorded import Gap
-from gpuledger.ledger.resolve.models import Models
 from gpuledger.ledger.selection import Selection
 from gpuledger.records.caveats import CAPACITY, HELD, IDLE, bearing_on
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window, from_ms, iso_utc
@@ -151,7 +151,7 @@ def _unknown_hours(book: Book, window: Window, gaps: list[Gap]) -> Mask:
     return unknown
 
 
-_KEYS = ("team", "user", "project", "queue", "kind", "state", "gpu_model", "cluster")
+_KEYS = (*(key for key in JOB_KEYS if key != "job"), "gpu_model", "cluster")
 _OF_NODES = {"gpu_model", "cluster"}
 # With telemetry alone: the hours that have samples for under half as many GPUs as is usual.
 _DARK_HOURS = """
@@ -287,19 +287,13 @@ def _clusters(book: Book, question: Question) -> list[str]:
 
 def _choice(book: Book, question: Question) -> tuple[str, list[list[str]]]:
     """--where, for what is not in the ledger."""
-    tests, parameters = ["true"], []
-    for key, given in question.where.items():
-        values = book.names.wanted(key, given)
-        if key == "gpu_model":
-            names, families = Models(book.config.catalog()), {value.lower() for value in values}
-            rows = book.db.rows("SELECT gpu_model, family FROM models")
-            values = [names.name(value) or value for value in values]
-            values += [row["gpu_model"] for row in rows if row["family"].lower() in families]
-        elif key in ("state", "kind"):
-            values = [case for value in values for case in (value.upper(), value.lower())]
-        tests.append(f'list_contains(?::VARCHAR[], "{key}")')
-        parameters.append(values)
-    return " AND ".join(tests), parameters
+    tests = ["true"]
+    for key in question.where:
+        kept = f"SELECT holder FROM owners WHERE list_contains(?::VARCHAR[], {job_value(key)})"
+        tests.append(
+            f"list_contains(?::VARCHAR[], {key})" if key in _OF_NODES else f"holder IN ({kept})"
+        )
+    return " AND ".join(tests), [book.names.meant(*pair) for pair in question.where.items()]
 
 
 def _capacity(book: Book, question: Question, window: Window) -> dict[str, float]:

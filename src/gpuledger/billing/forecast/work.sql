@@ -26,7 +26,7 @@ GROUP BY bare HAVING count(DISTINCT h.gpu_model) = 1;
 CREATE OR REPLACE TEMP MACRO pool_of(model) AS
     coalesce((SELECT variant FROM pooled_models WHERE bare = model), model);
 
--- Jobs with no start, under the ledger's keys.
+-- Jobs with no start, with the ledger's names of models and clusters.
 CREATE OR REPLACE TEMP VIEW unstarted AS
 WITH only_models AS (
     SELECT cluster, min(gpu_model) AS gpu_model, min(family) AS family
@@ -34,12 +34,11 @@ WITH only_models AS (
         FROM capacity c LEFT JOIN models ON spelling = c.gpu_model WHERE gpus > 0)
     GROUP BY cluster HAVING count(DISTINCT coalesce(gpu_model, '')) = 1
 )
-SELECT coalesce(eligible_ms, submit_ms) AS ready_ms, duration_s, finished,
+SELECT holder, coalesce(eligible_ms, submit_ms) AS ready_ms, duration_s, finished,
     if(duration_s IS NULL, coalesce(requested_gpus, gpus), gpus) AS gpus,
     coalesce(if(models.family <> only_models.family, NULL, only_models.gpu_model),
         models.gpu_model, 'unknown') AS gpu_model,
-    coalesce(nullif(o.cluster, ''), 'unknown') AS cluster,
-    coalesce(COLUMNS('^(team|user|project|queue|kind|state)$'), 'unknown')
+    coalesce(nullif(o.cluster, ''), 'unknown') AS cluster
 FROM owners o LEFT JOIN models ON spelling = o.gpu_model LEFT JOIN only_models USING (cluster)
 WHERE start_ms IS NULL AND coalesce(eligible_ms, submit_ms) IS NOT NULL;
 

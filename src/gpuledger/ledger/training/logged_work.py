@@ -8,11 +8,12 @@ from gpuledger.ledger.training.phases import AttemptHistory
 from gpuledger.ledger.training.steps import Floats
 from gpuledger.ledger.training.trainings import Training, trainings
 from gpuledger.records.times import HOUR_MS, Window
+from gpuledger.store.stages import sql_stage
 
 # How far counters may lie outside what a log allows: as a share of its figure, and of held time.
 TOLERANCE, LEAST_DIFFERENCE = 0.15, 0.02
 CONVENTION_LABELS = ("full", "causal", "6n", "mixed", "unknown")
-# What `evidenced_hours` has beyond `hours`. Its `active_s` and `effective_s` take in logged work
+# What `join_logs` adds to `hours`. Its `active_s` and `effective_s` take in logged work
 # in time with no telemetry (`logged_only_s`); `measured_s` and `rated_active_s` do not.
 LOGGED_SUMS = (
     "logged_s",
@@ -41,19 +42,25 @@ def effective_gpu_s(
     return flops * training.share_of_work(attempt.held) / (peak[1] * 1e12)
 
 
-def join_logs(book: Book, window: Window) -> None:
-    """Make the view `evidenced_hours` from the view `hours`."""
-    db = book.db
-    if periods := _periods(book, window):
-        db.view("claimed_periods", pa.concat_tables(periods))
-        slack = {"count_tolerance": TOLERANCE, "least_difference": LEAST_DIFFERENCE}
-        db.script(__package__, "logged_work.sql", **slack)
-        return
-    db.run("DROP TABLE IF EXISTS tested_periods")
-    zeros = ", ".join(f"0.0::DOUBLE AS {name}" for name in LOGGED_SUMS)
-    db.run(f"""
-        CREATE OR REPLACE TEMP VIEW evidenced_hours AS
-        SELECT *, {zeros}, NULL::DOUBLE AS counted_s, NULL::DOUBLE AS compared_s FROM hours""")
+_UNLOGGED = ", ".join(f"0::DOUBLE AS {name}" for name in LOGGED_SUMS)
+_WITHOUT_LOGS = f"""
+    SELECT *, {_UNLOGGED}, NULL::DOUBLE AS counted_s, NULL::DOUBLE AS compared_s FROM hours"""
+_spread_logged_work = sql_stage(
+    __package__,
+    "logged_work.sql",
+    reads="hours claimed_periods",
+    makes="logged_hours log_periods tested_periods",
+)
+
+
+def join_logs(book: Book, window: Window) -> str:
+    """SQL for the rows of `hours`, with logged work in place of the counters' if there is any."""
+    if not (periods := _periods(book, window)):
+        return f"({_WITHOUT_LOGS})"
+    book.db.view("claimed_periods", pa.concat_tables(periods))
+    _spread_logged_work(book.db, count_tolerance=TOLERANCE, least_difference=LEAST_DIFFERENCE)
+    return f"""(FROM logged_hours
+        UNION ALL BY NAME {_WITHOUT_LOGS} ANTI JOIN log_periods USING (holder, time_ms))"""
 
 
 def refuted_attempts(book: Book) -> set[int]:

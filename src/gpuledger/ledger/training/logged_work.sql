@@ -67,11 +67,3 @@ SELECT * EXCLUDE (covered, work_s, lost_work_s, convention, all_s, busy_s, seen_
     if(covered > 0.9 AND unclocked_s = 0, effective_s, NULL) AS counted_s,
     if(covered > 0.9 AND unclocked_s = 0, work_s * rated_s / all_s, NULL) AS compared_s
 FROM spread;
-
-CREATE OR REPLACE TEMP VIEW evidenced_hours AS
-FROM logged_hours
-UNION ALL BY NAME
-SELECT *, 0 AS logged_s, 0 AS logged_only_s, 0 AS lost_s, 0 AS raised_s, 0 AS capped_s,
-    0 AS logged_full_s, 0 AS logged_causal_s, 0 AS logged_6n_s, 0 AS logged_mixed_s,
-    0 AS logged_unknown_s
-FROM hours ANTI JOIN log_periods USING (holder, time_ms);

@@ -1,0 +1,122 @@
+"""The table `all_entries`: rollup rows with their keys, their price and every line of the tree."""
+
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+
+from gpuledger.ledger import keys, periods, pricing
+from gpuledger.ledger.book import Book, Hours
+from gpuledger.ledger.training.logged_work import join_logs
+from gpuledger.records.times import Window
+from gpuledger.store.database import Database
+from gpuledger.store.stages import stage
+
+# Planning the view takes longer than copying this many rows, and each query would plan it again.
+MOST_ROWS_COPIED = 30_000
+
+_CLUSTERS = """
+    CREATE TEMP TABLE clusters AS
+    SELECT cluster, row_number() OVER (ORDER BY cluster) AS cluster_number,
+        bool_or(node_id IN (SELECT node_id FROM capacity
+            WHERE gpus > 0 AND start_ms < {end_ms} AND end_ms > {start_ms})) AS listed,
+        bool_or(node_id IN (SELECT node_id FROM hours WHERE unknown_s > 0)) AS allocation_unknown,
+        cluster IN (SELECT cluster FROM lanes WHERE infers) AS telemetry_alone,
+        cluster IN (SELECT cluster FROM downtime) AS has_outages
+    FROM node_names GROUP BY cluster"""
+# The rows that no span covers. With telemetry alone, their samples are their records.
+_UNCOVERED = """
+    CREATE TEMP TABLE uncovered AS
+    SELECT cluster_number, time_ms, telemetry_alone AS by_samples FROM clusters c, row_times t
+    WHERE NOT EXISTS (FROM recorded_spans r
+        WHERE r.cluster = c.cluster AND r.start_ms <= t.time_ms AND t.time_ms < r.end_ms)"""
+_OF_JOBS = ", ".join(
+    f"""if(holder IS NULL, {"node_team" if key == "team" else "NULL"},
+        coalesce(o."{key}", 'unknown')) AS "{key}\""""
+    for key in keys.JOB_KEYS
+)
+_KEYED = f"""
+    SELECT h.* REPLACE (
+            coalesce(h.gpu_model, 'unknown') AS gpu_model,
+            unallocated_s - if(by_samples, dark_s, if(no_jobs, unallocated_s, 0)) AS unallocated_s,
+            if(no_jobs, 0, unavailable_s) AS unavailable_s,
+            if(no_jobs, 0, while_queued_s) AS while_queued_s,
+            if(no_jobs, 0, least(reserved_s, unallocated_s - if(by_samples, dark_s, 0)))
+                AS reserved_s,
+            if(by_samples, dark_s, 0) AS dark_s,
+            -- Tensor math is not the aim of an hpc job.
+            if(is_hpc, 0, rated_s) AS rated_s,
+            if(is_hpc, 0, rated_active_s) AS rated_active_s,
+            if(is_hpc, 0, effective_s) AS effective_s,
+            if(is_hpc, 0, unclocked_s) AS unclocked_s),
+        {_OF_JOBS}, o.raw_id, o.job_key,
+        coalesce(n.node, 'unknown') AS node,
+        coalesce(nullif(n.cluster, ''), 'unknown') AS cluster,
+        allocated_s * coalesce(suspended_share, 0) AS suspended_s,
+        if(n.listed, 0, allocated_s + unknown_s) AS in_unlisted_cluster_s,
+        if(n.allocation_unknown, listed_s, 0) AS maybe_held_s,
+        if(n.telemetry_alone AND NOT n.has_outages, listed_s, 0) AS maybe_down_s,
+        if(by_samples, h.dark_s, if(no_jobs, h.unallocated_s + h.unavailable_s, 0)) AS unrecorded_s,
+        -- Held time counts wherever it lies, but occupancy is of listed nodes in recorded time.
+        -- Jobs of unknown place are taken to be on the listed nodes.
+        greatest(if(by_samples, least(measured_s, allocated_s), if(no_jobs, 0, allocated_s))
+            - if(n.listed AND n.node IS NULL, 0, unlisted_s), 0) AS recorded_held_s,
+        no_jobs IS NOT true AS is_recorded,
+        {keys.columns(keys.TIME_KEYS)}
+    FROM {{rows}} h
+    LEFT JOIN (SELECT holder, raw_id, job_key, {{job_columns}}, kind = 'hpc' AS is_hpc,
+            -- Slurm tells how long a job was suspended, but not when.
+            least(1, coalesce(suspended_s * 1000 / nullif(end_ms - start_ms, 0), 0))
+                AS suspended_share
+        FROM owners) o USING (holder)
+    -- Grouping shows DuckDB that the keys are unique, so it skips a join that a query does not use.
+    LEFT JOIN (SELECT node_id, any_value(COLUMNS(* EXCLUDE node_id))
+        FROM node_names LEFT JOIN clusters USING (cluster) GROUP BY node_id) n USING (node_id)
+    LEFT JOIN (SELECT time_ms, any_value(COLUMNS(* EXCLUDE time_ms))
+        FROM row_times GROUP BY time_ms) t USING (time_ms)
+    LEFT JOIN (SELECT cluster_number, time_ms, any_value(by_samples) AS by_samples,
+            NOT any_value(by_samples) AS no_jobs
+        FROM uncovered GROUP BY cluster_number, time_ms) u USING (cluster_number, time_ms)"""
+_WITH_LINES = """(
+    SELECT *,
+        unrecorded_s + unavailable_s + unallocated_s + allocated_s AS capacity_s,
+        unavailable_s + unallocated_s + recorded_held_s AS recorded_s,
+        greatest(allocated_s - measured_s - logged_only_s, 0) AS unmeasured_s,
+        greatest(measured_s + logged_only_s - active_s, 0) AS idle_s,
+        greatest(active_s - logged_only_s - rated_active_s, 0) AS unrated_s,
+        greatest(rated_active_s + logged_only_s - effective_s, 0) AS overhead_s
+    FROM ({keyed}))"""
+
+
+def make_entries(book: Book, hours: Hours, window: Window) -> None:
+    """Make `all_entries` and `clusters` in a branch of the book that shows these `hours`."""
+    keyed = _KEYED.format(rows=join_logs(book, window), job_columns=keys.job_columns())
+    priced = pricing.with_prices(book, window, _WITH_LINES.format(keyed=keyed))
+    _entries(book.db, hours, window, book.zone, priced)
+
+
+@stage(
+    reads="hours owners node_names capacity lanes downtime recorded_spans logged_hours "
+    "log_periods dated_owners place_rates",
+    makes="all_entries clusters",
+)
+def _entries(db: Database, hours: Hours, window: Window, zone: ZoneInfo, priced: str) -> None:
+    times = db.arrow("SELECT DISTINCT time_ms FROM hours") if hours.stored else hours.fresh
+    db.view("row_times", _row_times(times["time_ms"].unique(), window, zone))
+    db.run(_CLUSTERS.format(start_ms=window.start_ms, end_ms=window.end_ms))
+    db.run(_UNCOVERED)
+    kind = "TABLE" if hours.most_rows <= MOST_ROWS_COPIED else "VIEW"
+    db.run(f"CREATE TEMP {kind} all_entries AS {priced}")
+
+
+def _row_times(times_ms: pa.Array, window: Window, zone: ZoneInfo) -> pa.Table:
+    """Each moment with its keys of time."""
+    days = list(periods.days(window, zone))
+    times_ms = times_ms if days else times_ms[:0]
+    starts_ms = [start_ms for start_ms, _ in days]
+    which = np.maximum(np.searchsorted(starts_ms, times_ms.to_numpy(), "right") - 1, 0)
+    values = {
+        key: pa.array([keys.KEYS[key].of_day(day) for _, day in days], pa.string()).take(which)
+        for key in keys.TIME_KEYS
+    }
+    return pa.table({"time_ms": times_ms, **values})
