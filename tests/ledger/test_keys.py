@@ -24,6 +24,7 @@ from gpuledger.ledger.keys import KEYS
 from gpuledger.service.app import make_app
 from tests.commands import answer, by_key, run, write
 
+TOKEN = "keys-0123456789abcdef"
 HELD = {
     "month": {"2026-02": 4.5, "2026-03": 13.5},
     "qos": {"high": 10, "normal": 4, "urgent": 2, "unknown": 2},
@@ -45,10 +46,12 @@ def pod(namespace, name, gpus, start, **spec):
 @pytest.fixture(scope="module")
 def config(tmp_path_factory):
     folder = tmp_path_factory.mktemp("keys")
+    token = write(folder / "token", TOKEN)
     config = write(
         folder / "gpuledger.yaml",
         *(f"store: {folder / 'store'}", "timezone: Asia/Kolkata", "rate: 2"),
         "rules: [{match: {account: [physics, biology]}, team: science}]",
+        f"dashboard: {{tokens: [{{token: {{file: {token}}}, admin: true}}]}}",
     )
     sacct = write(
         folder / "sacct.txt",
@@ -120,7 +123,8 @@ def test_python_and_the_server_take_them(config):
     assert rows.select(["qos", "allocated_gpu_hours"]).to_pylist() == [
         {"qos": "high", "allocated_gpu_hours": approx(6)}
     ]
-    with TestClient(make_app(settle(config)), "http://localhost") as client:
+    signed = {"Authorization": f"Bearer {TOKEN}"}
+    with TestClient(make_app(settle(config)), "http://localhost", headers=signed) as client:
         assert held(client.get("/api/v1/report?by=month&qos=high").json()) == approx(
             {"2026-02": 4, "2026-03": 6}
         )
