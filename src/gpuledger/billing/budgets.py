@@ -143,6 +143,10 @@ class Standing:
     has_records: bool = True  # in its period so far
 
     @property
+    def owner(self) -> str:
+        return " / ".join(filter(None, (self.team, self.project)))
+
+    @property
     def has_run_out(self) -> bool:
         return self.spent is not None and self.spent >= self.amount
 

@@ -148,8 +148,8 @@ def doctor(
     Example:
       gpuledger doctor --slurm --prometheus http://prometheus:9090
     """
-    from gpuledger.cli.output import Views, show
-    from gpuledger.doctor import document as view
+    from gpuledger.cli.output import show_document
+    from gpuledger.doctor.document import document
     from gpuledger.doctor.examine import examine
     from gpuledger.ingest.collecting import collectors
 
@@ -159,7 +159,7 @@ def doctor(
             settings, slurm=slurm, kubernetes=kubernetes, prometheus=prometheus or ()
         )
     diagnosis = examine(source.inputs(), settings, chosen, asked.start, asked.end)
-    show(diagnosis, Views(view.draw, view.as_json, view.as_rows), format, output, [])
+    show_document(document(diagnosis), format, output)
     raise typer.Exit(1 if diagnosis.count("problem") else 0)
 
 

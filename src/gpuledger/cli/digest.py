@@ -70,11 +70,13 @@ def run(
 
 
 def _show(rows: list[dict[str, Any]], format: str) -> None:
-    from gpuledger.cli.output import Views, show
+    from gpuledger.cli.output import show_document
+    from gpuledger.render.document import Document
 
     flat = [{k: ", ".join(v) if isinstance(v, list) else v for k, v in r.items()} for r in rows]
-    views = Views[None](lambda *_: None, lambda _: {"messages": rows}, lambda _: flat)
-    show(None, views, format, None, [])
+    show_document(
+        Document("Digests", lambda _: [], lambda: {"messages": rows}, lambda: flat), format
+    )
 
 
 def _tell(outcome: "Outcome", say: Callable[[str], None]) -> dict[str, Any]:

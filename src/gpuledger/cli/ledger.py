@@ -162,21 +162,14 @@ def sql(
       gpuledger sql "SELECT team, sum(idle_gpu_hours) FROM ledger GROUP BY team"
       gpuledger sql "DESCRIBE jobs"
     """
-    from gpuledger.cli.output import Views, show
-    from gpuledger.render import caveats
-    from gpuledger.sql import document as view
+    from gpuledger.cli.output import show_document
+    from gpuledger.sql.document import document
     from gpuledger.sql.query import ask
 
     settings = site.settings()
     inputs = source.inputs()
     found = ask(query, inputs, settings, asked.question(settings))
-    views = Views(
-        view.draw,
-        lambda rows: view.as_json(rows) | caveats.as_json(found.warnings),
-        view.as_rows,
-        header=found.rows.column_names,
-    )
-    show(found.rows, views, format, output, found.warnings)
+    show_document(document(found), format, output)
 
 
 def register(app: typer.Typer) -> None:

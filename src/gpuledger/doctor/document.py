@@ -2,16 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
-from rich.console import Console
-
-from gpuledger.render.screen import Screen
+from gpuledger.render.document import (
+    Blocks,
+    Document,
+    Listing,
+    Section,
+    Span,
+    Style,
+    Text,
+)
 from gpuledger.sources.live import Check
 
-_STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
-_MOST_NAMES = 8
-_INDENT = " " * 11
+_STYLES: dict[str, Style] = {"ok": "good", "warning": "warning", "problem": "bad"}
+_INDENT = 11  # of a finding, after its status
 
 
 @dataclass(frozen=True)
@@ -23,40 +29,45 @@ class Diagnosis:
         return sum(check.status == status for checks in self.checks.values() for check in checks)
 
 
-def listing(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+def listing(names: Sequence[str], most: int = 8) -> str:
+    """The first few names, and how many more there are."""
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def draw(diagnosis: Diagnosis, console: Console) -> None:
-    screen = Screen(console)
+def document(diagnosis: Diagnosis) -> Document:
+    return Document(
+        "Doctor",
+        lambda page: _blocks(diagnosis),
+        json=lambda: {"checks": _rows(diagnosis), "starter_config": diagnosis.starter},
+        rows=partial(_rows, diagnosis),
+    )
+
+
+def _blocks(diagnosis: Diagnosis) -> Blocks:
     for source, checks in diagnosis.checks.items():
-        screen.say(source, "bold")
-        for check in checks:
-            lead = screen.text(f"  {check.status:<9}", _STYLES[check.status])
-            screen.say(f"{check.subject}: {check.finding}", lead=lead)
-            cure, *to_copy = check.cure.split("\n")
-            screen.say(cure, "cyan", lead=screen.text(f"{_INDENT}cure: ", "cyan"))
-            for line in to_copy:  # never wrapped
-                screen.line(screen.text(_INDENT + line))
-        screen.line()
+        yield Section(source, [text for check in checks for text in _texts(check)])
     counts = [(diagnosis.count(status), status) for status in ("problem", "warning")]
     summary = ", ".join(f"{n or 'no'} {status}{'s' * (n != 1)}" for n, status in counts)
-    screen.say(f"{summary.capitalize()}.", "bold")
+    yield Section("", [Text(f"{summary.capitalize()}.", "strong")])
     if diagnosis.starter:
-        screen.say("Save this as gpuledger.yaml, then run doctor again to test each source:")
-        screen.line()
-        for line in diagnosis.starter.splitlines():
-            screen.line(screen.text(line))
+        yield "Save this as gpuledger.yaml, then run doctor again to test each source:"
+        yield Listing(diagnosis.starter)
 
 
-def as_rows(diagnosis: Diagnosis) -> list[dict[str, Any]]:
+def _texts(check: Check) -> list[Text]:
+    status = Span(f"  {check.status}".ljust(_INDENT), _STYLES[check.status])
+    cure, *to_copy = check.cure.split("\n")
+    return [
+        Text(f"{check.subject}: {check.finding}", label=status),
+        Text(cure, "hint", label=Span("cure: ", "hint"), indent=_INDENT),
+        *(Text(line, indent=_INDENT, wrap=False) for line in to_copy),
+    ]
+
+
+def _rows(diagnosis: Diagnosis) -> list[dict[str, Any]]:
     return [
         {"source": source, **asdict(check), "cure": check.cure or None}
         for source, checks in diagnosis.checks.items()
         for check in checks
     ]
-
-
-def as_json(diagnosis: Diagnosis) -> dict[str, Any]:
-    return {"checks": as_rows(diagnosis), "starter_config": diagnosis.starter}

@@ -7,7 +7,7 @@ from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.doctor import records, setup
 from gpuledger.doctor.document import Diagnosis
-from gpuledger.doctor.setup import look_around
+from gpuledger.doctor.setup import check_machine
 from gpuledger.errors import InputError
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ingest.source_state import health_by_source
@@ -24,13 +24,14 @@ def examine(
     start: str | None = None,
     end: str | None = None,
 ) -> Diagnosis:
+    """Check the files if any are given, else the store, and in either case these collectors."""
     question = Question.parse(zone_of(config), start, end, ["gpu_model"])
     now_ms = time.time_ns() // 1_000_000
     window_ms = None if question.start_ms is None else max(now_ms - question.start_ms, 0)
-    parts = {one.name: list(setup.answers(one, window_ms)) for one in collectors}
+    parts = {one.name: list(setup.check_source(one, window_ms)) for one in collectors}
     names = list(parts)
-    if ways := list(setup.ways(config)):
-        parts["messages"] = ways
+    if channels := list(setup.check_channels(config)):
+        parts["messages"] = channels
     if inputs.paths is not None:
         return Diagnosis(parts | {"files": list(_joins(inputs, config, question))})
     of_store: list[Check] = []
@@ -50,12 +51,12 @@ def examine(
         parts["store"] = of_store
     if collectors or has_records:
         return Diagnosis(parts)
-    checks, starter = look_around()
+    checks, starter = check_machine()
     return Diagnosis({"this machine": checks} | parts, starter)
 
 
 def _joins(inputs: Inputs, config: Config, question: Question) -> Iterator[Check]:
     with open_inputs(inputs, config) as book:
         report = make_report(book, question)
-        for check in (*records.CHECKS, records.matched, setup.reachable):
+        for check in (*records.CHECKS, records.unmatched_entries, setup.check_owners):
             yield from check(book, report)

@@ -1,4 +1,4 @@
-"""Whether jobs, nodes, telemetry, GPU models and rates meet in the ledger."""
+"""Whether jobs, nodes, telemetry, GPU models, rates and the configuration meet in the ledger."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -28,14 +28,16 @@ _UNKNOWN_CURES = {
 
 def jobs(book: Book, report: Report) -> Iterator[Check]:
     held = report.total.gpu_hours["allocated"]
-    if found := {code: ids for code in _UNKNOWN_CURES if (ids := _doubted(book, report, code))}:
+    if found := {
+        code: ids for code in _UNKNOWN_CURES if (ids := _subjects_of_issue(book, report, code))
+    }:
         for code, ids in found.items():
             finding = f"The GPUs of jobs {listing(ids)} are unknown."
             yield Check("jobs", "problem", finding, _UNKNOWN_CURES[code])
     elif held is None:
         cure = "Collect from Slurm or Kubernetes, or add a sacct export or a jobs table."
         yield Check("jobs", "problem", "What jobs held is unknown.", cure)
-    elif _doubted(book, report, "holders_inferred"):
+    elif _subjects_of_issue(book, report, "holders_inferred"):
         cure = "Collect from Slurm or Kubernetes, or add a jobs table."
         yield Check("jobs", "warning", "Holders are inferred from telemetry alone.", cure)
     else:
@@ -54,7 +56,7 @@ def nodes(book: Book, report: Report) -> Iterator[Check]:
     cure = "Collect from the scheduler, or add `scontrol show node` output or a nodes table."
     if (capacity := report.total.gpu_hours["capacity"]) is None:
         yield Check("nodes", "warning", "No node is listed, so occupancy is unknown.", cure)
-    elif unlisted := _doubted(book, report, "capacity_telemetry"):
+    elif unlisted := _subjects_of_issue(book, report, "capacity_telemetry"):
         yield Check("nodes", "warning", f"No listing has {listing(unlisted)}.", cure)
     else:
         yield Check("nodes", "ok", f"Capacity is {numbers.quantity(capacity)} GPU-hours.")
@@ -69,7 +71,7 @@ def coverage(book: Book, report: Report) -> Iterator[Check]:
         yield Check("coverage", "ok", finding)
         return
     cure = " ".join(step.action for step in report.next_steps if step.line == "unmeasured")
-    if _doubted(book, report, "host_unmatched"):
+    if _subjects_of_issue(book, report, "host_unmatched"):
         cure = "Mend the host names first."
     yield Check("coverage", "warning" if share >= LEAST_COVERAGE else "problem", finding, cure)
 
@@ -90,7 +92,7 @@ def retention(book: Book, report: Report) -> Iterator[Check]:
 
 def gpu_models(book: Book, report: Report) -> Iterator[Check]:
     known = _models(report)
-    if unknown := _doubted(book, report, "model_unknown"):
+    if unknown := _subjects_of_issue(book, report, "model_unknown"):
         finding = f"The catalog lacks {listing(unknown)}, so peak and power rating are unknown."
         yield Check("GPU models", "problem", finding, "Add each under `gpus:` in gpuledger.yaml.")
     elif "unknown" in known:
@@ -119,7 +121,7 @@ def _models(report: Report) -> list[str]:
     return [group.key["gpu_model"] or "unknown" for group in report.groups]
 
 
-def _doubted(book: Book, report: Report, code: str) -> list[str]:
+def _subjects_of_issue(book: Book, report: Report, code: str) -> list[str]:
     rows = book.db.rows(
         """SELECT DISTINCT subject FROM doubts
         WHERE code = ? AND start_ms < ? AND end_ms > ? ORDER BY ALL""",
@@ -151,8 +153,8 @@ _EFFECTS = {
 }
 
 
-def matched(book: Book, report: Report) -> Iterator[Check]:
-    """Entries that are dated outside the window are passed over."""
+def unmatched_entries(book: Book, report: Report) -> Iterator[Check]:
+    """Entries of the configuration that fit no record, unless dated outside the window."""
     config, window = book.config, Window(to_ms(report.start), to_ms(report.end))
     credits = unpaid_credits(book, Window(DAWN_MS, window.end_ms), closed_bills(book.store))
     budgets = [budget for budget in config.budgets if budget.holds_in(window, book.zone)]

@@ -1,4 +1,7 @@
-"""The live sources: whether they answer now, and how collecting from them has gone."""
+"""Checks of what gpuledger is connected to: live sources, this machine, and ways to send.
+
+No message is sent, and looking at the machine runs no program and contacts no server.
+"""
 
 import os
 import shutil
@@ -22,15 +25,20 @@ from gpuledger.sources.local_gpus import find_cards
 from gpuledger.sources.prometheus.collector import PrometheusCollector
 
 STALE_MS = 2 * DAY_MS  # a daily cron job has missed its turn
+RECENT_DAYS = 30
+_MOST_NAMED = 20
 
 
-def answers(collector: Collector, window_ms: int | None) -> Iterator[Check]:
+def check_source(collector: Collector, window_ms: int | None) -> Iterator[Check]:
+    """Whether it answers now. `window_ms` is how far back its samples should reach."""
     if window_ms and isinstance(collector, PrometheusCollector):
         return collector.check(window_ms)
     return collector.check()
 
 
 def history(health: Health | None, configured: bool, now_ms: int) -> Check:
+    """How collecting from a source has gone. `health` is None if it was never tried."""
+
     def ago(time_ms: int) -> str:
         return f"{duration(max(now_ms - time_ms, 0) / 1000)} ago"
 
@@ -55,7 +63,7 @@ def history(health: Health | None, configured: bool, now_ms: int) -> Check:
     return Check(subject, "problem" if configured else "warning", finding, cure)
 
 
-def look_around() -> tuple[list[Check], str]:
+def check_machine() -> tuple[list[Check], str]:
     """The checks, and a gpuledger.yaml to start from."""
     sacct, kubeconfig = shutil.which("sacct"), _kubeconfig()
     checks = [
@@ -110,8 +118,6 @@ def _starter(slurm: bool, kubernetes: bool) -> Iterator[str]:
     ) + "prometheus: {url: 'http://HOST:9090'}  # the one that scrapes the GPU exporter"
 
 
-RECENT_DAYS = 30
-_MOST_NAMED = 20
 _OWNERS = """
     SELECT DISTINCT "user", team, cluster,
         list_filter(labels, lambda label: starts_with(label, 'gpuledger/notify=')) AS labels
@@ -119,18 +125,20 @@ _OWNERS = """
         AND coalesce(gpus, 1) > 0 AND job_id IS NOT NULL"""
 
 
-def ways(config: Config) -> Iterator[Check]:
+def check_channels(config: Config) -> Iterator[Check]:
+    """Whether the settings and secrets of mail and of each channel can be used."""
     notify = config.notify
     for name in notify.channels:
-        yield _way(notify, f"channel {name}", name)
+        yield _check_channel(notify, f"channel {name}", name)
     if notify.mail:
-        yield _way(notify, "mail", notify.mail.sender)
+        yield _check_channel(notify, "mail", notify.mail.sender)
     if _is_wanted(config) and not notify.operator:
         finding = "The operator has no address, so gets no digest and no alerts."
         yield Check("operator", "warning", finding, "Give `notify.operator`.")
 
 
-def reachable(book: Book, report: Report) -> Iterator[Check]:
+def check_owners(book: Book, report: Report) -> Iterator[Check]:
+    """Whether the users and teams of recent jobs have addresses."""
     config, end_ms = book.config, to_ms(report.end)
     if not _is_wanted(config):
         return
@@ -142,13 +150,14 @@ def reachable(book: Book, report: Report) -> Iterator[Check]:
         if not addresses_of(config, one)
     }
     if lost:
-        finding = f"These cannot be reached, so get no alert or warning: {_listed(lost)}."
+        names = listing(sorted(lost), _MOST_NAMED)
+        finding = f"These cannot be reached, so get no alert or warning: {names}."
         yield Check("owners", "warning", finding, "Give `notify.user_template` or `notify.users`.")
     elif owners:
         yield Check("owners", "ok", "The owner of every recent job has an address.")
     teams = {one.team for one in owners if one.team}
     if lost := {team for team in teams if not addresses_of(config, Owner(team=team))}:
-        finding = f"These have no address, so get no digest: {_listed(lost)}."
+        finding = f"These have no address, so get no digest: {listing(sorted(lost), _MOST_NAMED)}."
         yield Check("teams", "warning", finding, "Give `notify.team_template` or `notify.teams`.")
 
 
@@ -157,13 +166,8 @@ def _is_wanted(config: Config) -> bool:
     return in_use or config.alerts != Alerts()
 
 
-def _way(notify: Notify, subject: str, address: str) -> Check:
+def _check_channel(notify: Notify, subject: str, address: str) -> Check:
     if fault := fault_of(notify, address):
         cure = "Mend that for the user that runs `collect`, `digest` and `reclaim`."
         return Check(subject, "problem", f"It cannot be used: {fault}.", cure)
     return Check(subject, "ok", "Its settings can be used; no message was sent to try them.")
-
-
-def _listed(names: set[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(sorted(names)[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

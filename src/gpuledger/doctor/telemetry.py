@@ -1,4 +1,4 @@
-"""Which readings the telemetry has."""
+"""Checks of the telemetry: its readings, its host names, and how it numbers each node's GPUs."""
 
 import json
 import re
@@ -24,9 +24,21 @@ _WANTED = {  # dcgm-exporter's name, and the loss without it
     "power_w": ("DCGM_FI_DEV_POWER_USAGE", "utilization cannot be checked against power"),
     "memory_used_mib": ("DCGM_FI_DEV_FB_USED", "memory use is unknown"),
 }
+_MOST_PAIRS = 20
+_UNMATCHED = "SELECT DISTINCT subject FROM doubts WHERE code = 'host_unmatched' ORDER BY ALL"
+_SILENT_NODES = """
+    SELECT node FROM (
+        SELECT node FROM capacity WHERE gpus > 0 UNION SELECT node FROM holdings WHERE gpus > 0)
+    WHERE node IS NOT NULL EXCEPT SELECT node FROM lanes ORDER BY ALL"""
+_TO_NAME = (
+    "Run `gpuledger collect --slurm --every 1m`, which records GPU indices, or have the exporter "
+    "label its samples with the job or pod."
+)
+_TO_TRUST = "Remove `trust_gpu_indices: false`, so that indices count once evidence bears them out."
 
 
 def metrics(book: Book, report: Report) -> Iterator[Check]:
+    """Which readings there are, and what is unknown without the others."""
     if not (present := _present(book, Window(to_ms(report.start), to_ms(report.end)))):
         return  # the check of coverage says so
     yield Check("metrics", "ok", f"Found {', '.join(present)}.")
@@ -51,15 +63,8 @@ def _present(book: Book, window: Window) -> list[str]:
     return [name for name in METRICS if name in found]
 
 
-_MOST_PAIRS = 20
-_UNMATCHED = "SELECT DISTINCT subject FROM doubts WHERE code = 'host_unmatched' ORDER BY ALL"
-_SILENT_NODES = """
-    SELECT node FROM (
-        SELECT node FROM capacity WHERE gpus > 0 UNION SELECT node FROM holdings WHERE gpus > 0)
-    WHERE node IS NOT NULL EXCEPT SELECT node FROM lanes ORDER BY ALL"""
-
-
 def host_names(book: Book, report: Report) -> Iterator[Check]:
+    """Hosts that match no node, with the mapping that would likely mend that."""
     hosts = [row["subject"] for row in book.db.rows(_UNMATCHED)]
     if not hosts:
         if book.db.value("SELECT count(*) FROM lanes WHERE NOT infers"):
@@ -131,11 +136,6 @@ _TO_SETTLE = (
     "now, set AutoDetect=nvml in gres.conf, or export minor numbers as a label; or, if you have "
     "checked that the numbers agree, set `trust_gpu_indices: true`."
 )
-_TO_NAME = (
-    "Run `gpuledger collect --slurm --every 1m`, which records GPU indices, or have the exporter "
-    "label its samples with the job or pod."
-)
-_TO_TRUST = "Remove `trust_gpu_indices: false`, so that indices count once evidence bears them out."
 
 
 class _State(NamedTuple):

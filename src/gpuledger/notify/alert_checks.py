@@ -1,4 +1,7 @@
-"""What a check finds."""
+"""What alerts look for, and what they say: idle, hung and slower jobs, budgets and silent sources.
+
+Only stored rollups are read.
+"""
 
 import json
 import shlex
@@ -19,10 +22,24 @@ from gpuledger.notify import Message, Owner, addresses_of
 from gpuledger.notify.receipts import Receipt, Receipts
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window, from_ms, to_ms
 from gpuledger.render import dates, numbers
-from gpuledger.render.text import printable
+from gpuledger.render.document import (
+    Block,
+    Document,
+    Facts,
+    Section,
+)
 from gpuledger.sources.live import Collector
 from gpuledger.sources.prometheus.collector import PrometheusCollector
 from gpuledger.store import manifest
+from gpuledger.store.stages import sql_stage
+
+Job = Mapping[str, Any]  # job_id, name, user, team, cluster and gpus
+FRESH_MS = 10 * 60_000  # older readings say nothing of the present
+_running_jobs = sql_stage(
+    __package__, "running_jobs.sql", reads="owners", makes="running running_jobs"
+)
+BASELINE_HOURS = 6
+_FINDINGS = {"idle_job": "idle_holder", "hung_job": "hung", "mfu_drop": "low_mfu"}
 
 
 @dataclass(frozen=True)
@@ -36,11 +53,7 @@ class Alert:
     well_ms: int = 0
 
 
-Job = Mapping[str, Any]  # job_id, name, user, team, cluster and gpus
-Words = tuple[str, str]
-
-
-def idle_job(job: Job, seconds: float) -> Words:
+def _idle_job_message(job: Job, seconds: float) -> Message:
     return _of_job(
         job,
         f"has left its GPUs idle for {dates.duration(seconds)}",
@@ -49,7 +62,7 @@ def idle_job(job: Job, seconds: float) -> Words:
     )
 
 
-def hung_job(job: Job, seconds: float) -> Words:
+def _hung_job_message(job: Job, seconds: float) -> Message:
     return _of_job(
         job,
         f"has seemed hung for {dates.duration(seconds)}",
@@ -58,7 +71,7 @@ def hung_job(job: Job, seconds: float) -> Words:
     )
 
 
-def mfu_drop(job: Job, usual: float, latest: float) -> Words:
+def _mfu_drop_message(job: Job, usual: float, latest: float) -> Message:
     return _of_job(
         job,
         f"fell from {numbers.percent(usual)} to {numbers.percent(latest)} MFU",
@@ -67,10 +80,10 @@ def mfu_drop(job: Job, usual: float, latest: float) -> Words:
     )
 
 
-def budget(standing: Standing, currency: str) -> Words:
-    owner = " / ".join(filter(None, (standing.team, standing.project)))
+def _budget_message(standing: Standing, currency: str) -> Message:
+    owner = standing.owner
     if standing.spent is None:
-        return _words(
+        return _message(
             f"The budget of {owner} for {standing.period.name} cannot be checked",
             "Nothing in the records has ever been of that name, so what it has spent is unknown.",
             "If it was renamed, rename the budget. `gpuledger doctor` gives the file and line.",
@@ -85,11 +98,11 @@ def budget(standing: Standing, currency: str) -> Words:
     if standing.runs_out:
         verb = "ran" if standing.spent >= standing.amount else "runs"
         body.append(f"It {verb} out on {standing.runs_out}.")
-    return _words(f"{owner} has spent {least}{share}its budget for {standing.period.name}", *body)
+    return _message(f"{owner} has spent {least}{share}its budget for {standing.period.name}", *body)
 
 
-def stale_collector(source: str, seconds: float, error: str | None) -> Words:
-    return _words(
+def _stale_collector_message(source: str, seconds: float, error: str | None) -> Message:
+    return _message(
         f"Nothing has come from {source} for {dates.duration(seconds)}",
         f"The last try failed: {error}" if error else "It answers, but has no new samples.",
         "Until it is back, reports lack its records and job alerts may be missed.",
@@ -97,28 +110,23 @@ def stale_collector(source: str, seconds: float, error: str | None) -> Words:
     )
 
 
-def _of_job(job: Job, what: str, *advice: str) -> Words:
+def _of_job(job: Job, what: str, *advice: str) -> Message:
     name = f" ({job['name']})" if job["name"] else ""
     facts = [f"{key} {job[key]}" for key in ("user", "team", "cluster") if job[key]]
     if job["gpus"]:
         facts.append(numbers.quantity(job["gpus"], "GPU" if job["gpus"] == 1 else "GPUs"))
     dashes = "-- " if job["job_id"].startswith("-") else ""
-    return _words(
+    command = f"gpuledger job {dashes}{shlex.quote(job['job_id'])}"
+    return _message(
         f"Job {job['job_id']}{name} {what}",
         *advice,
-        "",
-        f"Job: {', '.join([job['job_id'], *facts])}",
-        f"Details: gpuledger job {dashes}{shlex.quote(job['job_id'])}",
+        Section("", [Facts({"Job": ", ".join([job["job_id"], *facts]), "Details": command})]),
     )
 
 
-def _words(title: str, *body: str) -> Words:
-    return printable(title), "\n".join(map(printable, body))
+def _message(title: str, *blocks: Block | str) -> Message:
+    return Message.of(Document(title, lambda page: blocks))
 
-
-FRESH_MS = 10 * 60_000  # older readings say nothing of the present
-BASELINE_HOURS = 6
-_FINDINGS = {"idle_job": "idle_holder", "hung_job": "hung", "mfu_drop": "low_mfu"}
 
 # `spans` rests only on readings that are the job's own, and that power does not contradict.
 _STILL = """
@@ -165,14 +173,15 @@ _SLOWER = """
 
 
 def still_jobs(book: Book, now_ms: int) -> Iterator[Alert]:
+    """Running jobs whose GPUs have all been idle, or hung, for the configured time."""
     if not (extent := _running(book, now_ms)):
         return
     # From a UTC midnight to the end of the records, no sample has to be read.
     start_ms = (now_ms // DAY_MS - 2) * DAY_MS
     book.load_activity(Window(max(start_ms, extent.start_ms), extent.end_ms))
     for kind, state, settings, describe in (
-        ("idle_job", "idle", book.config.alerts.idle_job, idle_job),
-        ("hung_job", "hung", book.config.alerts.hung_job, hung_job),
+        ("idle_job", "idle", book.config.alerts.idle_job, _idle_job_message),
+        ("hung_job", "hung", book.config.alerts.hung_job, _hung_job_message),
     ):
         if settings:
             for job in book.db.rows(_STILL, {"state": state, "seconds": settings.minutes * 60}):
@@ -180,6 +189,7 @@ def still_jobs(book: Book, now_ms: int) -> Iterator[Alert]:
 
 
 def slower_jobs(book: Book, now_ms: int) -> Iterator[Alert]:
+    """Running jobs whose MFU in the last whole hour is well below that of their earlier hours."""
     settings, end_ms = book.config.alerts.mfu_drop, last_whole_hour_ms(now_ms)
     if not settings or not (extent := _running(book, now_ms)) or extent.start_ms >= end_ms:
         return
@@ -187,7 +197,7 @@ def slower_jobs(book: Book, now_ms: int) -> Iterator[Alert]:
     book = Selection.load(book, Question(), Window(start_ms, end_ms)).book
     _running(book, now_ms)
     for job in book.db.rows(_SLOWER, {"end": end_ms, "kept": 1 - settings.drop_percent / 100}):
-        text = mfu_drop(job, job["usual"], job["latest"])
+        text = _mfu_drop_message(job, job["usual"], job["latest"])
         yield from _alert(book, "mfu_drop", job, text, now_ms)
 
 
@@ -197,17 +207,20 @@ def last_whole_hour_ms(now_ms: int) -> int:
 
 
 def is_current(book: Book, now_ms: int) -> bool:
+    """Whether the records reach up to the last ten minutes."""
     return book.extent is not None and book.extent.end_ms >= now_ms - FRESH_MS
 
 
 def _running(book: Book, now_ms: int) -> Window | None:
     if not is_current(book, now_ms):
         return None
-    book.db.script(__package__, "running_jobs.sql", fresh_ms=now_ms - FRESH_MS)
+    _running_jobs(book.db, fresh_ms=now_ms - FRESH_MS)
     return book.extent if book.db.rows("FROM running_jobs LIMIT 1") else None
 
 
-def _alert(book: Book, kind: str, job: dict[str, Any], text: Words, now_ms: int) -> Iterator[Alert]:
+def _alert(
+    book: Book, kind: str, job: dict[str, Any], message: Message, now_ms: int
+) -> Iterator[Alert]:
     config, today = book.config, from_ms(now_ms).astimezone(book.zone).date()
     array_id = job["job_id"].replace("+", "_").partition("_")[0]
     if any(
@@ -223,7 +236,7 @@ def _alert(book: Book, kind: str, job: dict[str, Any], text: Words, now_ms: int)
     owner = Owner(job["user"], job["team"], job["cluster"], job["labels"])
     addresses = addresses_of(config, owner) or config.notify.operator
     subject = f"{job['cluster'] or ''}/{job['job_id']}"
-    yield Alert(kind, subject, addresses, Message(*text), job["well_ms"])
+    yield Alert(kind, subject, addresses, message, job["well_ms"])
 
 
 def spent_budgets(book: Book, now_ms: int) -> Iterator[Alert]:
@@ -246,13 +259,14 @@ def spent_budgets(book: Book, now_ms: int) -> Iterator[Alert]:
             which = [one.team, one.project, one.period.name, str(one.amount), share]
             team = one.team if passed and not one.pooled else None
             addresses = [*addresses_of(config, Owner(team=team)), *config.notify.operator]
-            message = Message(*budget(one, config.currency))
+            message = _budget_message(one, config.currency)
             yield Alert("budget", json.dumps(which), addresses, message)
 
 
 def stale_sources(
     config: Config, sources: Sequence[Collector], receipts: Receipts, now_ms: int
 ) -> Iterator[Alert]:
+    """Sources that have given nothing for the configured time."""
     if not (settings := config.alerts.stale_collector):
         return
     known = health_by_source(manifest.load(store_of(config)))
@@ -274,5 +288,5 @@ def stale_sources(
             first.last_ms, well_ms = now_ms, first.first_ms
         if now_ms - well_ms >= settings.minutes * 60_000:
             error = health.last_error if failing else None
-            message = Message(*stale_collector(source.name, (now_ms - well_ms) / 1000, error))
+            message = _stale_collector_message(source.name, (now_ms - well_ms) / 1000, error)
             yield Alert("stale_collector", source.name, config.notify.operator, message, well_ms)

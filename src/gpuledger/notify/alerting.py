@@ -1,4 +1,4 @@
-"""Sending each alert once for each episode."""
+"""Running the checks after a round of collecting, and sending each alert once for each episode."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -27,16 +27,21 @@ from gpuledger.store.inbox import waiting_since_ms
 from gpuledger.store.snapshot import Snapshot
 
 SENDING_S = 15  # of one round; what is left waits for the next
+Check = Callable[[Book, int], Iterator[Alert]]
+_HOURLY: dict[str, Check] = {"mfu_drop": slower_jobs, "budget": spent_budgets}
+__all__ = ["fire_alerts"]
 
 
 @dataclass
 class Fired:
+    """What a round did, as lines for its log."""
+
     sent: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unfinished: set[str] = field(default_factory=set)  # kinds to look at again in the next round
 
 
-def deliver(
+def _deliver(
     config: Config, alerts: Sequence[Alert], receipts: Receipts, now_ms: int, fired: Fired
 ) -> None:
     episodes = [(alert, _episode(alert, receipts, now_ms)) for alert in alerts]
@@ -74,11 +79,8 @@ def _episode(alert: Alert, receipts: Receipts, now_ms: int) -> Receipt:
     return receipt
 
 
-Check = Callable[[Book, int], Iterator[Alert]]
-_HOURLY: dict[str, Check] = {"mfu_drop": slower_jobs, "budget": spent_budgets}
-
-
 def fire_alerts(config: Config, sources: Sequence[Collector], now_ms: int) -> Fired:
+    """Never raises: whatever goes wrong becomes a warning, so that collecting goes on."""
     fired = Fired()
     if config.alerts != Alerts():
         with _guarded("any", fired), sole_sender(store_of(config), "alerts") as receipts:
@@ -116,7 +118,7 @@ def _round(
     # An idle or hung job's MFU has dropped too, which is no news.
     still = {alert.subject for alert in alerts if alert.kind in ("idle_job", "hung_job")}
     alerts = [alert for alert in alerts if alert.kind != "mfu_drop" or alert.subject not in still]
-    deliver(config, alerts, receipts, now_ms, fired)
+    _deliver(config, alerts, receipts, now_ms, fired)
     for kind in (checks.keys() & _HOURLY.keys()) - fired.unfinished:
         receipts.by_key[f"checked/{kind}"] = this_hour
     if waiting and not fired.unfinished:
@@ -134,6 +136,3 @@ def _guarded(kind: str, fired: Fired) -> Iterator[None]:
             why = str(error).replace("\n", ". ")
         fired.unfinished.add(kind)
         fired.warnings.append(f"could not check for {kind} alerts: {why}")
-
-
-__all__ = ["fire_alerts"]

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
-from typing import Any
+from typing import Any, Self
 
 from gpuledger.config import Config
 from gpuledger.config.notify import Notify, is_mailbox
 from gpuledger.errors import InputError
 from gpuledger.notify import markup
+from gpuledger.render import mail
+from gpuledger.render.document import Document
 from gpuledger.render.text import printable
 from gpuledger.retrying import TransientError, retried
 
@@ -27,6 +29,15 @@ class Message:
     title: str
     body: str
     html: str | None = None  # what mail shows in place of the body
+
+    @classmethod
+    def of(cls, document: Document, *, html: bool = False) -> Self:
+        """A document as text, and with `html` also as a page for mail."""
+        return cls(
+            printable(document.title),
+            mail.as_text(document),
+            mail.as_html(document) if html else None,
+        )
 
 
 # Apprise's log quotes URLs and replies, and so secrets. Only these words of ours leave here.

@@ -4,23 +4,37 @@ import json
 import math
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
-from rich.console import Console
 
 from gpuledger.records.times import iso_utc
 from gpuledger.render import numbers
-from gpuledger.render.screen import GAP, Screen
+from gpuledger.render.document import (
+    Document,
+    Row,
+    Table,
+    more_note,
+)
+from gpuledger.sql.query import Answer
 
 MOST_SHOWN = 1000
 
 
-def as_json(rows: pa.Table) -> dict[str, Any]:
-    return {"columns": rows.column_names, "rows": _plain(rows.to_pylist())}
+def document(answer: Answer) -> Document:
+    rows = answer.rows
+    return Document(
+        "Query",
+        lambda page: [_table(rows)],
+        json=lambda: {"columns": rows.column_names, "rows": _plain(rows.to_pylist())},
+        rows=partial(_flat_rows, rows),
+        warnings=answer.warnings,
+        columns=rows.column_names,
+    )
 
 
-def as_rows(rows: pa.Table) -> list[dict[str, Any]]:
+def _flat_rows(rows: pa.Table) -> list[dict[str, Any]]:
     """Lists and structures are written as JSON."""
     return [
         {name: _in_one_cell(value) for name, value in row.items()}
@@ -28,31 +42,15 @@ def as_rows(rows: pa.Table) -> list[dict[str, Any]]:
     ]
 
 
-def draw(rows: pa.Table, console: Console) -> None:
-    """Columns side by side; where they do not fit, each row as a list of its own."""
-    screen, shown = Screen(console), rows.slice(0, MOST_SHOWN)
-    names = [screen.text(name, "dim") for name in shown.column_names]
-    columns = [[screen.text(cell) for cell in _cells(column)] for column in shown.columns]
-    widths = [max(c.cell_len for c in (n, *cells)) for n, cells in zip(names, columns, strict=True)]
-    if sum(widths) + GAP * (len(widths) - 1) <= console.width or len(widths) < 4:
-        sides = ["right" if _is_number(kind) else "left" for kind in shown.schema.types]
-        for row in (names, *zip(*columns, strict=True)):
-            for cell, width, side in zip(row, widths, sides, strict=True):
-                (cell.pad_left if side == "right" else cell.pad_right)(width - cell.cell_len)
-            screen.line(screen.text(" " * GAP).join(row))
-    else:
-        widest = max(name.cell_len for name in names)
-        for name in names:
-            name.pad_right(widest + GAP - name.cell_len)
-        for number, row in enumerate(zip(*columns, strict=True)):
-            if number:
-                screen.line()
-            for name, cell in zip(names, row, strict=True):
-                screen.line(name, cell)
-    if len(rows) > len(shown):
-        screen.say(f"… and {len(rows) - len(shown):,} more; --format csv lists them all.", "dim")
-    elif not len(rows):
-        screen.say("No rows.", "dim")
+def _table(rows: pa.Table) -> Table:
+    shown = rows.slice(0, MOST_SHOWN)
+    return Table(
+        shown.column_names,
+        [Row(cells) for cells in zip(*map(_cells, shown.columns), strict=True)],
+        more_note(len(rows) - len(shown)) if len(rows) else ["No rows."],
+        text_columns=[n for n, kind in enumerate(shown.schema.types) if not _is_number(kind)],
+        if_wide="list",
+    )
 
 
 def _cells(column: pa.ChunkedArray) -> list[str]:

@@ -1,8 +1,11 @@
-"""A DuckDB of its own for a user's query. It holds only what it is handed, and reaches no file."""
+"""Running a user's query in a DuckDB of its own, which holds only what it is handed.
+
+Each view is worked out only when the query first reads it.
+"""
 
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -14,7 +17,6 @@ from gpuledger.config.settings import zone_of
 from gpuledger.errors import InputError
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger import data_issues, unmatched, warnings
-from gpuledger.ledger.book import Book
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.training.warnings import of_logged_jobs
 from gpuledger.ledger.warnings import price_warnings
@@ -28,6 +30,8 @@ Connection = duckdb.DuckDBPyConnection
 _ONE_SELECT = (
     'Give one SELECT, such as "SELECT team, sum(allocated_gpu_hours) FROM ledger GROUP BY 1".'
 )
+_WANTED = "gpuledger has yet to work out the view "
+_WHOLE_ROWS = re.compile(r"(?<!\()\*|columns\s*\(|^\s*(from|summarize)", re.IGNORECASE)
 
 
 @contextmanager
@@ -53,7 +57,7 @@ def sealed(timezone: str) -> Iterator[Connection]:
         yield connection
 
 
-def only_select(connection: Connection, query: str) -> None:
+def _only_select(connection: Connection, query: str) -> None:
     """Refuse anything but one statement that reads."""
     statements = connection.extract_statements(query)
     kinds = [statement.type for statement in statements]
@@ -68,7 +72,7 @@ def only_select(connection: Connection, query: str) -> None:
     raise InputError(f"{cause}, and `sql` only reads", _ONE_SELECT)
 
 
-def explained(error: duckdb.Error, views: list[str]) -> InputError:
+def _explained(error: duckdb.Error, views: list[str]) -> InputError:
     """DuckDB's complaint, with a cure."""
     names = f"{', '.join(views[:-1])} and {views[-1]}"
     if isinstance(error, duckdb.PermissionException):
@@ -83,7 +87,6 @@ def explained(error: duckdb.Error, views: list[str]) -> InputError:
     )
 
 
-_WANTED = "gpuledger has yet to work out the view "
 # By the stems of the ledger's columns.
 _RESTS_ON = {
     "allocated|suspended": HELD,
@@ -92,7 +95,6 @@ _RESTS_ON = {
     "activ|unrated|overhead|effective|lost|mfu|evidence": IDLE | WORK,
     "cost": COST,
 }
-_WHOLE_ROWS = re.compile(r"(?<!\()\*|columns\s*\(|^\s*(from|summarize)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -102,16 +104,17 @@ class Answer:
     warnings: list[str]
 
 
-def answer(query: str, question: Question, timezone: str, open_book: Callable[[], Book]) -> Answer:
-    """`open_book` is called at most once, and not for a query that is wrong or reads no view."""
+def ask(query: str, inputs: Inputs, config: Config, question: Question) -> Answer:
+    """The files or the store are opened only once a valid query reads a view."""
     made: dict[str, View] = {}
-    views = None
-    with sealed(timezone) as connection:
+    views, timezone = None, str(zone_of(config))
+    with ExitStack() as stack, sealed(timezone) as connection:
         for name in COLUMNS:
             _stand_in(connection, name)
         while isinstance(found := _run(connection, query, made), str):
-            with_findings = "findings" in Tokens(query).words
-            views = views or Views(open_book(), question, with_findings=with_findings)
+            if views is None:
+                book = stack.enter_context(open_inputs(inputs, config))
+                views = Views(book, question, with_findings="findings" in Tokens(query).words)
             made[found] = view = getattr(views, found)()
             for table, rows in view.tables.items():
                 connection.register(table, rows)
@@ -119,7 +122,7 @@ def answer(query: str, question: Question, timezone: str, open_book: Callable[[]
             connection.execute(
                 f"CREATE OR REPLACE VIEW {found} AS SELECT {typed} FROM ({view.select})"
             )
-    return Answer(found, timezone, _warnings(views, query, made) if views else [])
+        return Answer(found, timezone, _warnings(views, query, made) if views else [])
 
 
 def _stand_in(connection: Connection, name: str) -> None:
@@ -134,7 +137,7 @@ def _run(connection: Connection, query: str, made: dict[str, View]) -> pa.Table 
     """The result, or the name of a view that it still needs."""
     try:
         query.encode()
-        only_select(connection, query)
+        _only_select(connection, query)
         names = _distinct(connection.sql(query).columns)
         strict = with_strict_sums(query, [c for view in made.values() for c in view.partly_unknown])
         return connection.sql(strict).to_arrow_table().rename_columns(names)
@@ -146,7 +149,7 @@ def _run(connection: Connection, query: str, made: dict[str, View]) -> pa.Table 
         for name in COLUMNS.keys() - made.keys():
             if _WANTED + name in str(error):
                 return name
-        raise explained(error, list(COLUMNS)) from None
+        raise _explained(error, list(COLUMNS)) from None
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -177,11 +180,3 @@ def _warnings(views: Views, query: str, made: dict[str, View]) -> list[str]:
     if "findings" in made or not named or _WHOLE_ROWS.search(query):
         return texts
     return bearing_on(HELD.union(*named), texts)
-
-
-def ask(query: str, inputs: Inputs, config: Config, question: Question) -> Answer:
-    with ExitStack() as stack:
-        zone = str(zone_of(config))
-        return answer(
-            query, question, zone, lambda: stack.enter_context(open_inputs(inputs, config))
-        )

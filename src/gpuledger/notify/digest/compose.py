@@ -1,4 +1,4 @@
-"""From the ledger to digests. A team's is made of its own entries alone."""
+"""Choosing a digest's week, and working out what it holds. A team's rests on its own rows alone."""
 
 import operator
 from collections.abc import Iterator
@@ -22,10 +22,14 @@ from gpuledger.render import dates
 from gpuledger.render.caveats import Caveats
 
 _WEEK = timedelta(days=7)  # on the wall clock, so a change of clocks makes it 167 or 169 hours
+TOP_FINDINGS = 3
+_CANDIDATES = 100  # of which those that are the operator's to fix are left out for a team
 
 
 @dataclass(frozen=True)
 class Period:
+    """The week that a digest is of."""
+
     key: str  # the same in every rerun
     window: Window  # the part of the week that the records cover
     before: Window | None  # None unless they cover both weeks
@@ -75,6 +79,8 @@ def choose_week(book: Book, end_ms: int | None, now_ms: int) -> Period:
 
 @dataclass(frozen=True)
 class Week:
+    """The key figures of one week. None is unknown."""
+
     figures: Figures
     utilization: float | None
     p95_wait_s: float | None
@@ -107,11 +113,9 @@ class Digest:
     notes: list[str]
 
 
-TOP_FINDINGS = 3
-_CANDIDATES = 100  # of which those that are the operator's to fix are left out for a team
-
-
 class Composer:
+    """Works out once what all of a week's digests share."""
+
     def __init__(self, book: Book, period: Period) -> None:
         self._book, self._period, window = book, period, period.window
         self._budgets = check_budgets(book, window.end_ms)
@@ -126,6 +130,7 @@ class Composer:
         ]
 
     def digest(self, team: str | None) -> Digest:
+        """A team's, or for None the operator's."""
         book, period = self._book, self._period
         before = _week(self._entries(period.before, team), team) if period.before else None
         entries = self._entries(period.window, team)

@@ -1,10 +1,7 @@
-"""The weekly message."""
+"""A digest as a document, for plain text and for HTML mail."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
-
-from rich.cells import cell_len
 
 from gpuledger.billing import budget_document
 from gpuledger.findings import wording
@@ -13,35 +10,43 @@ from gpuledger.ledger.lines import POOLED_NOTE
 from gpuledger.ledger.results import Figures
 from gpuledger.notify.digest.compose import Digest, Week
 from gpuledger.render import dates, numbers
-from gpuledger.render.document import Row, Table
-from gpuledger.render.pages import render_page
-from gpuledger.render.text import printable
+from gpuledger.render.document import (
+    Bar,
+    Bars,
+    Blocks,
+    Document,
+    Headline,
+    Issue,
+    Issues,
+    Row,
+    Section,
+    Span,
+    Table,
+)
 
 MOST_TEAMS = 10
-_VERDICTS = {True: "met", False: "missed", None: numbers.UNKNOWN}
+_VERDICTS = {True: Span("met", "good"), False: Span("missed", "bad"), None: numbers.UNKNOWN}
 
 
-@dataclass(frozen=True)
-class Item:
-    title: str
-    evidence: str
-    fix: str
-
-
-@dataclass(frozen=True)
-class Part:
-    heading: str
-    sentences: list[str] = field(default_factory=list)
-    table: Table | None = None
-    items: list[Item] = field(default_factory=list)
-
-
-def title(digest: Digest) -> str:
+def document(digest: Digest) -> Document:
     days = dates.period(digest.start, digest.end, digest.timezone).partition(" (")[0]
-    return f"GPU week of {digest.team or 'all teams'}: {days}"
+    return Document(f"GPU week of {digest.team or 'all teams'}: {days}", lambda _: _blocks(digest))
 
 
-def headline(digest: Digest) -> str:
+def _blocks(digest: Digest) -> Blocks:
+    yield Headline(_headline(digest))
+    if leaves := lines.leaves(digest.week.figures):
+        yield Bars([Bar("", "", leaves)], page_only=True)
+    yield from (_progress(digest), _findings(digest), _ledger(digest))
+    if digest.budgets.standings:
+        yield Section("Budget", [*digest.budgets.warnings, budget_document.table(digest.budgets)])
+    if digest.teams:
+        yield _teams(digest)
+    if digest.notes:
+        yield Section("Notes", digest.notes)
+
+
+def _headline(digest: Digest) -> str:
     figures, who = digest.week.figures, digest.team or "Jobs"
     held, idle = figures.gpu_hours["allocated"], figures.gpu_hours["idle"]
     if held is None:
@@ -61,16 +66,7 @@ def headline(digest: Digest) -> str:
     return f"{who} held {amount('allocated')}, of which {amount('idle')} sat idle{rest}."
 
 
-def parts(digest: Digest) -> list[Part]:
-    shown = [_progress(digest), _findings(digest), _ledger(digest)]
-    if digest.budgets.standings:
-        shown.append(Part("Budget", digest.budgets.warnings, budget_document.table(digest.budgets)))
-    if digest.teams:
-        shown.append(_teams(digest))
-    return [*shown, Part("Notes", digest.notes)] if digest.notes else shown
-
-
-def _progress(digest: Digest) -> Part:
+def _progress(digest: Digest) -> Section:
     money = partial(numbers.money, currency=digest.currency)
     measures: dict[str, tuple[str, str, Callable[[float | None], str]]] = {
         "utilization": ("utilization", "≥", partial(numbers.percent, decimals=1)),
@@ -89,10 +85,12 @@ def _progress(digest: Digest) -> Part:
     header = ["", *["this week", "week before"][: len(weeks)], *["target", ""] * bool(goals)]
     table = Table(header, rows, [_basis(digest.week, digest.team)])
     if not goals:
-        return Part("Key figures", [], table)
+        return Section("Key figures", [table])
     met = [goal.met for goal in digest.goals]
     verdict = "Met" if all(met) else "Not met" if False in met else "Cannot be judged"
-    return Part("Joint target", [f"{verdict}: {met.count(True)} of {len(met)} parts met."], table)
+    return Section(
+        "Joint target", [f"{verdict}: {met.count(True)} of {len(met)} parts met.", table]
+    )
 
 
 def _basis(week: Week, team: str | None) -> str:
@@ -105,20 +103,24 @@ def _basis(week: Week, team: str | None) -> str:
     return text
 
 
-def _findings(digest: Digest) -> Part:
-    items = [
-        Item(
-            f"{wording.subject(one)} {one.summary}: {wording.amount(one, digest.currency)}",
-            f"Owner {one.owner}; {wording.evidence_line(one, thresholds=False)}.",
+def _findings(digest: Digest) -> Section:
+    issues = [
+        Issue(
+            one.kind,
+            wording.amount(one, digest.currency),
+            wording.subject(one),
+            one.summary,
+            one.owner,
+            wording.evidence_line(one, thresholds=False),
             one.action,
         )
         for one in digest.findings
     ]
-    none = "" if items else "No waste was found by the rules that could be checked."
-    return Part("Top findings", list(filter(None, [none, digest.findings_caveat])), items=items)
+    none = "" if issues else "No waste was found by the rules that could be checked."
+    return Section("Top findings", [none, digest.findings_caveat, Issues(issues)])
 
 
-def _ledger(digest: Digest) -> Part:
+def _ledger(digest: Digest) -> Section:
     now, then = digest.week.figures, digest.before and digest.before.figures
     names = lines.names(now, *([then] if then else []))
     priced, rows = lines.priced(now), []
@@ -131,7 +133,7 @@ def _ledger(digest: Digest) -> Part:
         rows.append(Row(cells, detail=lines.MEANINGS[line.name], depth=line.depth))
     header = ["", "GPU-hours", "share", *["cost"] * priced, *["week before", "change"] * bool(then)]
     pooled = [POOLED_NOTE.removeprefix("* ")] * lines.pooled(now)
-    return Part("Ledger", [], Table(header, rows, pooled))
+    return Section("Ledger", [Table(header, rows, pooled)])
 
 
 def _change(now: Figures, then: Figures, line: str) -> str:
@@ -144,7 +146,7 @@ def _change(now: Figures, then: Figures, line: str) -> str:
     return f"{change:+,}%" if change else "0%"
 
 
-def _teams(digest: Digest) -> Part:
+def _teams(digest: Digest) -> Section:
     shown = list(digest.teams.items())[:MOST_TEAMS]
     whole, priced = digest.week.figures, lines.priced(digest.week.figures)
     hours, cost = whole.gpu_hours["allocated"], whole.cost["allocated"]
@@ -164,37 +166,4 @@ def _teams(digest: Digest) -> Part:
     if more := len(digest.teams) - len(shown):
         notes.append(f"… and {more:,} more; `gpuledger report --by team` lists them.")
     header = ["team", "GPU-hours", "idle", "activity", *["cost"] * priced]
-    return Part("Teams", [], Table(header, rows, notes))
-
-
-def as_text(digest: Digest) -> str:
-    text = [headline(digest)]
-    for part in parts(digest):
-        text += ["", part.heading.upper(), *part.sentences]
-        for number, item in enumerate(part.items, 1):
-            text += [f"{number}. {item.title}", f"   {item.evidence}", f"   Fix: {item.fix}"]
-        if part.table:
-            text += [*_columns(part.table), *part.table.notes]
-    return "\n".join(map(printable, text))
-
-
-def as_html(digest: Digest) -> str:
-    return render_page(
-        "digest.html",
-        title=title(digest),
-        headline=headline(digest),
-        parts=parts(digest),
-        leaves=lines.leaves(digest.week.figures),
-    )
-
-
-def _columns(table: Table) -> list[str]:
-    body = [["  " * row.depth + row.cells[0], *row.cells[1:]] for row in table.rows]
-    rows = [list(map(printable, row)) for row in (table.header, *body)]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-
-    def padded(position: int, cell: str) -> str:
-        gap = " " * (widths[position] - cell_len(cell))
-        return cell + gap if position < table.text_columns else gap + cell
-
-    return ["  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in rows]
+    return Section("Teams", [Table(header, rows, notes)])

@@ -8,8 +8,8 @@ from gpuledger.config.section import suggest
 from gpuledger.errors import InputError
 from gpuledger.ledger.book import Book
 from gpuledger.notify import Delivery, Message, Owner, addresses_of, send
-from gpuledger.notify.digest import document
 from gpuledger.notify.digest.compose import Composer, Period
+from gpuledger.notify.digest.document import document
 from gpuledger.notify.receipts import Receipt, sole_sender
 
 
@@ -23,12 +23,14 @@ class Outcome:
 def preview(
     book: Book, period: Period, teams: Sequence[str] = ()
 ) -> Iterator[tuple[list[str], Message]]:
+    """Each digest with its addresses. Given `teams`, only theirs, and not the operator's."""
     composer = Composer(book, period)
     for team, addresses in _audiences(book.config, composer, teams).items():
         yield addresses, _message(composer, team)
 
 
 def post(book: Book, period: Period, now_ms: int, teams: Sequence[str] = ()) -> Iterator[Outcome]:
+    """Send each digest to the addresses that have not had it."""
     config, composer = book.config, Composer(book, period)
     audiences = _audiences(config, composer, teams)
     if not any(audiences.values()):
@@ -64,5 +66,4 @@ def _audiences(
 
 
 def _message(composer: Composer, team: str | None) -> Message:
-    digest = composer.digest(team)
-    return Message(document.title(digest), document.as_text(digest), document.as_html(digest))
+    return Message.of(document(composer.digest(team)), html=True)
