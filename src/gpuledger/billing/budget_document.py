@@ -1,28 +1,33 @@
-"""Budgets on a terminal, as data, and within a report."""
+"""Budgets as a document, and as data."""
 
+from functools import partial
 from typing import Any
-
-from rich.console import Console
 
 from gpuledger.billing import export, labels
 from gpuledger.billing.budgets import Budgets, Standing
 from gpuledger.records.times import iso_utc
 from gpuledger.render import caveats, dates, numbers
-from gpuledger.render.document import Row, Table
-from gpuledger.render.screen import Screen
+from gpuledger.render.document import (
+    Document,
+    Headline,
+    Row,
+    Table,
+    Warnings,
+)
 
 _MONEY = ("amount", "spent", "projected")
 
 
-def draw(budgets: Budgets, console: Console) -> None:
-    screen = Screen(console)
-    when = dates.moment(budgets.as_of, budgets.timezone)[:16]
-    screen.say(f"Budgets at {when} {budgets.timezone}", "bold")
-    if budgets.standings:
-        screen.table(table(budgets))
-        screen.footnotes(caveats.Caveats(budgets.warnings))
-    else:
-        screen.say("None is in force at that time.")
+def document(budgets: Budgets) -> Document:
+    title = f"Budgets at {dates.moment(budgets.as_of, budgets.timezone)[:16]} {budgets.timezone}"
+    body = [table(budgets), Warnings()] if budgets.standings else ["None is in force at that time."]
+    return Document(
+        title,
+        lambda page: [Headline(title), *body],
+        json=partial(as_json, budgets),
+        rows=partial(as_rows, budgets),
+        warnings=budgets.warnings,
+    )
 
 
 def table(budgets: Budgets) -> Table:
@@ -35,7 +40,7 @@ def table(budgets: Budgets) -> Table:
         spent = numbers.UNKNOWN if standing.spent is None else least + spent
         projected = numbers.UNKNOWN if standing.projected is None else least + projected
         cells = [standing.period.name, amount, spent, projected, _end(standing)]
-        rows.append(Row([_owner(standing), *cells]))
+        rows.append(Row([standing.owner, *cells]))
     notes = ["Projected to the end of the period, at the pace of the last 7 days."]
     notes += [never_matched(one) for one in budgets.standings if one.spent is None]
     return Table(
@@ -47,9 +52,10 @@ def table(budgets: Budgets) -> Table:
 
 
 def never_matched(standing: Standing) -> str:
+    """Why it is unknown what this budget has spent."""
     if not standing.has_records:
         return f"No record lies in {standing.period.name}, so what was spent in it is unknown."
-    return f"Nothing in the records has ever been of {_owner(standing)}, so its budget is unknown."
+    return f"Nothing in the records has ever been of {standing.owner}, so its budget is unknown."
 
 
 def as_rows(budgets: Budgets) -> list[dict[str, Any]]:
@@ -78,10 +84,6 @@ def as_json(budgets: Budgets) -> dict[str, Any]:
         "budgets": rows,
         **caveats.as_json(budgets.warnings),
     }
-
-
-def _owner(standing: Standing) -> str:
-    return " / ".join(filter(None, (standing.team, standing.project)))
 
 
 def _end(standing: Standing) -> str:

@@ -4,21 +4,18 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
-from rich.console import Console
-
+from gpuledger.billing.labels import group_name
 from gpuledger.ledger import warnings
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.keys import TIME_KEYS
-from gpuledger.ledger.lines import footnotes
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.wording import keys_name, size
 from gpuledger.records.caveats import HELD, IDLE, bearing_on, of_figure
 from gpuledger.records.times import from_ms, iso_utc
-from gpuledger.render import caveats, dates, numbers
-from gpuledger.render.document import Row, Table
-from gpuledger.render.screen import Screen
+from gpuledger.render import dates, numbers
+from gpuledger.render.document import Document, Headline, Row, Table, Warnings, more_note
 
 _FACTORS = {
     "kwh": "1",
@@ -44,6 +41,7 @@ _SUMS = f"""
                 unheld_active_s / nullif(capacity_s - allocated_s, 0), 0), 0) AS idle_j
         FROM entries WHERE capacity_s > 0 OR unheld_energy_j > 1e-3)
     GROUP BY ALL ORDER BY {{order}}"""
+_MOST_GROUPS = 40
 
 
 @dataclass(frozen=True)
@@ -115,18 +113,24 @@ def _gaps(total: EnergyUse, unread_s: float) -> list[str]:
     return texts
 
 
-_MOST_GROUPS = 40
-_NOTE = "kWh are the GPUs' own, where power was read (coverage). Cost and CO2 include PUE."
+def document(energy: Energy) -> Document:
+    title = f"Energy, {dates.period(energy.start, energy.end, energy.timezone)}"
+    return Document(
+        title,
+        lambda page: [Headline(title), _table(energy), Warnings()],
+        json=lambda: {
+            "window": {"start": iso_utc(energy.start), "end": iso_utc(energy.end)},
+            "timezone": energy.timezone,
+            "currency": energy.currency,
+            **_figures(energy.total),
+            "groups": [{"key": use.key, **_figures(use)} for use in energy.groups],
+        },
+        rows=lambda: [{**use.key, **_figures(use)} for use in energy.groups],
+        warnings=energy.warnings,
+    )
 
 
-def draw(energy: Energy, console: Console) -> None:
-    screen = Screen(console)
-    screen.say(f"Energy, {dates.period(energy.start, energy.end, energy.timezone)}", "bold")
-    screen.table(table(energy))
-    screen.footnotes(caveats.Caveats(energy.warnings))
-
-
-def table(energy: Energy) -> Table:
+def _table(energy: Energy) -> Table:
     total = energy.total.drawn
 
     def row(name: str, use: EnergyUse) -> Row:
@@ -136,32 +140,15 @@ def table(energy: Energy) -> Table:
         coverage = numbers.DASH if use.coverage is None else numbers.percent(use.coverage)
         return Row([name, *cells, coverage])
 
-    rows = [row(_name(use), use) for use in energy.groups[:_MOST_GROUPS]]
+    rows = [row(group_name(use.key), use) for use in energy.groups[:_MOST_GROUPS]]
     header = [keys_name(energy.by), "kWh", "idle kWh", "cost", "idle cost", "kg CO2", "coverage"]
-    more = footnotes([], len(energy.groups) - len(rows))
-    return Table(header, [*rows, row("Total", energy.total)], [*more, _NOTE])
-
-
-def as_json(energy: Energy) -> dict[str, Any]:
-    return {
-        "window": {"start": iso_utc(energy.start), "end": iso_utc(energy.end)},
-        "timezone": energy.timezone,
-        "currency": energy.currency,
-        **_figures(energy.total),
-        "groups": [{"key": use.key, **_figures(use)} for use in energy.groups],
-        **caveats.as_json(energy.warnings),
-    }
-
-
-def as_rows(energy: Energy) -> list[dict[str, Any]]:
-    return [{**use.key, **_figures(use)} for use in energy.groups]
+    notes = more_note(len(energy.groups) - len(rows))
+    notes.append(
+        "kWh are the GPUs' own, where power was read (coverage). Cost and CO2 include PUE."
+    )
+    return Table(header, [*rows, row("Total", energy.total)], notes, total=True)
 
 
 def _figures(use: EnergyUse) -> dict[str, float | None]:
     idle = {f"idle_{name}": value for name, value in asdict(use.idle).items()}
     return {**asdict(use.drawn), **idle, "coverage": use.coverage}
-
-
-def _name(use: EnergyUse) -> str:
-    parts = [value for value in use.key.values() if value is not None]
-    return " / ".join([*parts, "(no job)"] if len(parts) < len(use.key) else parts)

@@ -1,5 +1,6 @@
 """What a bill's parts are called."""
 
+from collections.abc import Mapping
 from decimal import Decimal
 
 from gpuledger.billing.results import Bill, Item, Job, Line
@@ -69,10 +70,14 @@ def quantity(item: Item) -> str:
     return f"{hours(item.quantity)} {_UNITS.get(item.unit or '', item.unit)}"
 
 
+def group_name(key: Mapping[str, str | None]) -> str:
+    """Its values, such as `nlp / ann`, with `(no job)` for those that are None."""
+    parts = [value for value in key.values() if value is not None]
+    return " / ".join([*parts, "(no job)"] if len(parts) < len(key) else parts)
+
+
 def line_name(line: Line, timezone: str = "UTC") -> str:
-    names = line.key | ({"job": job_name(line.job, timezone)} if line.job else {})
-    parts = [value for value in names.values() if value is not None]
-    return " / ".join([*parts, "(no job)"] if len(parts) < len(line.key) else parts)
+    return group_name(line.key | ({"job": job_name(line.job, timezone)} if line.job else {}))
 
 
 def job_name(job: Job, timezone: str) -> str:

@@ -2,7 +2,6 @@
 
 import time
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -68,10 +67,9 @@ def bill(
       gpuledger bill --month 2026-03 --by team --share use
     """
     from gpuledger.billing import bill as workflow
-    from gpuledger.billing import document, export
-    from gpuledger.billing import export as focus
+    from gpuledger.billing import document
     from gpuledger.billing.bill import Order
-    from gpuledger.cli.output import Views, show, tell
+    from gpuledger.cli.output import show_document, tell
 
     settings, now_ms = site.settings(), round(time.time() * 1000)
     if share:
@@ -82,13 +80,7 @@ def bill(
         if close or statements or invoice or share or format in ("html", "focus"):
             raise InputError("--reopen only opens the period", "Reopen it first, then bill it.")
         was = workflow.reopen(source.inputs(), settings, question)
-        show(
-            was,
-            Views(document.draw_reopened, document.reopened_json, document.reopened_rows),
-            format,
-            output,
-            [],
-        )
+        show_document(document.reopened_document(was), format, output)
         return
     jobs = STATEMENT_JOBS if statements or format == "html" else 0
     order = Order(question, workflow.parse_invoice(invoice), jobs, now_ms, site.repeated())
@@ -96,16 +88,8 @@ def bill(
     if result.heading.closed_at:
         name = result.heading.period.name
         tell(f"{name} is closed: it keeps the rates and sharing that it was closed with.")
-    rows = (
-        focus.as_focus_rows
-        if format == "focus"
-        else export.as_item_rows
-        if items
-        else export.as_rows
-    )
-    form, draw = "csv" if format == "focus" else format, partial(document.draw, items=items)
-    views = Views(draw, export.as_json, rows, document.render, footnotes=True)
-    show(result, views, form, output, result.warnings)
+    shown = document.bill_document(result, items=items, focus=format == "focus")
+    show_document(shown, "csv" if format == "focus" else format, output)
     if statements:
         workflow.write_statements(statements, document.statements(result, with_csv=items))
         tell(f"Wrote a statement for each line to {statements}")
@@ -126,10 +110,10 @@ def budgets(
     Example:
       gpuledger budgets --end 2026-03-15
     """
-    from gpuledger.billing import budget_document as view
+    from gpuledger.billing.budget_document import document
     from gpuledger.billing.budgets import check_budgets
     from gpuledger.billing.checks import require_records
-    from gpuledger.cli.output import Views, show
+    from gpuledger.cli.output import show_document
     from gpuledger.config.settings import zone_of
     from gpuledger.ingest.files import open_inputs
     from gpuledger.ledger.periods import parse_month
@@ -148,8 +132,7 @@ def budgets(
         if window:
             require_records(book, window, site.repeated())
         result = check_budgets(book, window.end_ms if window else as_of_ms)
-    views = Views(view.draw, view.as_json, view.as_rows, footnotes=True)
-    show(result, views, format, output, result.warnings)
+    show_document(document(result), format, output)
 
 
 def energy(
@@ -166,17 +149,15 @@ def energy(
     Example:
       gpuledger energy --by job --where team=nlp
     """
-    from gpuledger.billing import energy as view
-    from gpuledger.billing.energy import measure_energy
-    from gpuledger.cli.output import Views, show
+    from gpuledger.billing.energy import document, measure_energy
+    from gpuledger.cli.output import show_document
     from gpuledger.ingest.files import open_inputs
 
     settings = site.settings()
     question = asked.question(settings)
     with open_inputs(source.inputs(), settings) as book:
         result = measure_energy(book, question)
-    views = Views(view.draw, view.as_json, view.as_rows, footnotes=True)
-    show(result, views, format, output, result.warnings)
+    show_document(document(result), format, output)
 
 
 Horizon = Annotated[str, Option(metavar="TIME", help="The time to plan for, from delivery.")]
