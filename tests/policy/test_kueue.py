@@ -13,7 +13,7 @@ from gpuledger.replay.policy import load_policy
 from tests.commands import answer, run, write
 from tests.rigs.kubernetes import manifest, pod_spec, until
 
-pytestmark = pytest.mark.xdist_group("kubernetes")
+pytestmark = pytest.mark.xdist_group("own_kubernetes")
 
 KUEUE = "clusterqueues,localqueues,cohorts,resourceflavors,workloadpriorityclasses"
 ALL = f"{KUEUE},resourcequotas,networkpolicies"

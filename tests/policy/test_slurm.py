@@ -10,7 +10,7 @@ from gpuledger.policy.run import Where, apply_policy
 from gpuledger.replay.policy import load_policy
 from tests.commands import answer, run, write
 
-pytestmark = pytest.mark.xdist_group("slurm")
+pytestmark = pytest.mark.xdist_group("own_slurm")
 
 POLICY = (
     "backfill: easy",

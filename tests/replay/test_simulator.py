@@ -5,7 +5,8 @@ from itertools import count
 import pytest
 
 from gpuledger.replay.policy import Policy
-from gpuledger.replay.simulator import Job, Node, NodeChange, QuotaChange, simulate
+from gpuledger.replay.simulator import simulate
+from gpuledger.replay.simulator.model import Job, Node, NodeChange, QuotaChange
 
 ONE = [Node("n1", 8)]
 TWO = [Node("n1", 8), Node("n2", 8)]

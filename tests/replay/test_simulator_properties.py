@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuledger.replay.policy import Policy
-from gpuledger.replay.simulator import Job, Node, NodeChange, simulate
+from gpuledger.replay.simulator import simulate
+from gpuledger.replay.simulator.model import Job, Node, NodeChange
 
 
 def make_case(seed):

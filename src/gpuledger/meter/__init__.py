@@ -1,4 +1,4 @@
-"""Step records from any training loop. Imports nothing heavy: PyTorch only if the loop has."""
+"""What a training loop calls. It imports nothing heavy: PyTorch only if the loop has."""
 
 import atexit
 import os
@@ -13,7 +13,7 @@ from gpuledger.catalog.flops import RECOMPUTATIONS
 from gpuledger.meter.recorder import Guard, Journal, Recorder, job_id
 from gpuledger.meter.work import Size, number, recomputation_of, shape_of, size_of
 
-T = TypeVar("T")
+_Batch = TypeVar("_Batch")
 
 
 class Meter:
@@ -87,8 +87,10 @@ class Meter:
     @overload
     def data(self) -> AbstractContextManager[None]: ...
     @overload
-    def data(self, loader: Iterable[T]) -> Iterator[T]: ...
-    def data(self, loader: Iterable[T] | None = None) -> AbstractContextManager[None] | Iterator[T]:
+    def data(self, loader: Iterable[_Batch]) -> Iterator[_Batch]: ...
+    def data(
+        self, loader: Iterable[_Batch] | None = None
+    ) -> AbstractContextManager[None] | Iterator[_Batch]:
         """Mark waiting for data: `for batch in meter.data(loader)`, or `with meter.data():`."""
         return self._waiting() if loader is None else self._batches(loader)
 
@@ -117,7 +119,7 @@ class Meter:
         with self._guard("the last steps are not recorded"):
             self._recorder.close()
 
-    def _batches(self, loader: Iterable[T]) -> Iterator[T]:
+    def _batches(self, loader: Iterable[_Batch]) -> Iterator[_Batch]:
         with self._waiting():
             batches = iter(loader)
         while True:
@@ -176,6 +178,3 @@ def _one_of(value: str | None, choices: tuple[str, ...]) -> str | None:
     if value is not None and value not in choices:
         raise ValueError(f"it is none of {', '.join(choices)}")
     return value
-
-
-__all__ = ["Meter"]

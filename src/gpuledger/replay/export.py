@@ -15,8 +15,7 @@ from gpuledger.render import caveats
 from gpuledger.render.csv import inert
 from gpuledger.replay.figures import Column, Replay
 from gpuledger.replay.policy import policy_file, policy_keys
-from gpuledger.replay.simulator import CAUSES, Run
-from gpuledger.replay.simulator.model import members
+from gpuledger.replay.simulator.model import CAUSES, Run, members
 from gpuledger.replay.trial import Trial
 
 _HEADER = (

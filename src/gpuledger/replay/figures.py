@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuledger.replay.simulator import CAUSES
+from gpuledger.replay.simulator.model import CAUSES
 from gpuledger.replay.trial import Trial
 from gpuledger.replay.workload import Workload
 

@@ -17,7 +17,7 @@ from gpuledger.records.hostlist import expand_hosts
 from gpuledger.records.schemas import NODES
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window
 from gpuledger.replay.policy import Policy
-from gpuledger.replay.simulator import Job, Node
+from gpuledger.replay.simulator.model import Job, Node
 from gpuledger.replay.simulator.queues import queue_of
 from gpuledger.replay.workload import Recorded, Server, Span, Workload
 

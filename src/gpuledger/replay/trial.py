@@ -15,7 +15,8 @@ from gpuledger.catalog import Catalog
 from gpuledger.config.rates import model_fits
 from gpuledger.errors import InputError
 from gpuledger.replay.policy import ExtraNodes, Outages, Period, Policy, Queue, ReclaimIdle
-from gpuledger.replay.simulator import NodeChange, Outcome, QuotaChange, Run, simulate
+from gpuledger.replay.simulator import simulate
+from gpuledger.replay.simulator.model import NodeChange, Outcome, QuotaChange, Run
 from gpuledger.replay.simulator.queues import queue_of
 from gpuledger.replay.workload import Server, Span, Workload
 

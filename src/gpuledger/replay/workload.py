@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from gpuledger.replay.simulator import Job, Node
+from gpuledger.replay.simulator.model import Job, Node
 
 Span = tuple[float, float]
 

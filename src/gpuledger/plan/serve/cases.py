@@ -1,10 +1,9 @@
-"""Reads benchmark cases: a model, its GPUs and a load on each row."""
+"""`plan serve --cases`: a model, its GPUs and a load on each row, and their predictions."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,7 @@ import numpy as np
 from gpuledger.catalog import Catalog, Gpu
 from gpuledger.catalog.models import ModelShape, find_model
 from gpuledger.errors import InputError
-from gpuledger.parsing.cells import read_rows
-from gpuledger.plan.cases import cell_count, stated
+from gpuledger.plan.cases import Case, cell_count, read_table
 from gpuledger.plan.names import nearest_preset
 from gpuledger.plan.serve import speed
 from gpuledger.plan.serve.fleet import accuracy_warnings, variants
@@ -23,14 +21,16 @@ from gpuledger.plan.serve.speed import Efficiencies, shipped_calibration
 from gpuledger.render import numbers
 from gpuledger.render.document import Document, Headline, Row, Section, Table, Warnings, more_note
 
-MODES = ("saturated", "closed_loop", "static_batch")
-MOST_CASES = 100_000
+_MODES = ("saturated", "closed_loop", "static_batch")
 _NEEDED = ("gpu", "input_len", "output_len")
 _SIZES = ("layers", "hidden", "heads", "kv_heads", "ffn", "vocab", "experts", "top_k", "head_dim")
 _COUNTS = (*_SIZES, "tp", "gpus", "concurrency", "sliding_window", "input_len", "output_len")
 _UNLIMITED = ("0", "inf", "infinite", "max", "unlimited")
 _MODE_WORDS = {"closed": "closed_loop", "static": "static_batch", "offline": "saturated"}
 _ENGINES = {"vllm": "vllm", "sglang": "sglang", "tensorrt": "trtllm", "trt": "trtllm"}
+
+_MOST_SHOWN, _MOST_WARNED = 50, 10
+_FIGURES = ("output_tokens_per_s", "ttft_ms", "itl_ms")
 
 
 @dataclass(frozen=True)
@@ -46,39 +46,17 @@ class Run:
     warnings: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Case:
-    id: str
-    line: int
-    run: Run | None
-    error: str | None = None  # the rule that the row breaks, and the cure
-
-
-def read_cases(path: Path, catalog: Catalog) -> list[Case]:
+def read_cases(path: Path, catalog: Catalog) -> list[Case[Run]]:
     cure = f"A file of cases has {', '.join(_NEEDED)}, and a model; see docs/plan-serve.md."
-    rows = list(islice(read_rows(path, _NEEDED, cure), MOST_CASES + 1))
-    if len(rows) > MOST_CASES:
-        raise InputError(f"there are over {MOST_CASES:,} cases", "Split the file.", file=path)
-    if not rows:
-        raise InputError("the table has no rows", "Add a row for each run.", file=path)
-    cases, gpus_named = [], lru_cache(lambda name: variants(name, catalog))
-    for number, (line, cells) in enumerate(rows, start=1):
-        name = cells.get("id") or str(number)
-        try:
-            cases.append(Case(name, line, _run(cells, gpus_named)))
-        except InputError as error:
-            cases.append(Case(name, line, None, f"{error.cause}. {error.cure}"))
-    if not any(case.run for case in cases):
-        cure = "No row of this table can be predicted."
-        raise InputError(str(cases[0].error), cure, file=path, line=cases[0].line)
-    return cases
+    gpus_named = lru_cache(lambda name: variants(name, catalog))
+    return read_table(path, _NEEDED, cure, 100_000, lambda cells: _run(cells, gpus_named))
 
 
 def _run(cells: Mapping[str, str], gpus_named: Callable[[str], tuple[list[Gpu], list[str]]]) -> Run:
     note = cells.get("note", "")
     # A note is free text, so what is no number there says nothing about a count.
     noted = re.findall(r"\b(\w+)=([\w.]+)", note)
-    facts = {k: v for k, v in noted if k not in _COUNTS or v[0].isdigit()} | stated(cells)
+    facts = {k: v for k, v in noted if k not in _COUNTS or v[0].isdigit()} | dict(cells)
     if blank := [column for column in _NEEDED if column not in facts]:
         raise InputError(f"{blank[0]} is blank", "Every case needs it.")
     for column in ("experts", "top_k"):
@@ -123,8 +101,8 @@ def _run(cells: Mapping[str, str], gpus_named: Callable[[str], tuple[list[Gpu], 
 
 def _mode(named: str | None, clients: int) -> str:
     mode = named.lower() if named else "closed_loop" if clients else "saturated"
-    if (mode := _MODE_WORDS.get(mode, mode)) not in MODES:
-        raise InputError(f"the mode {mode!r} is not known", f"Give {', '.join(MODES)}.")
+    if (mode := _MODE_WORDS.get(mode, mode)) not in _MODES:
+        raise InputError(f"the mode {mode!r} is not known", f"Give {', '.join(_MODES)}.")
     if mode != "saturated" and not clients:
         raise InputError(f"a {mode} case has no concurrency", "Give its clients or batch size.")
     return mode
@@ -157,11 +135,11 @@ def _shape(model: str, values: tuple[int | None, ...]) -> ModelShape:
 
 @dataclass(frozen=True)
 class Prediction:
-    case: Case
+    case: Case[Run]
     service: speed.Service | None  # None where the row breaks a rule
 
 
-def _predictions(cases: Sequence[Case]) -> list[Prediction]:
+def _predictions(cases: Sequence[Case[Run]]) -> list[Prediction]:
     predict = Predictor([case.run for case in cases if case.run])
     service = predict(shipped_calibration().of(predict.generations, predict.engines))
     rows = zip(*(getattr(service, field.name).tolist() for field in fields(service)), strict=True)
@@ -201,10 +179,6 @@ class Predictor:
             total = each.output_tokens_per_s * copies
             results[:, places] = total, each.ttft_s, each.itl_s, each.running * copies
         return speed.Service(*results)
-
-
-_MOST_SHOWN, _MOST_WARNED = 50, 10
-_FIGURES = ("output_tokens_per_s", "ttft_ms", "itl_ms")
 
 
 def predict_cases(path: Path, catalog: Catalog) -> Document:

@@ -1,10 +1,9 @@
-"""A table of runs to predict. Of its `note`, only `head_dim` is read."""
+"""`plan train --cases`: a run on each row, and their predictions."""
 
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,7 @@ from gpuledger.catalog import Catalog
 from gpuledger.catalog.models import ModelShape
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
-from gpuledger.parsing.cells import read_rows
-from gpuledger.plan.cases import cell_count, stated
+from gpuledger.plan.cases import Case, cell_count, read_table
 from gpuledger.plan.names import nearest_preset, number_format
 from gpuledger.plan.train import data, document
 from gpuledger.plan.train.layout import (
@@ -34,7 +32,6 @@ from gpuledger.render import numbers, rounded
 from gpuledger.render.document import Assumption, Document, Headline, Row, Section, Table, Warnings
 
 _REQUIRED = ("gpu", "gpus", "layers", "hidden")
-MOST_CASES = 20_000
 _COUNTS = ("tp", "pp", "vpp", "cp", "ep", "micro_batch")
 _LAYOUT_KEYS = (*_COUNTS, "zero", "recompute", "precision")
 _SPELLINGS = {"fp4": "nvfp4", "true": "1", "yes": "1", "false": "0", "no": "0"}
@@ -42,36 +39,14 @@ _LARGEST_BUBBLE = 0.25  # over the busy time, where a row does not say whether i
 Cells = Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class Case:
-    id: str
-    line: int
-    run: Run | None
-    error: str | None = None  # why there is no run
-
-
-def read_cases(path: Path, catalog: Catalog) -> list[Case]:
-    """A row that is impossible keeps its place, with the reason."""
+def read_cases(path: Path, catalog: Catalog) -> list[Case[Run]]:
+    """Of a row's `note`, only `head_dim` is read."""
     cure = f"A file of cases has at least {', '.join(_REQUIRED)}; see docs/plan-train.md."
-    rows = list(islice(read_rows(path, _REQUIRED, cure), MOST_CASES + 1))
-    if len(rows) > MOST_CASES:
-        raise InputError(f"there are over {MOST_CASES:,} cases", "Split the file.", file=path)
-    cases = []
-    for number, (line, cells) in enumerate(rows, start=1):
-        name = cells.get("id") or str(number)
-        try:
-            cases.append(Case(name, line, _run(stated(cells), catalog)))
-        except InputError as error:
-            cases.append(Case(name, line, None, f"{error.cause}. {error.cure}"))
-    if not any(case.run for case in cases):
-        if not cases:
-            raise InputError("the table has no rows", "Add a row for each run.", file=path)
-        cure = "No row of this table can be predicted."
-        raise InputError(str(cases[0].error), cure, file=path, line=cases[0].line)
-    return cases
+    return read_table(path, _REQUIRED, cure, 20_000, lambda cells: _run(cells, catalog))
 
 
 def read_layout(layout: str | None, precision: str | None) -> dict[str, int | str]:
+    """The fields of a Layout that --layout and --precision hold, spelt as in a row."""
     cells = {"precision": precision or ""}
     for pair in re.findall(r"[^,\s]+", re.sub(r"\s*=\s*", "=", layout or "")):
         key, _, value = pair.lower().replace("micro-", "micro_").partition("=")
@@ -218,7 +193,7 @@ def predict_cases(path: Path, catalog: Catalog) -> Document:
     )
 
 
-def _entry(case: Case, prediction: Prediction | None, blank: dict[str, Any]) -> dict[str, Any]:
+def _entry(case: Case[Run], prediction: Prediction | None, blank: dict[str, Any]) -> dict[str, Any]:
     figures = data.prediction_json(prediction) if prediction else blank
     warning = prediction.memory_warning if prediction else None
     return {"id": case.id, **figures, "warning": warning, "error": case.error}
