@@ -1,16 +1,28 @@
-"""Publishing the tables that rules read."""
+"""Working out the tables that rules read, each at most once and only when it is asked for."""
 
+import re
 from collections import Counter
+from collections.abc import Callable
+from functools import cache, cached_property
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
 
-from gpuledger.findings.rules.partly_idle import WORKING_TIMES
+from gpuledger.findings.rule import AnyRow, Rule, Table
+from gpuledger.findings.rules import RULES
+from gpuledger.findings.tables import TABLES
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.serving import services
 from gpuledger.ledger.standing.fragmentation import fragmentation
 from gpuledger.ledger.training.runs import TrainingRun, training_runs
+from gpuledger.store.database import Database
 from gpuledger.store.samples import SAMPLE_DAYS, STORED_SERIES
+from gpuledger.store.stages import Stage, stage
+
+_TABLES = {table.name: table for table in (*TABLES, *(t for rule in RULES for t in rule.tables))}
+_RULE_OF = {table.name: rule for rule in RULES for table in rule.tables}
+_FROM_SAMPLES = ("gpu_days", "holder_days", "health", "spans")  # made by Book.load_activity
 
 _PHASES = ("startup", "steps", "redone", "checkpoints", "stalls")
 _OF_RUN = (
@@ -38,76 +50,169 @@ _REPLICAS = pa.schema(
         *((name, pa.float64()) for name in ("replicas", "seconds", *_OF_REPLICA)),
     ]
 )
-_NOTHING_FREE = pa.schema(
-    [
-        ("node_id", pa.int64()),
-        *((f"{n}_s", pa.float64()) for n in ("waited", "stranded", "scattered")),
-    ]
-).empty_table()
-
-
-def publish_neighbours(entries: Selection) -> None:
-    db, store = entries.book.db, entries.book.store
-    db.view("known_series", store.read_all("series", STORED_SERIES))
-    db.view("known_sample_days", store.read_all("sample_days", SAMPLE_DAYS))
-    db.view_rows("logged_runs", map(_run, training_runs(entries)), _RUNS)
-    replicas = [
-        {name: getattr(replica.figures, name) for name in _OF_REPLICA}
-        | {"job_key": replica.job_key, "seconds": replica.seconds, "service": service.name}
-        | {"servers": ", ".join(replica.servers), "replicas": of_team[replica.team]}
-        for service in services(entries)
-        for of_team in [Counter(replica.team for replica in service.replicas)]
-        for replica in service.replicas
-    ]
-    db.view_rows("served_replicas", replicas, _REPLICAS)
-    known = not entries.one_job and fragmentation(entries)
-    db.view("free_while_waiting", db.arrow("FROM fragmented_nodes") if known else _NOTHING_FREE)
-
-
-def _run(run: TrainingRun) -> dict[str, Any]:
-    starts_ms = [span.end_ms - span.start_ms for span in run.spans if span.phase == "startup"]
-    return {
-        **{name: getattr(run, name) for name in ("job_key", "recompute", "convention", *_OF_RUN)},
-        **{f"{phase}_gpu_s": run.gpu_hours[phase] * 3600 for phase in _PHASES},
-        "logged_gpu_s": (sum(run.gpu_hours.values()) - run.gpu_hours["unlogged"]) * 3600,
-        "start_s": max(starts_ms, default=0) / 1000,
-    }
-
-
 _GPU_FACTS = pa.schema(
     [("gpu_model", pa.string()), ("memory_mib", pa.float64()), ("mig_slices", pa.int32())]
 )
 
 
-def publish_facts(entries: Selection) -> None:
-    book, window = entries.book, entries.window
-    db, thresholds = book.db, book.config.findings
-    one_job = entries.one_job  # which needs no other node's samples
-    nodes = db.arrow("SELECT DISTINCT node_id FROM hours")["node_id"] if one_job else None
-    book.load_activity(window, None if nodes is None else set(nodes.to_pylist()))
+class Facts:
+    """The tables about one selection, which are made in its database."""
 
-    catalog = book.config.catalog()
-    names = [row["gpu_model"] for row in db.rows("SELECT DISTINCT gpu_model FROM models")]
-    facts = [
+    def __init__(self, selection: Selection) -> None:
+        self._selection, self._db = selection, selection.db
+        self._made: set[str] = set()
+        self._rows: dict[str, pa.Table] = {}
+        self._answers: dict[tuple[str, str], bool] = {}
+        self._values = {
+            "from_ms": selection.window.start_ms,
+            "until_ms": selection.window.end_ms,
+            "one_job": selection.one_job,
+            "knows_waits": bool(selection.knowledge.waits),
+            "numbers_trusted": bool(selection.book.config.trust_gpu_indices),
+        }
+
+    def make(self, names: str) -> None:
+        """Make these tables, and those that they read. The ledger's own are passed over."""
+        for name in names.split():
+            if name in self._made:
+                continue
+            self._made.add(name)
+            if name in _TABLES:
+                self.create(_TABLES[name], _RULE_OF.get(name))
+            elif name in _FROM_PYTHON:
+                self._db.view(name, self._rows_of(name))
+            elif name in _FROM_SAMPLES:
+                self._made.update(_FROM_SAMPLES)
+                self._load_activity()
+
+    def create(self, table: Table, rule: Rule | None) -> None:
+        """Make a table, with the thresholds of the rule that it belongs to."""
+        kind = "VIEW" if table.is_view else "TABLE"
+        if table.columns and self.is_known_empty(table.name):
+            body = f"({table.columns})"
+        else:
+            self.make(table.reads)
+            body = f"AS {self._filled(table.query, rule)}"
+        _stage_of(table)(self._db, f"CREATE OR REPLACE TEMP {kind} {table.name} {body}")
+
+    def holds(self, rows: AnyRow, rule: Rule | None) -> bool:
+        """Whether any of the tables has a row that meets its condition."""
+        return any(self._has_row(name, self._filled(test, rule)) for name, test in rows.items())
+
+    def test_together(self, name: str) -> None:
+        """Answer in one pass all that the rules will ask of a table before they run."""
+        if self.is_known_empty(name):
+            return
+        self.make(name)
+        asked = ((rows, rule) for rule in RULES for rows in (rule.needs.rows, rule.suspects))
+        filled = sorted({self._filled(rows[name], rule) for rows, rule in asked if name in rows})
+        columns = ", ".join(f"bool_or({test})" for test in filled)
+        answers = self._db.value(f"SELECT [{columns}] FROM {name}")
+        self._answers |= {(name, t): bool(a) for t, a in zip(filled, answers, strict=True)}
+
+    def is_known_empty(self, name: str) -> bool:
+        """Whether a table can be told to have no rows without making it."""
+        if name in _FROM_PYTHON:
+            return not len(self._rows_of(name))
+        if name in _FROM_SAMPLES:
+            return not self._has_samples
+        signs = _TABLES[name].empty_unless if name in _TABLES else None
+        return signs is not None and not self.holds(signs, _RULE_OF.get(name))
+
+    def _has_row(self, name: str, test: str) -> bool:
+        if (name, test) not in self._answers:
+            if found := not self.is_known_empty(name):
+                self.make(name)
+                found = not self._db.is_empty(f"{name} WHERE {test}")
+            self._answers[name, test] = found
+        return self._answers[name, test]
+
+    def _filled(self, sql: str, rule: Rule | None) -> str:
+        """All values are numbers, and with parameters DuckDB would plan each query twice."""
+        config = self._selection.book.config
+        values, thresholds = self._values | (rule.limits(config) if rule else {}), config.findings
+
+        def literal(match: re.Match[str]) -> str:
+            value = values[match[1]] if match[1] in values else attrgetter(match[1])(thresholds)
+            kind = {bool: "BOOLEAN", float: "DOUBLE", list: "INT[]"}.get(type(value), "BIGINT")
+            return f"('{value}'::{kind})"
+
+        return re.sub(r"\$([a-z_.]+)", literal, sql)
+
+    @cached_property
+    def _has_samples(self) -> bool:
+        return bool(self._selection.book.expired.days) or self._has_row("lanes", "true")
+
+    def _rows_of(self, name: str) -> pa.Table:
+        if name not in self._rows:
+            self._rows[name] = _FROM_PYTHON[name](self._selection)
+        return self._rows[name]
+
+    def _load_activity(self) -> None:
+        node_ids = None
+        if self._selection.one_job:  # which needs no other node's samples
+            node_ids = set(self._db.value("SELECT list(DISTINCT node_id) FROM hours") or ())
+        self._selection.book.load_activity(self._selection.window, node_ids)
+
+
+@cache
+def _stage_of(table: Table) -> Stage[[str]]:
+    def work(db: Database, statement: str, /) -> None:
+        db.run(statement)
+
+    work.__name__ = table.name
+    return stage(reads=table.reads, makes=table.name)(work)
+
+
+def _logged_runs(selection: Selection) -> pa.Table:
+    def row(run: TrainingRun) -> dict[str, Any]:
+        starts_ms = [span.end_ms - span.start_ms for span in run.spans if span.phase == "startup"]
+        return {
+            **{key: getattr(run, key) for key in ("job_key", "recompute", "convention", *_OF_RUN)},
+            **{f"{phase}_gpu_s": run.gpu_hours[phase] * 3600 for phase in _PHASES},
+            "logged_gpu_s": (sum(run.gpu_hours.values()) - run.gpu_hours["unlogged"]) * 3600,
+            "start_s": max(starts_ms, default=0) / 1000,
+        }
+
+    return pa.Table.from_pylist(list(map(row, training_runs(selection))), _RUNS)
+
+
+def _served_replicas(selection: Selection) -> pa.Table:
+    rows = [
+        {name: getattr(replica.figures, name) for name in _OF_REPLICA}
+        | {"job_key": replica.job_key, "seconds": replica.seconds, "service": service.name}
+        | {"servers": ", ".join(replica.servers), "replicas": of_team[replica.team]}
+        for service in services(selection)
+        for of_team in [Counter(replica.team for replica in service.replicas)]
+        for replica in service.replicas
+    ]
+    return pa.Table.from_pylist(rows, _REPLICAS)
+
+
+def _gpu_facts(selection: Selection) -> pa.Table:
+    catalog = selection.book.config.catalog()
+    names = selection.db.value("SELECT list(DISTINCT gpu_model) FROM models") or ()
+    rows = [
         # Makers count a GPU's memory in binary gigabytes.
         {"gpu_model": name, "memory_mib": gpu.memory_gb * 1024, "mig_slices": gpu.mig_slices}
         for name in names
         if name and " + " not in name and (gpu := catalog.find(name)) and gpu.memory_gb
     ]
-    db.view_rows("gpu_facts", facts, _GPU_FACTS)
-    publish_neighbours(entries)
-    db.script(
-        __package__,
-        "facts.sql",
-        from_ms=window.start_ms,
-        until_ms=window.end_ms,
-        numbers_trusted=bool(entries.book.config.trust_gpu_indices),
-        coverage=thresholds.coverage,
-        shortest_s=min(
-            thresholds.partly_idle.held_s, thresholds.straggler.held_s, thresholds.long_tail.for_s
-        ),
-        tail_s=thresholds.long_tail.for_s,
-        uneven_share=max(1 - thresholds.straggler.gap, 1 / WORKING_TIMES),
-        busy=max(thresholds.samples.busy, 1e-9),
-    )
-    db.script(__package__, "fleet.sql", one_job=one_job)
+    return pa.Table.from_pylist(rows, _GPU_FACTS)
+
+
+def _free_while_waiting(selection: Selection) -> pa.Table:
+    """No rule reads this while it is empty, so it then needs no columns."""
+    return selection.db.arrow("FROM fragmented_nodes") if fragmentation(selection) else pa.table({})
+
+
+_FROM_PYTHON: dict[str, Callable[[Selection], pa.Table]] = {
+    "logged_runs": _logged_runs,
+    "served_replicas": _served_replicas,
+    "gpu_facts": _gpu_facts,
+    "free_while_waiting": _free_while_waiting,
+    "known_series": lambda selection: selection.book.store.read_all("series", STORED_SERIES),
+    "known_sample_days": lambda selection: selection.book.store.read_all(
+        "sample_days", SAMPLE_DAYS
+    ),
+}

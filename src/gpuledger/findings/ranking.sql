@@ -1,5 +1,4 @@
 -- From claims to findings: priced, and matched with dismissals.
--- In: kept_claims, dismissals, and the variable operators_kinds.
 
 CREATE OR REPLACE TEMP TABLE ranked AS
 WITH summed AS (
@@ -11,7 +10,7 @@ WITH summed AS (
             coalesce(sum(idle_s * idle_rate + rest_s * rest_rate), 0) / 3600) AS cost,
         CASE WHEN bool_and(commitment) THEN 'capacity' WHEN NOT bool_or(commitment) THEN 'cash' END
             AS gain
-    FROM (SELECT *, busy_s + effective_s + unmeasured_s + free_s AS rest_s FROM kept_claims)
+    FROM (SELECT *, busy_s + effective_s + unmeasured_s + free_s AS rest_s FROM claims_made)
     GROUP BY kind, subject
 ), latest AS (
     SELECT job_key, arg_max(COLUMNS(['job_id', 'name', 'user', 'team', 'cluster']), (start_ms,

@@ -1,12 +1,31 @@
-"""What a rule is made of."""
+"""What a rule is made of, and the tables that rules read."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from gpuledger.config import Config
 from gpuledger.findings.results import Unit
 
 Row = Mapping[str, Any]
+# Tables, each with a condition in SQL. It holds if any row of any of them meets its condition.
+AnyRow = Mapping[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A table that is worked out only when a rule that runs is found to read it.
+
+    Its SQL takes the window as $from_ms and $until_ms, and a key under `findings` in the
+    configuration as $coverage or $hung.for_s.
+    """
+
+    name: str
+    query: str
+    reads: str
+    empty_unless: AnyRow | None = None  # a cheap sign that it may have rows
+    columns: str = ""  # in SQL; with them, a table that is known to be empty costs no query
+    is_view: bool = False
 
 
 class Fact(NamedTuple):
@@ -20,13 +39,19 @@ class Fact(NamedTuple):
 
 
 class Need(NamedTuple):
-    query: str  # has rows if the evidence exists
+    """The data without which a rule is listed as not checked."""
+
+    rows: AnyRow
     words: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
-    """`query` reads the tables of facts.sql, and its thresholds as $name.
+    """One kind of finding. It runs if it has what it `needs`, and there are `suspects`.
+
+    `query` reads the tables named in `reads`: those of tables.py, facts.py and the ledger, and its
+    own `tables`. All its SQL takes its thresholds as $name. The query may ask
+    `has(claimed_by, 'kind')` of a job, about the rules before it.
 
     It gives a row for each job at fault, with `job_key`, its facts, and the GPU-seconds to claim:
     `idle_s`, `busy_s` and `effective_s` from those lines of the ledger, and `any_s` from whichever
@@ -38,18 +63,32 @@ class Rule:
     cause: str
     summary: str
     needs: Need
+    reads: str
     query: str
     facts: tuple[Fact, ...]
     action: Callable[[Row], str]
+    suspects: AnyRow = field(default_factory=dict)  # without these the query can find nothing
+    tables: tuple[Table, ...] = ()
     operators: bool = False  # it is the operator's to fix, not the job's owner's
 
+    def limits(self, config: Config) -> dict[str, Any]:
+        """The thresholds that its SQL, evidence and action may name."""
+        thresholds = config.findings
+        shared = {"target_mfu": thresholds.low_mfu.target, **vars(config.power)}
+        return shared | vars(thresholds.samples) | vars(getattr(thresholds, self.kind))
 
-def judged(column: str, kinds: str = "true") -> str:
-    return f"FROM job_facts WHERE {column} > 0 AND {kinds}"
+
+def some_job(condition: str) -> AnyRow:
+    """Holds if a job with telemetry, a log or serving metrics meets the condition."""
+    return {"measured_jobs": condition}
 
 
-TELEMETRY = Need(judged("judged_s"), "telemetry that tells each job's GPUs apart")
+TELEMETRY = Need(some_job("judged_s > 0"), "telemetry that tells each job's GPUs apart")
 TRAINING_TELEMETRY = Need(
-    judged("judged_s", "trains") + " UNION ALL BY NAME FROM job_facts WHERE logged",
+    some_job("logged OR (trains AND judged_s > 0)"),
     "a training log, or telemetry of jobs of kind train",
+)
+WAITS = Need(
+    {"pools": "maybe_held_s + unknown_s = 0 AND $knows_waits"},
+    "a node listing, and jobs with their submit times",
 )

@@ -1,84 +1,106 @@
 """A node whose GPUs report hardware errors or overheat, or on which everyone's jobs fail."""
 
-from gpuledger.findings.rule import Fact, Need, Rule
+from gpuledger.findings.rule import Fact, Need, Rule, Table
+
+_FAILED = "state IN ('FAILED', 'NODE_FAIL', 'BOOT_FAIL')"
 
 # A gauge's first reading is an error only if nothing came before it; a counter's never is.
-_HEALTH = """
-    WITH days AS (
-        SELECT *, lag(xid_last IGNORE NULLS) OVER gpu AS xid_before,
-            lag(ecc_errors_last IGNORE NULLS) OVER gpu AS ecc_before,
-            lag(nvlink_errors_last IGNORE NULLS) OVER gpu AS nvlink_before,
-            lag(pcie_replays_last IGNORE NULLS) OVER gpu AS pcie_before,
-            node_id IN (SELECT node_id FROM lanes GROUP BY node_id
-                HAVING min(start_ms) >= getvariable('from_ms'))
-                OR lag(time_ms) OVER gpu IS NOT NULL AS from_outset
-        FROM (SELECT DISTINCT ON (node_id, gpu, time_ms) * FROM health
-            ORDER BY node_id, gpu, time_ms, hot_s DESC, xids DESC)
-        WINDOW gpu AS (PARTITION BY node_id, gpu ORDER BY time_ms)
-    ), each_gpu AS (
-        SELECT node_id, sum(hot_s) AS hot_s, max(peak_temperature_c) AS peak_c,
-            list_filter(flatten(list(list_concat(xids,
-                if(xid_first > 0 AND coalesce(xid_first <> xid_before, from_outset),
-                    [xid_first::INT], [])))),
-                lambda code: NOT list_contains($ignored_xids::INT[], code)) AS codes,
-            sum(ecc_errors_rise + greatest(ecc_errors_first - ecc_before, 0)) AS ecc,
-            sum(nvlink_errors_rise + greatest(nvlink_errors_first - nvlink_before, 0)) AS nvlink,
-            sum(pcie_replays_rise + greatest(pcie_replays_first - pcie_before, 0)) AS pcie
-        FROM days GROUP BY node_id, gpu
-    )
-    SELECT node_id, nullif(sum(len(codes)), 0)::BIGINT AS xid_errors,
-        nullif(array_to_string(list_sort(list_distinct(flatten(list(codes)))), ', '), '')
-            AS xid_codes,
-        nullif(sum(ecc), 0) AS ecc_errors,
-        if(max(nvlink) >= $link_errors, max(nvlink), NULL) AS nvlink_errors,
-        if(max(pcie) >= $link_errors, max(pcie), NULL) AS pcie_replays,
-        if(max(hot_s) >= greatest($hot_s, 1e-3), max(hot_s), NULL) AS hot_s,
-        if(max(hot_s) >= greatest($hot_s, 1e-3), max(peak_c), NULL) AS peak_c
-    FROM each_gpu GROUP BY node_id"""
+_HEALTH = Table(
+    "faulty_nodes",
+    reads="health lanes",
+    empty_unless={"health": "len(xids) > 0 OR greatest(hot_s, *COLUMNS('_(rise|first)$')) > 0"},
+    columns="node_id BIGINT, xid_errors BIGINT, xid_codes VARCHAR, ecc_errors DOUBLE, "
+    "nvlink_errors DOUBLE, pcie_replays DOUBLE, hot_s DOUBLE, peak_c DOUBLE",
+    query="""
+        WITH days AS (
+            SELECT *, lag(xid_last IGNORE NULLS) OVER gpu AS xid_before,
+                lag(ecc_errors_last IGNORE NULLS) OVER gpu AS ecc_before,
+                lag(nvlink_errors_last IGNORE NULLS) OVER gpu AS nvlink_before,
+                lag(pcie_replays_last IGNORE NULLS) OVER gpu AS pcie_before,
+                node_id IN (SELECT node_id FROM lanes GROUP BY node_id
+                    HAVING min(start_ms) >= $from_ms)
+                    OR lag(time_ms) OVER gpu IS NOT NULL AS from_outset
+            FROM (SELECT DISTINCT ON (node_id, gpu, time_ms) * FROM health
+                ORDER BY node_id, gpu, time_ms, hot_s DESC, xids DESC)
+            WINDOW gpu AS (PARTITION BY node_id, gpu ORDER BY time_ms)
+        ), each_gpu AS (
+            SELECT node_id, sum(hot_s) AS hot_s, max(peak_temperature_c) AS peak_c,
+                list_filter(flatten(list(list_concat(xids,
+                    if(xid_first > 0 AND coalesce(xid_first <> xid_before, from_outset),
+                        [xid_first::INT], [])))),
+                    lambda code: NOT list_contains($ignored_xids, code)) AS codes,
+                sum(ecc_errors_rise + greatest(ecc_errors_first - ecc_before, 0)) AS ecc,
+                sum(nvlink_errors_rise + greatest(nvlink_errors_first - nvlink_before, 0))
+                    AS nvlink,
+                sum(pcie_replays_rise + greatest(pcie_replays_first - pcie_before, 0)) AS pcie
+            FROM days GROUP BY node_id, gpu
+        )
+        SELECT node_id, nullif(sum(len(codes)), 0)::BIGINT AS xid_errors,
+            nullif(array_to_string(list_sort(list_distinct(flatten(list(codes)))), ', '), '')
+                AS xid_codes,
+            nullif(sum(ecc), 0) AS ecc_errors,
+            if(max(nvlink) >= $link_errors, max(nvlink), NULL) AS nvlink_errors,
+            if(max(pcie) >= $link_errors, max(pcie), NULL) AS pcie_replays,
+            if(max(hot_s) >= greatest($hot_s, 1e-3), max(hot_s), NULL) AS hot_s,
+            if(max(hot_s) >= greatest($hot_s, 1e-3), max(peak_c), NULL) AS peak_c
+        FROM each_gpu GROUP BY node_id""",
+)
 
 # Jobs fail everywhere, so a node is blamed only for a count that chance would hardly give any of
 # the cluster's nodes (a Chernoff bound), and for the jobs of several users.
-_FAILURES = """
-    WITH ended AS MATERIALIZED (
-        SELECT holder, node_id, "user", state = 'NODE_FAIL' AS node_fail,
-            state IN ('FAILED', 'NODE_FAIL', 'BOOT_FAIL') AS failed
-        FROM holdings JOIN owners o USING (holder)
-        WHERE holdings.node IS NOT NULL AND finished AND state IS NOT NULL
-            AND o.end_ms > getvariable('from_ms') AND o.end_ms <= getvariable('until_ms')
-            AND holder NOT IN (SELECT holder FROM job_attempts JOIN job_facts USING (job_key)
-                WHERE has(claimed_by, 'crash_loop'))
-    ), each_node AS (
-        SELECT node_id, count(*) AS jobs, count(*) FILTER (failed) AS failures,
-            count(DISTINCT coalesce("user", holder::VARCHAR)) FILTER (failed) AS users,
-            count(*) FILTER (node_fail AND holder IN (
-                SELECT holder FROM ended WHERE node_fail GROUP BY holder HAVING count(*) = 1))
-                    AS own
-        FROM ended GROUP BY node_id
-    ), compared AS (
-        SELECT *, failures / jobs AS share, count(*) OVER () AS nodes,
-            (sum(failures) OVER () - failures + 0.5) / (sum(jobs) OVER () - jobs + 1) AS elsewhere
-        FROM each_node
-    )
-    SELECT node_id, failures, share AS failed_share, elsewhere FROM compared
-    WHERE own >= $failures OR (failures >= $failures AND users >= 2 AND share >= $failed_share
-        AND share > elsewhere AND failures * ln(greatest(share, 1e-9) / elsewhere)
-            + (jobs - failures) * ln(greatest(1 - share, 1e-9) / (1 - elsewhere))
-                > ln(100 * nodes))"""
+_FAILURES = Table(
+    "failing_nodes",
+    reads="holdings owners job_attempts claims_made",
+    empty_unless={"owners": _FAILED},
+    columns="node_id BIGINT, failures BIGINT, failed_share DOUBLE, elsewhere DOUBLE",
+    query=f"""
+        WITH ended AS MATERIALIZED (
+            SELECT holder, node_id, "user", state = 'NODE_FAIL' AS node_fail,
+                {_FAILED} AS failed
+            FROM holdings JOIN owners o USING (holder)
+            WHERE holdings.node IS NOT NULL AND finished AND state IS NOT NULL
+                AND o.end_ms > $from_ms AND o.end_ms <= $until_ms
+                AND holder NOT IN (SELECT holder FROM job_attempts
+                    SEMI JOIN (FROM claims_made WHERE kind = 'crash_loop') USING (job_key))
+        ), each_node AS (
+            SELECT node_id, count(*) AS jobs, count(*) FILTER (failed) AS failures,
+                count(DISTINCT coalesce("user", holder::VARCHAR)) FILTER (failed) AS users,
+                count(*) FILTER (node_fail AND holder IN (
+                    SELECT holder FROM ended WHERE node_fail GROUP BY holder HAVING count(*) = 1))
+                        AS own
+            FROM ended GROUP BY node_id
+        ), compared AS (
+            SELECT *, failures / jobs AS share, count(*) OVER () AS nodes,
+                (sum(failures) OVER () - failures + 0.5) / (sum(jobs) OVER () - jobs + 1)
+                    AS elsewhere
+            FROM each_node
+        )
+        SELECT node_id, failures, share AS failed_share, elsewhere FROM compared
+        WHERE own >= $failures OR (failures >= $failures AND users >= 2 AND share >= $failed_share
+            AND share > elsewhere AND failures * ln(greatest(share, 1e-9) / elsewhere)
+                + (jobs - failures) * ln(greatest(1 - share, 1e-9) / (1 - elsewhere))
+                    > ln(100 * nodes))""",
+)
 
 RULE = Rule(
     kind="bad_node",
     cause="engineering",
     summary="reports hardware faults, or fails the jobs on it",
     needs=Need(
-        "SELECT 1 FROM health UNION ALL SELECT 1 FROM holdings JOIN job_attempts USING (holder) "
-        "WHERE node IS NOT NULL AND state IS NOT NULL",
+        {
+            "health": "true",
+            "stated_attempts": "holder IN (SELECT holder FROM holdings WHERE node IS NOT NULL)",
+        },
         "health metrics (XID, ECC, temperature), or job records with nodes and states",
     ),
+    suspects={"faulty_nodes": "true", "failing_nodes": "true"},
+    reads="faulty_nodes failing_nodes fleet_nodes job_attempts holdings claims_made",
+    tables=(_HEALTH, _FAILURES),
     # It claims the time that jobs which failed there spent, each on one bad node only.
     query=f"""
         WITH bad AS (
             SELECT *, node_id::VARCHAR AS subject
-            FROM ({_HEALTH}) FULL JOIN ({_FAILURES}) USING (node_id)
+            FROM faulty_nodes FULL JOIN failing_nodes USING (node_id)
             JOIN fleet_nodes USING (node_id)
             WHERE coalesce(xid_errors, ecc_errors, nvlink_errors, pcie_replays, hot_s, failures) > 0
         ), victims AS (
@@ -87,9 +109,9 @@ RULE = Rule(
             FROM job_attempts JOIN (
                 SELECT holder, min(node_id) AS node_id FROM holdings SEMI JOIN bad USING (node_id)
                 GROUP BY holder) USING (holder)
-            WHERE state IN ('FAILED', 'NODE_FAIL', 'BOOT_FAIL')
+            WHERE {_FAILED}
                 AND until_ms - from_ms <= $run_s * 1000
-                AND job_key NOT IN (SELECT job_key FROM job_facts WHERE claimed_by > 0)
+                AND job_key NOT IN (SELECT job_key FROM claims_made WHERE job_key IS NOT NULL)
             GROUP BY job_key
         )
         FROM bad UNION ALL BY NAME FROM bad JOIN victims USING (node_id)""",

@@ -1,6 +1,6 @@
 """Busy, with the tensor cores unused: FP32, memory-bound or a dummy load."""
 
-from gpuledger.findings.rule import Fact, Need, Row, Rule, judged
+from gpuledger.findings.rule import Fact, Need, Row, Rule, some_job
 
 
 def _action(row: Row) -> str:
@@ -15,7 +15,9 @@ RULE = Rule(
     kind="busy_no_math",
     cause="parallelism",
     summary="is busy, but does not use the tensor cores",
-    needs=Need(judged("tensor_known_s"), "tensor activity (DCGM_FI_PROF_PIPE_TENSOR_ACTIVE)"),
+    needs=Need(some_job("tensor_known_s > 0"), "tensor activity (DCGM_FI_PROF_PIPE_TENSOR_ACTIVE)"),
+    suspects=some_job("no_math_s > 0"),
+    reads="job_facts",
     query="""
         SELECT job_key, no_math_s / gpus AS for_s, no_math_s / (active_s - hung_s) AS share,
             tensor_s / tensor_known_s AS tensor_active, sm_s / nullif(sm_known_s, 0) AS sm_active,

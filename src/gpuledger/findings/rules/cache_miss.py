@@ -15,9 +15,8 @@ RULE = Rule(
     kind="cache_miss",
     cause="supply",
     summary="seldom finds a prompt in its prefix cache",
-    needs=Need(
-        "FROM served_replicas WHERE prefix_hit_rate IS NOT NULL", "vLLM's or SGLang's metrics"
-    ),
+    needs=Need({"served_replicas": "prefix_hit_rate IS NOT NULL"}, "vLLM's or SGLang's metrics"),
+    reads="served_replicas",
     # Metrics do not tell how much the prompts share, so it claims no hours.
     query="""
         SELECT job_key, if(job_key IS NULL, service || ' at ' || servers, NULL) AS subject,

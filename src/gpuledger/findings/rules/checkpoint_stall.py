@@ -1,6 +1,6 @@
 """Training stands still while it writes checkpoints."""
 
-from gpuledger.findings.rule import TRAINING_TELEMETRY, Fact, Row, Rule
+from gpuledger.findings.rule import TRAINING_TELEMETRY, Fact, Row, Rule, some_job
 
 
 def _action(row: Row) -> str:
@@ -17,13 +17,15 @@ RULE = Rule(
     cause="data",
     summary="stops for checkpoints",
     needs=TRAINING_TELEMETRY,
+    suspects=some_job("wall_s >= $held_s AND (logged OR (trains AND covered AND idle_s > 0))"),
+    reads="job_spans job_facts logged_runs best_intervals",
     # Without a log: all its GPUs stop together, for minutes, like clockwork.
     query="""
         WITH pauses AS (
             SELECT job_key, gpu_s, length_s,
                 (start_ms - lag(start_ms) OVER (PARTITION BY holder ORDER BY start_ms)) / 1000
                     AS gap_s
-            FROM job_spans JOIN attempt_work USING (holder)
+            FROM job_spans
             SEMI JOIN (FROM job_facts WHERE trains AND covered) USING (job_key)
             WHERE state = 'idle' AND start_ms > first_work_ms AND end_ms < last_work_ms
         ), rhythms AS (

@@ -1,26 +1,39 @@
 """The same work fails soon after it starts, again and again."""
 
-from gpuledger.findings.rule import Fact, Need, Rule
+from gpuledger.findings.rule import Fact, Need, Rule, Table
+
+# Attempts of one job, or a user's jobs of one name in one team, are the same work.
+_WORK = """if(name IS NULL OR "user" IS NULL, job_key,
+    stable_id([cluster, coalesce(team, ''), "user", name]))"""
+_CRASHED = """state IN ('FAILED', 'OUT_OF_MEMORY', 'REQUEUED')
+    AND end_ms - start_ms <= $run_s * 1000"""
+_CRASHING_WORK = Table(
+    "crashing_work",
+    reads="owners",
+    empty_unless={"owners": _CRASHED},
+    query=f"""
+        SELECT {_WORK} AS work FROM owners WHERE gpus > 0 AND {_CRASHED}
+        GROUP BY work HAVING count(*) >= $failures""",
+)
 
 RULE = Rule(
     kind="crash_loop",
     cause="engineering",
     summary="fails soon after starting, again and again",
-    needs=Need("FROM job_attempts WHERE state IS NOT NULL", "job records with their final states"),
-    # Attempts of one job, or a user's jobs of one name in one team, each after the last one failed.
-    query="""
+    needs=Need({"stated_attempts": "true"}, "job records with their final states"),
+    suspects={"crashing_work": "true"},
+    reads="owners crashing_work job_attempts",
+    tables=(_CRASHING_WORK,),
+    # Each try of a loop begins after the last one failed.
+    query=f"""
         WITH tries AS (
-            SELECT holder, job_key, start_ms, end_ms,
-                if(name IS NULL OR "user" IS NULL, job_key,
-                    stable_id([cluster, coalesce(team, ''), "user", name])) AS work,
-                coalesce(state IN ('FAILED', 'OUT_OF_MEMORY', 'REQUEUED')
-                    AND end_ms - start_ms <= $run_s * 1000, false) AS crashed
+            SELECT holder, job_key, start_ms, end_ms, {_WORK} AS work,
+                coalesce({_CRASHED}, false) AS crashed
             FROM owners WHERE start_ms IS NOT NULL AND gpus > 0
         ), linked AS (
             SELECT *, coalesce(lag(crashed) OVER same
                 AND start_ms - lag(end_ms) OVER same BETWEEN 0 AND $gap_s * 1000, false) AS again
-            FROM tries WHERE work IN (
-                SELECT work FROM tries WHERE crashed GROUP BY work HAVING count(*) >= $failures)
+            FROM tries SEMI JOIN crashing_work USING (work)
             WINDOW same AS (PARTITION BY work ORDER BY start_ms, holder)
         ), loops AS (
             SELECT *, sum((NOT again)::INT) OVER (PARTITION BY work ORDER BY start_ms, holder)

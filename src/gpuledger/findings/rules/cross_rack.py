@@ -6,13 +6,14 @@ RULE = Rule(
     kind="cross_rack",
     cause="parallelism",
     summary="is spread over more racks than it needs",
-    needs=Need("FROM fleet_nodes WHERE rack IS NOT NULL", "each node's rack, in a nodes table"),
+    needs=Need({"racked_nodes": "true"}, "each node's rack, in a nodes table"),
+    reads="racked_nodes fleet_nodes holdings owners job_facts job_teams",
     # Its loss is known only beside its team's runs of the same work that were placed well.
     query="""
         WITH widest AS (
             SELECT cluster, gpu_model, max(nodes) AS rack_nodes FROM (
-                SELECT cluster, gpu_model, count(*) AS nodes FROM fleet_nodes
-                WHERE rack IS NOT NULL GROUP BY cluster, gpu_model, rack)
+                SELECT cluster, gpu_model, count(*) AS nodes FROM racked_nodes
+                GROUP BY cluster, gpu_model, rack)
             GROUP BY ALL
         ), placed AS (
             SELECT holder, count(DISTINCT rack) AS racks, ceil(count(*) / min(rack_nodes)) AS needed

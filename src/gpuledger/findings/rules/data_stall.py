@@ -1,16 +1,18 @@
 """Training waits for its input."""
 
-from gpuledger.findings.rule import TRAINING_TELEMETRY, Fact, Rule
+from gpuledger.findings.rule import TRAINING_TELEMETRY, Fact, Rule, some_job
 
 RULE = Rule(
     kind="data_stall",
     cause="data",
     summary="waits for its data",
     needs=TRAINING_TELEMETRY,
+    suspects=some_job("logged OR (trains AND covered)"),
+    reads="job_spans job_facts logged_runs",
     # Without a log: utilization keeps falling from busy, and the idle time is in no long pause.
     query="""
         WITH paused AS (
-            SELECT job_key, sum(gpu_s) AS paused_s FROM job_spans JOIN attempt_work USING (holder)
+            SELECT job_key, sum(gpu_s) AS paused_s FROM job_spans
             WHERE state = 'idle'
                 AND (end_ms <= first_work_ms OR start_ms >= last_work_ms OR length_s >= 1800)
             GROUP BY job_key

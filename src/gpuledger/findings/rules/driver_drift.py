@@ -7,19 +7,24 @@ RULE = Rule(
     cause="engineering",
     summary="runs another driver than its peers",
     needs=Need(
-        "FROM known_series WHERE driver_version <> ''",
+        {"known_series": "driver_version <> ''"},
         "driver versions (dcgm-exporter's DCGM_FI_DRIVER_VERSION label)",
     ),
+    suspects={
+        "known_series": "driver_version > (SELECT min(driver_version) FROM known_series "
+        "WHERE driver_version <> '')"
+    },
+    reads="known_sample_days known_series lane_series lanes fleet_nodes",
     # A rolling upgrade is no drift: both versions must have stood side by side for a while.
     query="""
         WITH seen AS (
             SELECT node_id, driver_version AS version,
-                greatest(min(first_ms), getvariable('from_ms')) AS since_ms,
-                least(max(last_ms), getvariable('until_ms')) AS last_ms
+                greatest(min(first_ms), $from_ms) AS since_ms,
+                least(max(last_ms), $until_ms) AS last_ms
             FROM known_sample_days JOIN known_series USING (series)
             JOIN lane_series USING (series) JOIN lanes USING (lane)
-            WHERE driver_version <> '' AND first_ms < getvariable('until_ms')
-                AND last_ms > getvariable('from_ms')
+            WHERE driver_version <> '' AND first_ms < $until_ms
+                AND last_ms > $from_ms
             GROUP BY ALL
         ), latest AS (
             FROM seen JOIN fleet_nodes USING (node_id)
@@ -36,7 +41,7 @@ RULE = Rule(
             usual_nodes, (last_ms - greatest(since_ms, usual_since_ms)) / 1000 AS apart_s
         FROM latest JOIN usual USING (cluster, gpu_model)
         WHERE version <> usual_version AND (apart_s >= $for_s
-            OR apart_s * 1000 >= 0.9 * (getvariable('until_ms') - getvariable('from_ms')))""",
+            OR apart_s * 1000 >= 0.9 * ($until_ms - $from_ms))""",
     facts=(
         Fact("version", "its driver", "text"),
         Fact("usual_version", "the usual one", "text"),

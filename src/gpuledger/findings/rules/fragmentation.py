@@ -1,15 +1,14 @@
 """Free GPUs that no waiting job could use."""
 
-from gpuledger.findings.rule import Fact, Need, Rule
+from gpuledger.findings.rule import WAITS, Fact, Rule
 
 RULE = Rule(
     kind="fragmentation",
     cause="scheduling",
     summary="has free GPUs that no waiting job can use",
-    needs=Need(
-        "FROM pools, extent WHERE knows_waits AND maybe_held_s + unknown_s = 0",
-        "a node listing, and jobs with their submit times",
-    ),
+    needs=WAITS,
+    suspects={"pool_fits": "true"},
+    reads="pools pool_fits",
     query="""
         SELECT cluster || ' ' || gpu_model AS subject, cluster, gpu_model, rate, commitment,
             least(stranded_s, while_queued_s) AS free_s, free_s / listed_s AS share,

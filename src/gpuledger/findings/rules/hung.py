@@ -1,12 +1,14 @@
 """Full utilization at near-idle power, with no math: a kernel or a collective spins."""
 
-from gpuledger.findings.rule import Fact, Need, Rule, judged
+from gpuledger.findings.rule import Fact, Need, Rule, some_job
 
 RULE = Rule(
     kind="hung",
     cause="engineering",
     summary="spins at full utilization and does no work",
-    needs=Need(judged("powered_s"), "power readings, on a GPU model whose rating is known"),
+    needs=Need(some_job("powered_s > 0"), "power readings, on a GPU model whose rating is known"),
+    suspects={"job_spans": "state = 'hung' AND length_s >= $for_s"},
+    reads="job_spans job_facts",
     query="""
         SELECT job_key, sum(s.hung_s) AS busy_s, sum(gpu_s - s.hung_s) AS idle_s,
             max(length_s) AS longest_s, any_value(hung_load_s / j.hung_s) AS power_share,

@@ -14,11 +14,13 @@ RULE = Rule(
     cause="engineering",
     summary="holds GPUs and leaves them idle",
     needs=TELEMETRY,
+    suspects={"measured_jobs": "covered AND wall_s >= $held_s", "job_spans": "length_s >= $idle_s"},
+    reads="job_spans job_facts",
     # A hang and GPUs that never work have their own findings, so the job is judged on the rest.
     query="""
         WITH stretches AS (
             SELECT job_key, sum(gpu_s) AS gpu_s, max(length_s) AS longest_s
-            FROM job_spans JOIN attempt_work USING (holder)
+            FROM job_spans
             WHERE state = 'idle' AND length_s >= $idle_s
                 AND (first_work_ms < start_ms OR (first_work_ms IS NULL AND job_key IN (
                     SELECT job_key FROM job_facts WHERE covered)))

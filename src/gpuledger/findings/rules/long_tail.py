@@ -7,6 +7,8 @@ RULE = Rule(
     cause="engineering",
     summary="leaves most of its GPUs waiting for the last few",
     needs=TELEMETRY,
+    suspects={"job_gpus": "true"},
+    reads="job_gpus attempt_work job_attempts job_facts",
     query="""
         WITH waits AS (
             -- Any gap in its telemetry may lie in the wait, and is left out of it.

@@ -1,6 +1,6 @@
 """Steps were done again after a restart."""
 
-from gpuledger.findings.rule import Fact, Need, Row, Rule
+from gpuledger.findings.rule import Fact, Need, Row, Rule, some_job
 
 
 def _action(row: Row) -> str:
@@ -15,7 +15,9 @@ RULE = Rule(
     kind="lost_work",
     cause="engineering",
     summary="did steps again after a restart",
-    needs=Need("FROM job_facts WHERE logged", "a training log"),
+    needs=Need(some_job("logged"), "a training log"),
+    suspects={"logged_runs": "redone_gpu_s > 0"},
+    reads="logged_runs job_facts best_intervals",
     query="""
         SELECT job_key, redone_gpu_s / logged_gpu_s AS share, restarts, time_between_failures_s,
             checkpoint_interval_s AS interval_s, best_interval_s, lost_s AS effective_s,

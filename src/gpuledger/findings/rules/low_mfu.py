@@ -2,7 +2,13 @@
 
 import shlex
 
-from gpuledger.findings.rule import Fact, Need, Row, Rule, judged
+from gpuledger.findings.rule import (
+    Fact,
+    Need,
+    Row,
+    Rule,
+    some_job,
+)
 
 
 def _action(row: Row) -> str:
@@ -20,8 +26,11 @@ RULE = Rule(
     cause="parallelism",
     summary="trains at a low MFU",
     needs=Need(
-        judged("rated_s", "trains"), "a training log, or tensor activity of jobs of kind train"
+        some_job("trains AND rated_s > 0"),
+        "a training log, or tensor activity of jobs of kind train",
     ),
+    suspects=some_job("trains AND wall_s >= $held_s"),
+    reads="job_facts logged_runs owners",
     # It claims the time that would be saved at the target, of what the other findings left.
     query="""
         WITH rest AS (
@@ -39,7 +48,8 @@ RULE = Rule(
             if(logged, 'logged', 'counters') AS grade, convention,
             rest_s - effective_left_s / $target AS any_s
         FROM rest LEFT JOIN (SELECT job_key, convention FROM logged_runs) USING (job_key)
-        JOIN (SELECT job_key, min(job_id) AS id_to_plan FROM owners GROUP BY ALL) USING (job_key)
+        JOIN (SELECT job_key, min(job_id) AS id_to_plan FROM owners SEMI JOIN rest USING (job_key)
+            GROUP BY ALL) USING (job_key)
         WHERE rest_s >= $held_s * gpus / 2 AND rest_s > 0
             AND mfu_otherwise < least($below, $target)""",
     facts=(

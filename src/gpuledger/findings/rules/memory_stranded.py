@@ -1,14 +1,16 @@
 """Memory is full while compute idles, or the reverse, so the other half cannot be used."""
 
-from gpuledger.findings.rule import Fact, Need, Rule, judged
+from gpuledger.findings.rule import Fact, Need, Rule, some_job
 
 RULE = Rule(
     kind="memory_stranded",
     cause="supply",
     summary="fills only one of the GPU's memory and compute",
     needs=Need(
-        judged("peak_memory_mib * memory_mib * sm_known_s"), "memory in use, and SM activity"
+        some_job("peak_memory_mib * memory_mib * sm_known_s > 0"), "memory in use, and SM activity"
     ),
+    suspects=some_job("covered AND wall_s >= $held_s"),
+    reads="job_facts",
     # Spare memory is no spare time, so the reverse case claims no hours.
     query="""
         WITH shares AS (

@@ -1,16 +1,17 @@
 """Every layer is computed twice, to save memory that is not short."""
 
-from gpuledger.findings.rule import Fact, Need, Rule
+from gpuledger.findings.rule import Fact, Need, Rule, some_job
 
 RULE = Rule(
     kind="needless_recompute",
     cause="parallelism",
     summary="recomputes every layer with memory to spare",
     needs=Need(
-        "FROM logged_runs JOIN job_facts USING (job_key) "
-        "WHERE recompute IS NOT NULL AND peak_memory_mib * memory_mib > 0",
+        some_job("logs_recompute AND peak_memory_mib * memory_mib > 0"),
         "a training log that states its recomputation, and memory in use",
     ),
+    suspects={"logged_runs": "recompute = 'full'"},
+    reads="logged_runs job_facts",
     # Full recomputation makes a step four passes in place of three.
     query="""
         SELECT job_key, recompute, mfu, hfu, peak_memory_mib / memory_mib AS memory_share,

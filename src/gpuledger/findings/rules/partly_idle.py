@@ -1,14 +1,15 @@
 """Some of a job's GPUs work, and the others never do."""
 
 from gpuledger.findings.rule import TELEMETRY, Fact, Rule
-
-WORKING_TIMES = 5  # a GPU that works is this many times as active as one that is unused
+from gpuledger.findings.tables import WORKING_TIMES
 
 RULE = Rule(
     kind="partly_idle",
     cause="scheduling",
     summary="has GPUs that never work",
     needs=TELEMETRY,
+    suspects={"job_gpus": "true"},
+    reads="job_gpus job_attempts",
     query=f"""
         WITH each_gpu AS (
             SELECT job_key, holder, g.gpus, judged_s - active_s AS idle_s,

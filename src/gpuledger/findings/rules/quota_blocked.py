@@ -1,15 +1,14 @@
 """Jobs wait although free GPUs would fit them, so a limit or an order holds them back."""
 
-from gpuledger.findings.rule import Fact, Need, Rule
+from gpuledger.findings.rule import WAITS, Fact, Rule
 
 RULE = Rule(
     kind="quota_blocked",
     cause="scheduling",
     summary="keeps jobs waiting while GPUs that fit them are free",
-    needs=Need(
-        "FROM pools, extent WHERE knows_waits AND maybe_held_s + unknown_s = 0",
-        "a node listing, and jobs with their submit times",
-    ),
+    needs=WAITS,
+    suspects={"pool_fits": "true"},
+    reads="pools pool_fits",
     # Only what the waiting jobs asked for, and none of what fragmentation claims.
     query="""
         SELECT cluster || ' ' || gpu_model AS subject, cluster, gpu_model, rate, commitment,

@@ -2,7 +2,13 @@
 
 import math
 
-from gpuledger.findings.rule import Fact, Need, Row, Rule, judged
+from gpuledger.findings.rule import (
+    Fact,
+    Need,
+    Row,
+    Rule,
+    some_job,
+)
 
 
 def _action(row: Row) -> str:
@@ -16,7 +22,9 @@ RULE = Rule(
     kind="sliceable",
     cause="supply",
     summary="would fit a slice, or a smaller GPU",
-    needs=Need(judged("peak_memory_mib * memory_mib"), "memory in use, on a known GPU model"),
+    needs=Need(some_job("peak_memory_mib * memory_mib > 0"), "memory in use, on a known GPU model"),
+    suspects=some_job("gpus = 1 AND covered AND wall_s >= $held_s"),
+    reads="job_facts",
     # It is sized with a quarter more memory and half again the compute that it used.
     query="""
         WITH needs AS (

@@ -1,20 +1,22 @@
 """GPUs are held long before the first work."""
 
-from gpuledger.findings.rule import Fact, Need, Rule
+from gpuledger.findings.rule import Fact, Need, Rule, some_job
 
 RULE = Rule(
     kind="slow_start",
     cause="data",
     summary="holds its GPUs long before it starts to work",
-    needs=Need(
-        "FROM job_facts WHERE logged OR judged_s > 0", "a training log, or each job's telemetry"
-    ),
+    needs=Need(some_job("logged OR judged_s > 0"), "a training log, or each job's telemetry"),
+    suspects={
+        "job_spans": "end_ms <= first_work_ms AND length_s >= $for_s",
+        "logged_runs": "start_s >= $for_s",
+    },
+    reads="job_spans logged_runs job_facts",
     query="""
         WITH starts AS (
             SELECT job_key, max(length_s) AS start_s, sum(gpu_s) AS gpu_s
-            FROM job_spans s JOIN attempt_work USING (holder)
-            JOIN (SELECT holder, from_ms, start_seen FROM job_attempts) USING (holder)
-            WHERE s.state = 'idle' AND start_seen AND end_ms <= first_work_ms AND length_s >= $for_s
+            FROM job_spans
+            WHERE state = 'idle' AND start_seen AND end_ms <= first_work_ms AND length_s >= $for_s
             GROUP BY job_key
             UNION ALL SELECT job_key, start_s, startup_gpu_s
                 FROM logged_runs WHERE start_s >= $for_s

@@ -1,17 +1,41 @@
 """GPUs that are free even at the peak."""
 
-from gpuledger.findings.rule import Fact, Need, Rule
+from gpuledger.findings.rule import Fact, Need, Rule, Table
+
+# The time in which each cluster's free GPUs can be judged.
+_JUDGED_SPANS = Table(
+    "judged_spans",
+    reads="recorded_spans clusters",
+    query="""
+        SELECT coalesce(nullif(cluster, ''), 'unknown') AS cluster,
+            greatest(start_ms, $from_ms) AS start_ms, least(end_ms, $until_ms) AS end_ms
+        FROM (
+            SELECT * FROM recorded_spans
+            ANTI JOIN (FROM clusters WHERE telemetry_alone) USING (cluster)
+            UNION ALL SELECT cluster, dawn_ms(), dusk_ms() FROM clusters WHERE telemetry_alone
+        ) spans
+        WHERE spans.start_ms < $until_ms AND spans.end_ms > $from_ms""",
+)
+_LONG_SEEN_POOLS = Table(
+    "long_seen_pools",
+    reads="pools window_capacity judged_spans",
+    empty_unless={"capacity": "gpus > 0 AND $until_ms - $from_ms >= $for_s * 1000"},
+    query="""
+        FROM pools WHERE maybe_held_s + unknown_s = 0 AND EXISTS (FROM window_capacity)
+            AND cluster IN (SELECT cluster FROM judged_spans GROUP BY cluster
+                HAVING sum(end_ms - start_ms) >= $for_s * 1000)""",
+)
 
 RULE = Rule(
     kind="standing_idle",
     cause="supply",
     summary="has GPUs that are free even at its peak",
     needs=Need(
-        """FROM pools WHERE maybe_held_s + unknown_s = 0 AND EXISTS (FROM window_capacity)
-            AND cluster IN (SELECT cluster FROM judged_spans GROUP BY cluster
-                HAVING sum(end_ms - start_ms) >= $for_s * 1000)""",
+        {"long_seen_pools": "true"},
         "a node listing, with the jobs that ran on it over several days",
     ),
+    reads="judged_spans pool_hours pools holdings fleet_nodes window_capacity",
+    tables=(_JUDGED_SPANS, _LONG_SEEN_POOLS),
     # Free is what no job held, asked for or was seen to use. The peak is exact, where the hours'
     # means would hide it.
     query="""
@@ -31,19 +55,19 @@ RULE = Rule(
             HAVING free_gpus >= 1 - 1e-6 AND sum(maybe_held_s + unknown_s) = 0
         ), steps AS (
             SELECT n.cluster, n.gpu_model,
-                unnest([greatest(start_ms, getvariable('from_ms')), end_ms]) AS time_ms,
+                unnest([greatest(start_ms, $from_ms), end_ms]) AS time_ms,
                 unnest([-h.gpus, h.gpus]) AS step
             FROM holdings h JOIN (FROM fleet_nodes SEMI JOIN hours_free USING (cluster,
                 gpu_model)) n
                 USING (node_id)
-            WHERE end_ms > getvariable('from_ms')
+            WHERE end_ms > $from_ms
             UNION ALL
             SELECT cluster, gpu_model, unnest([start_ms, end_ms]), unnest([gpus, -gpus])
             FROM window_capacity SEMI JOIN hours_free USING (cluster, gpu_model)
         ), levels AS (
             SELECT cluster, gpu_model, time_ms,
                 sum(sum(step)) OVER (PARTITION BY cluster, gpu_model ORDER BY time_ms) AS free_gpus
-            FROM steps WHERE time_ms < getvariable('until_ms') GROUP BY cluster, gpu_model, time_ms
+            FROM steps WHERE time_ms < $until_ms GROUP BY cluster, gpu_model, time_ms
         ), sizes AS (
             SELECT cluster, gpu_model, sum(gpus) AS gpus FROM fleet_nodes GROUP BY ALL
         ), spare AS (

@@ -1,14 +1,17 @@
 """A few GPUs are out of step with the rest of a job that moves in lockstep."""
 
-from gpuledger.findings.rule import Fact, Need, Rule, judged
+from gpuledger.findings.rule import Fact, Need, Rule, some_job
 
 RULE = Rule(
     kind="straggler",
     cause="parallelism",
     summary="waits for a GPU that is out of step",
     needs=Need(
-        judged("judged_s", "trains AND gpus >= 4"), "telemetry of train jobs on four or more GPUs"
+        some_job("trains AND gpus >= 4 AND judged_s > 0"),
+        "telemetry of train jobs on four or more GPUs",
     ),
+    suspects={"job_gpus": "true"},
+    reads="job_gpus job_attempts job_facts node_names",
     # Peers that wait may sleep or spin, so the slow GPU may read higher than they do, or lower.
     query="""
         WITH loads AS (

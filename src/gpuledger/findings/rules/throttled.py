@@ -1,6 +1,6 @@
 """A GPU under load runs far below its clock."""
 
-from gpuledger.findings.rule import Fact, Need, Row, Rule, judged
+from gpuledger.findings.rule import Fact, Need, Row, Rule, some_job
 
 
 def _action(row: Row) -> str:
@@ -15,7 +15,9 @@ RULE = Rule(
     kind="throttled",
     cause="engineering",
     summary="was slowed by heat or a power limit",
-    needs=Need(judged("clocked_s"), "SM clocks or throttle reasons"),
+    needs=Need(some_job("clocked_s > 0"), "SM clocks or throttle reasons"),
+    suspects=some_job("throttled_s > 0"),
+    reads="job_gpus job_attempts node_names",
     query="""
         SELECT job_key, sum(throttle_loss_s) AS busy_s, count(*) AS slowed_gpus,
             max(throttled_s / g.gpus) AS throttled_s, max(throttled_s / g.busy_s) AS share,

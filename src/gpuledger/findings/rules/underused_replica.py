@@ -1,16 +1,16 @@
 """A service whose GPUs are seldom busy, even at its peak."""
 
-from gpuledger.findings.rule import Fact, Need, Rule
+from gpuledger.findings.rule import Fact, Need, Rule, some_job
 
 RULE = Rule(
     kind="underused_replica",
     cause="supply",
     summary="serves too little for its GPUs",
     needs=Need(
-        "FROM job_facts WHERE kind = 'inference' AND (judged_s > 0 OR job_key IN ("
-        "SELECT job_key FROM served_replicas))",
+        some_job("kind = 'inference' AND (judged_s > 0 OR served)"),
         "telemetry of jobs of kind inference, or vLLM's or SGLang's metrics",
     ),
+    reads="served_replicas job_facts",
     query="""
         WITH served AS (
             SELECT job_key, 1 - sum(idle_share * seconds) / sum(seconds) AS serving_share,
