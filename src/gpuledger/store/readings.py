@@ -160,7 +160,21 @@ def concatenate(pieces: Sequence[Readings]) -> Readings:
         key: np.array([position[label] for label in words], np.int32)
         for key, words in vocabularies.items()
     }
-    metrics = {
+    return Readings(
+        np.concatenate([piece.series for piece in pieces]),
+        np.concatenate([piece.time_ms for piece in pieces]),
+        np.concatenate([recode[id(piece.labels)][piece.label] for piece in pieces])
+        if len(labels) > 1
+        else _no_labels(sum(map(len, pieces))),
+        labels,
+        join_metrics(pieces),
+    )
+
+
+def join_metrics(pieces: Sequence[Readings]) -> dict[str, Array]:
+    """Each metric of all the pieces, end to end; ABSENT for a piece that lacks it."""
+    names = set().union(*(piece.metrics for piece in pieces))
+    return {
         name: np.concatenate(
             [
                 piece.metrics[name]
@@ -170,17 +184,8 @@ def concatenate(pieces: Sequence[Readings]) -> Readings:
             ]
         )
         for name, metric in _COLUMNS.items()
-        if any(name in piece.metrics for piece in pieces)
+        if name in names
     }
-    return Readings(
-        np.concatenate([piece.series for piece in pieces]),
-        np.concatenate([piece.time_ms for piece in pieces]),
-        np.concatenate([recode[id(piece.labels)][piece.label] for piece in pieces])
-        if len(labels) > 1
-        else _no_labels(sum(map(len, pieces))),
-        labels,
-        metrics,
-    )
 
 
 def to_steps(values: pa.ChunkedArray, metric: Metric) -> Array:

@@ -1,48 +1,340 @@
-"""A GPU's errors and heat on each day, whoever held it."""
+"""The rollups that findings read: each holder's GPUs by day, its spans, and each GPU's health."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from gpuledger.config import Config
+from gpuledger.ledger.engine.arrays import (
+    Groups,
+    expand,
+    joined_runs,
+    marked,
+    nullable,
+    schema_of,
+    texts,
+    totals,
+    with_zeros,
+)
+from gpuledger.ledger.engine.shares import Shares
 from gpuledger.ledger.engine.states import COLD, DARK, HUNG, IDLE, STATE_SUMS, WORKING, classify
+from gpuledger.ledger.engine.sums import SampleSums
 from gpuledger.ledger.engine.timeline import Timeline
 from gpuledger.records.times import DAY_MS, Window
 from gpuledger.store.database import Database
 from gpuledger.store.readings import Array
+from gpuledger.store.stages import stage
 
-COUNTERS = ("ecc_errors", "nvlink_errors", "pcie_replays")
-# The first and last readings let a reader find what changed between days.
-HEALTH = pa.schema(
-    [
-        ("time_ms", pa.int64()),
-        ("node_id", pa.int64()),
-        ("gpu", pa.string()),
-        ("peak_temperature_c", pa.float64()),
-        ("hot_s", pa.float64()),
-        ("xids", pa.list_(pa.int32())),  # the gauge sticks, so only a change of code is an error
-        *(
-            (f"{name}_{part}", pa.float64())
-            for name in ("xid", *COUNTERS)
-            for part in ("first", "last")
-        ),
-        *((f"{name}_rise", pa.float64()) for name in COUNTERS),
-    ]
+_COUNTERS = ("ecc_errors", "nvlink_errors", "pcie_replays")
+_EXTREMES = ("first_work_ms", "last_work_ms", "peak_memory_mib")
+# Of a holder's GPUs: the least and most activity and SM activity, and when the first stopped work.
+_SPREADS = ("least_active", "most_active", "least_sm", "most_sm", "first_stop_ms")
+
+
+def _doubles(*names: str) -> str:
+    return ", ".join(f"{name} DOUBLE" for name in names)
+
+
+# A run leaves each as new_<name>. `time_ms` is within the UTC day that a row belongs to.
+ACTIVITY_COLUMNS = {
+    "gpu_days": "time_ms BIGINT, end_ms BIGINT, holder BIGINT, node_id BIGINT, gpu VARCHAR, "
+    + _doubles("gpus", "held_s", *STATE_SUMS, *_EXTREMES),
+    "holder_days": "time_ms BIGINT, holder BIGINT, "
+    + _doubles("held_s", *STATE_SUMS, *_EXTREMES, *_SPREADS),
+    "spans": "time_ms BIGINT, end_ms BIGINT, holder BIGINT, state VARCHAR, "
+    + _doubles("gpu_s", "hung_s"),
+    # The gauge of Xid errors sticks, so `xids` has only the changes of code. The first and last
+    # readings let a reader find what changed between days.
+    "health": "time_ms BIGINT, node_id BIGINT, gpu VARCHAR, peak_temperature_c DOUBLE, "
+    "hot_s DOUBLE, xids INTEGER[], "
+    + _doubles(
+        *(f"{name}_{part}" for name in ("xid", *_COUNTERS) for part in ("first", "last")),
+        *(f"{name}_rise" for name in _COUNTERS),
+    ),
+}
+# All of a holder's GPUs together, which is as much as most rules need.
+_HOLDER_DAYS = """
+    CREATE OR REPLACE TEMP TABLE new_holder_days AS
+    SELECT min(time_ms) AS time_ms, holder, sum(COLUMNS('_s$')),
+        min(first_work_ms) AS first_work_ms, max(last_work_ms) AS last_work_ms,
+        max(peak_memory_mib) AS peak_memory_mib, min(active) AS least_active,
+        max(active) AS most_active, min(sm) AS least_sm, max(sm) AS most_sm,
+        min(last_work_ms) AS first_stop_ms
+    FROM (SELECT *, active_s / nullif(judged_s, 0) AS active, sm_s / nullif(sm_known_s, 0) AS sm
+        FROM new_gpu_days)
+    GROUP BY holder, floor_to(time_ms, day_ms())"""
+# Devices are laid end to end on one clock, so that all are worked on at once.
+_DEVICE_MS = 2**44
+_HELD, _SEEN, _IDLE, _COLD, _HUNG = range(5)
+
+
+class _Levels(NamedTuple):
+    """Spans in which some of a holder's GPUs are held, or seen, idle, cold or hung."""
+
+    kind: Array
+    holder: Array
+    start_ms: Array
+    end_ms: Array
+    gpus: Array
+
+
+class _Owned(NamedTuple):
+    """The cells whose readings are one holder's own."""
+
+    cell: Array
+    holder: Array
+    gpus: Array
+    name: Array  # the device's position, or past the last device for ~1, ~2 and so on
+
+
+class PartRollups(NamedTuple):
+    """One part's activity, for `publish_activity`."""
+
+    gpu_days: pa.Table | None  # None: it has no samples
+    health: list[dict[str, Any]]
+    levels: list[_Levels]
+
+
+class PartActivity:
+    """Takes the timelines of a part, after its `SampleSums` has."""
+
+    def __init__(self, shares: Shares, sums: SampleSums, config: Config) -> None:
+        self._shares, self._sums, self._config = shares, sums, config
+        self._segments, self._cells = shares.segments, shares.segments.cells
+        self._health: list[dict[str, Any]] = []
+        self._of_cells: dict[str, Array] = defaultdict(lambda: np.zeros(len(self._cells)))
+        self._sampled = np.zeros(len(self._cells), bool)
+        self._runs: list[tuple[Array, Array, Array]] = []  # of one state: start, end and state
+
+    def add(self, timelines: Sequence[Timeline]) -> None:
+        window, hot_c = self._segments.part.window, self._config.findings.samples.hot_c
+        for timeline in timelines:
+            self._health += _health_days(timeline, window, hot_c)
+            chosen, spans = self._sums.cells_of(timeline)
+            if not len(spans.row):
+                continue
+            self._sampled[chosen], found = True, classify(timeline, self._config)
+            for name, seconds in timeline.seconds(found.rates, spans).items():
+                self._of_cells[name][chosen] = seconds
+            start_ms, end_ms, state = timeline.start_ms, timeline.end_ms, found.state
+            breaks = np.ones(state.shape, bool)
+            breaks[..., 1:] = (state[..., 1:] != state[..., :-1]) | (start_ms[1:] > end_ms[:-1])
+            edges = np.append(np.flatnonzero(breaks), state.size)
+            row, first = np.divmod(edges[:-1], len(end_ms))
+            shift_ms = (self._cells.device[chosen.start] + row) * _DEVICE_MS
+            runs_ms = start_ms[first] + shift_ms, end_ms[first + np.diff(edges) - 1] + shift_ms
+            self._runs.append((*runs_ms, state.ravel()[edges[:-1]]))
+
+    def finish(self) -> PartRollups:
+        shares, segments = self._shares, self._segments
+        gpus = totals(shares.owner, shares.gpus, len(shares.owners.holder))
+        segment, holder = shares.owners.segment, shares.owners.holder
+        start_ms, end_ms = segments.start_ms[segment], segments.end_ms[segment]
+        first, last = joined_runs(start_ms, end_ms, holder, gpus)
+        kind = np.full(len(first), _HELD)
+        held = _Levels(kind, holder[first], start_ms[first], end_ms[last], gpus[first])
+        gpu_days, levels = self._of_own_cells() if self._runs else (None, [])
+        return PartRollups(gpu_days, self._health, [held, *levels])
+
+    def _of_own_cells(self) -> tuple[pa.Table, list[_Levels]]:
+        segments, cells = self._segments, self._cells
+        own = _Owned(*map(np.append, self._claimed(), self._ranked()))
+        order = np.flatnonzero(self._sampled[own.cell])
+        holder_number = Groups(own.holder[order]).number
+        order = order[Groups(holder_number, own.name[order], own.cell[order]).order]
+        own = _Owned(*(column[order] for column in own))
+        segment, device = cells.segment[own.cell], cells.device[own.cell]
+        start_ms, end_ms = segments.start_ms[segment], segments.end_ms[segment]
+        day = start_ms // DAY_MS
+        # A stretch is the time, within a UTC day, for which a device stays one holder's own.
+        first, last = joined_runs(start_ms, end_ms, own.holder, own.name, own.gpus, device, day)
+        holder, gpus, from_ms, until_ms = (
+            own.holder[first],
+            own.gpus[first],
+            start_ms[first],
+            end_ms[last],
+        )
+        run_from_ms, run_to_ms, state = map(np.concatenate, zip(*self._runs, strict=True))
+        shift_ms = device[first] * _DEVICE_MS
+
+        def runs_of(chosen: Array) -> tuple[Array, Array, Array]:
+            """The runs of the chosen states, cut to the stretches: stretch, start and end."""
+            starts_ms, ends_ms = run_from_ms[chosen], run_to_ms[chosen]
+            firsts, lasts = joined_runs(starts_ms, ends_ms, starts_ms // _DEVICE_MS)
+            starts_ms, ends_ms = starts_ms[firsts], ends_ms[lasts]
+            which, run = expand(
+                ends_ms.searchsorted(from_ms + shift_ms, "right"),
+                starts_ms.searchsorted(until_ms + shift_ms),
+            )
+            cut_ms = np.maximum(starts_ms[run] - shift_ms[which], from_ms[which])
+            return which, cut_ms, np.minimum(ends_ms[run] - shift_ms[which], until_ms[which])
+
+        shortest_ms, levels = self._config.findings.samples.shortest_span_s * 1000, []
+        kinds = {
+            _SEEN: state != DARK,
+            _IDLE: state >= IDLE,
+            _COLD: state == COLD,
+            _HUNG: state == HUNG,
+        }
+        for kind, chosen in kinds.items():
+            which, begin_ms, stop_ms = runs_of(chosen)
+            # A short run at a stretch's edge may be the end of a long one.
+            keep = (stop_ms - begin_ms >= shortest_ms) | (kind == _SEEN)
+            keep |= (begin_ms == from_ms[which]) | (stop_ms == until_ms[which])
+            runs = np.full(len(which), kind), holder[which], begin_ms, stop_ms, gpus[which]
+            levels.append(_Levels(*(column[keep] for column in runs)))
+
+        node = cells.device_node[device[first]]
+        rows = Groups(holder, node, own.name[first], day[first])
+        row = rows.number.repeat(last - first + 1)
+        which, begin_ms, stop_ms = runs_of(state == WORKING)
+        first_work_ms, last_work_ms, peak_memory_mib = np.full((3, len(rows)), np.nan)
+        np.fmin.at(first_work_ms, rows.number[which], begin_ms.astype(float))
+        np.fmax.at(last_work_ms, rows.number[which], stop_ms.astype(float))
+        np.fmax.at(peak_memory_mib, row, self._sums.peak_memory_mib[own.cell])
+        names = [device.name for device in segments.part.devices]
+        names += [f"~{place + 1}" for place in range(own.name.max(initial=0) + 1 - len(names))]
+        columns = {
+            "time_ms": rows.reduce(np.minimum, from_ms),
+            "end_ms": rows.reduce(np.maximum, until_ms),
+            "holder": holder[rows.first],
+            "node_id": segments.part.node_ids[node[rows.first]],
+            "gpu": pa.array(names, pa.string()).take(own.name[first[rows.first]]),
+            "gpus": rows.reduce(np.maximum, gpus),
+            "held_s": rows.sum(gpus * (until_ms - from_ms) / 1000),
+            **{
+                n: totals(row, s[own.cell] * own.gpus, len(rows)) for n, s in self._of_cells.items()
+            },
+        }
+        gpu_days = with_zeros(columns, STATE_SUMS)
+        for name, values in zip(
+            _EXTREMES, (first_work_ms, last_work_ms, peak_memory_mib), strict=True
+        ):
+            gpu_days = gpu_days.append_column(name, nullable(values))
+        return gpu_days, levels
+
+    def _claimed(self) -> _Owned:
+        shares, parts = self._shares, self._shares.parts
+        share, cell, fraction = (
+            of[~shares.pooled[parts.share] & (parts.fraction > 0)] for of in parts
+        )
+        device = self._cells.device[cell]
+        gpus = np.round(fraction * self._cells.of_devices("weight", float)[device], 9)
+        return _Owned(cell, shares.holder[share], gpus, device)
+
+    def _ranked(self) -> _Owned:
+        """A job in a pool has some of its GPUs, unknown which.
+
+        Where all of them report alike, it is given the busiest. That can only flatter a job that is
+        alone there. One of several, or one whose number may mean another GPU, gets them only if no
+        other choice would show work. They are named ~1, ~2, with the working ones first, so that
+        each keeps its name while all of them work.
+        """
+        shares, cells, sums, count = self._shares, self._cells, self._sums, len(self._segments)
+        whole_gpus = (shares.gpus >= 1) & (shares.gpus == np.round(shares.gpus))
+        certain = ~shares.estimated & (shares.unseen_gpus[shares.segment] == 0)
+        share = np.flatnonzero(shares.in_pool & whole_gpus & certain)
+        cell = np.flatnonzero(marked(shares.segment[share], count)[cells.segment] & ~cells.absent)
+        segment, measured_s = cells.segment[cell], sums.of_cells["measured_s"][cell]
+        longest_s = np.zeros(count)
+        np.maximum.at(longest_s, segment, measured_s)
+        claimed = marked(shares.parts.cell, len(cells))[cell]
+        alike = claimed | (measured_s > 0) & (measured_s >= longest_s[segment] - 1e-6)
+        alike &= (cells.of_devices("instance", object) == "")[cells.device[cell]]
+        complete = np.bincount(segment, minlength=count) >= self._segments.listed_gpus
+        cell = cell[(complete & ~marked(segment[~alike], count))[segment] & ~claimed]
+
+        active_s, ids = sums.of_cells["active_s"], cells.of_devices("id")[cells.device]
+        cell = cell[
+            np.lexsort(
+                [ids[cell], -sums.peak_memory_mib[cell], -active_s[cell], cells.segment[cell]]
+            )
+        ]
+        segment = cells.segment[cell]
+        works = (
+            active_s[cell] >= self._config.findings.samples.idle * sums.of_cells["measured_s"][cell]
+        )
+        most_working = np.where(shares.unproven[shares.owner], shares.gpus, np.inf)
+        most_working[shares.pooled] = 0
+        share = share[totals(segment, works, count)[shares.segment[share]] <= most_working[share]]
+        first, end = (
+            segment.searchsorted(shares.segment[share], side) for side in ("left", "right")
+        )
+        which, rank = expand(first, np.minimum(end, first + shares.gpus[share].astype(np.int64)))
+        name = len(cells.device_node) + rank - first[which]
+        rank = rank[np.lexsort([ids[cell[rank]], ~works[rank], which])]
+        return _Owned(cell[rank], shares.holder[share[which]], np.ones(len(rank)), name)
+
+
+@stage(reads="", makes=" ".join(f"new_{kind}" for kind in ACTIVITY_COLUMNS))
+def publish_activity(db: Database, parts: Sequence[PartRollups]) -> None:
+    """Join the parts of a window, as a holder may be in several."""
+    schemas = {kind: schema_of(columns) for kind, columns in ACTIVITY_COLUMNS.items()}
+    gpu_days = [part.gpu_days for part in parts if part.gpu_days]
+    db.view("new_gpu_days", pa.concat_tables(gpu_days or [schemas["gpu_days"].empty_table()]))
+    db.view_rows("new_health", (row for part in parts for row in part.health), schemas["health"])
+    levels = (levels for part in parts for levels in part.levels)
+    db.view("new_spans", _spans(_Levels(*map(np.concatenate, zip(*levels, strict=True)))))
+    _sum_holder_days(db)
+
+
+@stage(
+    reads="new_gpu_days",
+    makes={"new_holder_days": ACTIVITY_COLUMNS["holder_days"]},
+    needs="new_gpu_days",
 )
+def _sum_holder_days(db: Database) -> None:
+    db.run(_HOLDER_DAYS)
 
 
-def health_days(timeline: Timeline, window: Window, hot_c: float) -> Iterator[dict[str, Any]]:
-    names = filter(timeline.aligned.has, ("temperature_c", "xid", *COUNTERS))
+def _spans(levels: _Levels) -> pa.Table:
+    """From the states of each GPU to those of its holder, cut at each UTC day. They may overlap.
+
+    idle        every GPU is idle, and neither power nor counters say otherwise
+    cold        idle, and every GPU's power is known to be near idle
+    hung        at least half the GPUs spin at near-idle power, and the rest are idle
+    unmeasured  some GPU has no reading that is the holder's own
+    """
+    holders = Groups(levels.holder)
+    edges_ms = np.append(levels.start_ms, levels.end_ms)
+    changes = Groups(np.tile(holders.number, 2), edges_ms)
+    holder, time_ms = np.tile(levels.holder, 2)[changes.first], edges_ms[changes.first]
+    kind, step = np.tile(levels.kind, 2), np.append(levels.gpus, -levels.gpus)
+    held, seen, idle, cold, hung = (np.cumsum(changes.sum(step * (kind == k))) for k in range(5))
+    all_gpus, holds = held - 1e-6, held >= 1e-6
+    is_cold = holds & (cold > all_gpus)
+    is_idle = is_cold | holds & (idle > all_gpus)
+    is_hung = holds & ~is_idle & (hung + idle > all_gpus) & (2 * hung > all_gpus)
+    is_unmeasured = holds & ~is_idle & ~is_hung & (seen < all_gpus)
+    states = {"idle": is_idle, "cold": is_cold, "hung": is_hung, "unmeasured": is_unmeasured}
+
+    state, change = np.nonzero(list(states.values()))
+    which, day = expand(time_ms[change] // DAY_MS, -(-time_ms[change + 1] // DAY_MS))
+    state, change = state[which], change[which]
+    start_ms = np.maximum(time_ms[change], day * DAY_MS)
+    end_ms = np.minimum(time_ms[change + 1], (day + 1) * DAY_MS)
+    first, last = joined_runs(start_ms, end_ms, state, holder[change], day)
+    columns = {"time_ms": start_ms[first], "end_ms": end_ms[last], "holder": holder[change[first]]}
+    columns["state"] = texts(state[first], list(states))
+    for name, gpus in (("gpu_s", held), ("hung_s", hung)):
+        gpu_ms = (np.round(gpus[change], 6) + 0.0) * (end_ms - start_ms)  # no negative zero
+        columns[name] = np.add.reduceat(gpu_ms, first) / 1000
+    return pa.table(columns)
+
+
+def _health_days(timeline: Timeline, window: Window, hot_c: float) -> Iterator[dict[str, Any]]:
+    names = filter(timeline.aligned.has, ("temperature_c", "xid", *_COUNTERS))
     readings = {name: np.atleast_2d(timeline.value(name)) for name in names}
     for number, device in enumerate(timeline.devices if readings else ()):
         own = {name: rows[number] for name, rows in readings.items()}
-        for row in _days(timeline, own, window, hot_c):
+        for row in _device_days(timeline, own, window, hot_c):
             yield row | {"node_id": device.node_id, "gpu": device.slot}
 
 
-def _days(
+def _device_days(
     timeline: Timeline, readings: Mapping[str, Array], window: Window, hot_c: float
 ) -> Iterator[dict[str, Any]]:
     length_s = (timeline.end_ms - timeline.start_ms) / 1000
@@ -65,176 +357,3 @@ def _days(
                 row[f"{name}_rise"] = np.where(steps < 0, later, steps).sum()
         if row:
             yield row | {"time_ms": edges_ms[0]}
-
-
-_EXTREMES = ("first_work_ms", "last_work_ms", "peak_memory_mib")
-# Of a holder's GPUs: the least and most activity and SM activity, and when the first stopped work.
-_SPREADS = ("least_active", "most_active", "least_sm", "most_sm", "first_stop_ms")
-
-# A run leaves each as the table new_<name>. `time_ms` is within the UTC day that a row belongs to.
-ACTIVITY_COLUMNS = {
-    "gpu_days": "time_ms BIGINT, end_ms BIGINT, holder BIGINT, node_id BIGINT, gpu VARCHAR, "
-    "gpus DOUBLE, held_s DOUBLE, "
-    + ", ".join(f"{name} DOUBLE" for name in (*STATE_SUMS, *_EXTREMES)),
-    "holder_days": "time_ms BIGINT, holder BIGINT, held_s DOUBLE, "
-    + ", ".join(f"{name} DOUBLE" for name in (*STATE_SUMS, *_EXTREMES, *_SPREADS)),
-    "spans": "time_ms BIGINT, end_ms BIGINT, holder BIGINT, state VARCHAR, gpu_s DOUBLE, "
-    "hung_s DOUBLE",
-    "health": ", ".join(
-        f"{field.name} {kind}"
-        for field, kind in zip(
-            HEALTH,
-            ["BIGINT", "BIGINT", "VARCHAR", "DOUBLE", "DOUBLE", "INTEGER[]"]
-            + ["DOUBLE"] * (len(HEALTH) - 6),
-            strict=True,
-        )
-    ),
-}
-_STEPS = (
-    "holder BIGINT, time_ms BIGINT, held DOUBLE, seen DOUBLE, idle DOUBLE, cold DOUBLE, hung DOUBLE"
-)
-_GPU_DAYS = f"""
-    INSERT INTO new_gpu_days BY NAME
-    SELECT min(start_ms) AS time_ms, max(end_ms) AS end_ms, holder, node_id, gpu, max(gpus) AS gpus,
-        sum(gpus * (end_ms - start_ms) / 1000) AS held_s,
-        {", ".join(f"coalesce(sum(gpus * {name}), 0) AS {name}" for name in STATE_SUMS)},
-        min(first_work_ms) AS first_work_ms, max(last_work_ms) AS last_work_ms,
-        max(peak_memory_mib) AS peak_memory_mib
-    FROM tenures JOIN tenure_sums USING (tenure)
-    GROUP BY holder, node_id, gpu, floor_to(start_ms, day_ms())"""
-_STATE_STEPS = """
-    INSERT INTO state_steps BY NAME
-    SELECT holder, time_ms, sum(step) FILTER (state = 'seen') AS seen,
-        sum(step) FILTER (state = 'idle') AS idle, sum(step) FILTER (state = 'cold') AS cold,
-        sum(step) FILTER (state = 'hung') AS hung
-    FROM (SELECT holder, ['seen', 'idle', 'cold', 'hung'][state + 1] AS state,
-            unnest([from_ms, until_ms]) AS time_ms, unnest([gpus, -gpus]) AS step
-        FROM tenure_runs JOIN tenures USING (tenure))
-    GROUP BY holder, time_ms"""
-# The tables that a part leaves, and their columns.
-PART_ACTIVITY = {
-    "new_gpu_days": ACTIVITY_COLUMNS["gpu_days"],
-    "new_health": ACTIVITY_COLUMNS["health"],
-    "state_steps": _STEPS,
-}
-# Devices are laid end to end on one clock, so that all are worked on at once.
-_LANE_MS = 2**44
-
-
-class PartActivity:
-    """Takes a part's timelines one by one; `publish` adds them to the tables of PART_ACTIVITY."""
-
-    def __init__(self, window: Window, config: Config) -> None:
-        self._window, self._config = window, config
-        self._health: list[dict[str, Any]] = []
-        self._devices: list[int] = []
-        # Of each device: its segments' starts, sums and peaks, and its runs of one state.
-        self._pieces: list[tuple[Array, ...]] = []
-
-    def add_health(self, timelines: list[Timeline]) -> None:
-        for timeline in timelines:
-            self._health += health_days(timeline, self._window, self._config.findings.samples.hot_c)
-
-    def add_signs(self, timeline: Timeline, edges_ms: Array, peak_memory_mib: Array) -> None:
-        signs = classify(timeline, self._config)
-        sums = np.zeros((len(STATE_SUMS), *peak_memory_mib.shape))
-        rows = [STATE_SUMS.index(name) for name in signs.rates]
-        sums[rows] = timeline.seconds(list(signs.rates.values()), edges_ms)
-        shifts_ms = (len(self._devices) + np.arange(len(timeline.devices))) * _LANE_MS
-        self._devices += [device.id for device in timeline.devices]
-        firsts, lasts = _unbroken(timeline.start_ms, timeline.end_ms, signs.state)
-        row, first = np.divmod(firsts, len(timeline.end_ms))
-        self._pieces.append(
-            (
-                np.add.outer(shifts_ms, edges_ms[:-1]).ravel(),
-                sums.reshape(len(STATE_SUMS), -1),
-                peak_memory_mib.ravel(),
-                timeline.start_ms[first] + shifts_ms[row],
-                timeline.end_ms[first + lasts - firsts] + shifts_ms[row],
-                signs.state.ravel()[firsts],
-            )
-        )
-
-    def publish(self, db: Database) -> None:
-        """The part's claims must be settled, and its `lane_sums` published."""
-        db.script(__package__, "tenures.sql", idle=self._config.findings.samples.idle)
-        db.view_rows("part_health", self._health, HEALTH)
-        db.run("INSERT INTO new_health BY NAME FROM part_health")
-        if not self._devices:
-            return
-        shifts_ms = np.arange(len(self._devices)) * _LANE_MS
-        db.view("lane_shifts", pa.table({"lane": self._devices, "shift_ms": shifts_ms}))
-        tenures = db.arrow("""
-            SELECT tenure, shift_ms, start_ms + shift_ms AS from_ms, end_ms + shift_ms AS until_ms
-            FROM tenures JOIN lane_shifts USING (lane) ORDER BY from_ms""")
-        if len(tenures):
-            sums, runs = self._of_tenures(*(column.to_numpy() for column in tenures.columns))
-            db.view("tenure_sums", sums)
-            db.view("tenure_runs", runs)
-            db.run(f"{_GPU_DAYS}; {_STATE_STEPS}")
-
-    def _of_tenures(
-        self, tenure: Array, shift_ms: Array, start_ms: Array, end_ms: Array
-    ) -> tuple[pa.Table, pa.Table]:
-        # A last, empty segment gives the last tenure somewhere to end.
-        no_runs = np.zeros(0, np.int64)
-        end = np.array([2**62]), np.zeros((len(STATE_SUMS), 1)), np.array([np.nan]), *[no_runs] * 3
-        joined = (np.concatenate(p, axis=-1) for p in zip(*self._pieces, end, strict=True))
-        segment_ms, sums, peaks, run_from_ms, run_to_ms, state = joined
-        bounds = segment_ms.searchsorted(np.column_stack([start_ms, end_ms]).ravel())
-        columns = {"tenure": tenure}
-        for name, row in zip(STATE_SUMS, sums, strict=True):
-            columns[name] = np.add.reduceat(row, bounds)[::2]
-        columns["peak_memory_mib"] = np.fmax.reduceat(peaks, bounds)[::2]
-
-        def runs_of(marked: Array) -> Array:
-            """Rows of tenure's position, start and end."""
-            firsts, lasts = _unbroken(run_from_ms, run_to_ms, marked)
-            chosen = marked[firsts]
-            found = _cut(run_from_ms[firsts[chosen]], run_to_ms[lasts[chosen]], start_ms, end_ms)
-            found[1:] -= shift_ms[found[0]]
-            return found
-
-        which, from_ms, to_ms = runs_of(state == WORKING)
-        columns["first_work_ms"], columns["last_work_ms"] = np.full((2, len(tenure)), np.nan)
-        np.fmin.at(columns["first_work_ms"], which, from_ms.astype(float))
-        np.fmax.at(columns["last_work_ms"], which, to_ms.astype(float))
-
-        shortest_ms, runs = self._config.findings.samples.shortest_span_s * 1000, []
-        for code, marked in enumerate((state != DARK, state >= IDLE, state == COLD, state == HUNG)):
-            which, from_ms, to_ms = runs_of(marked)
-            # A short run at a tenure's edge may be the end of a long one.
-            keep = (to_ms - from_ms >= shortest_ms) | (code == 0)
-            keep |= (from_ms == (start_ms - shift_ms)[which]) | (
-                to_ms == (end_ms - shift_ms)[which]
-            )
-            runs.append(
-                np.array([tenure[which], np.full(len(which), code), from_ms, to_ms])[:, keep]
-            )
-        return (
-            pa.table({name: pa.array(v, from_pandas=True) for name, v in columns.items()}),
-            pa.table(
-                list(np.concatenate(runs, axis=1)), ["tenure", "state", "from_ms", "until_ms"]
-            ),
-        )
-
-
-def _unbroken(start_ms: Array, end_ms: Array, key: Array) -> tuple[Array, Array]:
-    """The first and last of each run of spans that have one key and no gap between.
-
-    The key may have several rows, which are then counted end to end.
-    """
-    breaks = np.ones(key.shape, bool)
-    breaks[..., 1:] = (key[..., 1:] != key[..., :-1]) | (start_ms[1:] > end_ms[:-1])
-    edges = np.append(np.flatnonzero(breaks), key.size)
-    return edges[:-1], edges[1:] - 1
-
-
-def _cut(from_ms: Array, to_ms: Array, start_ms: Array, end_ms: Array) -> Array:
-    """Runs, which are in order, cut to the spans: rows of span, start and end."""
-    first = np.searchsorted(to_ms, start_ms, "right")
-    counts = np.maximum(np.searchsorted(from_ms, end_ms) - first, 0)
-    span = np.repeat(np.arange(len(start_ms)), counts)
-    run = np.arange(len(span)) + np.repeat(first - np.cumsum(counts) + counts, counts)
-    cut = np.maximum(from_ms[run], start_ms[span]), np.minimum(to_ms[run], end_ms[span])
-    return np.array([span, *cut], np.int64)

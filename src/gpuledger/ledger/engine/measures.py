@@ -4,7 +4,7 @@
 MEASURES = (
     "measured_s",
     "active_s",
-    "rated_s",  # measured, with evidence of FLOPs
+    "rated_s",  # measured, with a reading that shows FLOPs
     "rated_active_s",
     "effective_s",
     "unclocked_s",  # rated, but with no clock to scale tensor activity by
@@ -17,7 +17,6 @@ MEASURES = (
     "energy_j",
     "idle_energy_j",
 )
-ROW = {name: row for row, name in enumerate(MEASURES)}
 
 # What holdings and capacity add up to.
 SUMS = (

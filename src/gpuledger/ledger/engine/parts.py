@@ -1,97 +1,52 @@
-"""Dividing a window's work into parts whose samples fit in memory."""
+"""Dividing a window's work into parts that fit in memory, and fetching the records of each."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gpuledger.config import Config
-from gpuledger.ledger.engine.timeline import (
-    FROZEN_AFTER_MS,
-    FROZEN_POWER_SAMPLES,
-    METRICS_READ,
-    Device,
-    Timeline,
-    build_timeline,
-    share_board,
-)
-from gpuledger.records.times import DAY_MS, DUSK_MS, Window
+from gpuledger.ledger.engine.arrays import distinct
+from gpuledger.ledger.engine.timeline import FROZEN_AFTER_MS, FROZEN_POWER_SAMPLES, Device
+from gpuledger.records.times import DAY_MS, HOUR_MS, Window
 from gpuledger.store.database import Database
 from gpuledger.store.intervals import MAX_INTERVALS
-from gpuledger.store.readings import ABSENT, Array, Readings, concatenate
-from gpuledger.store.samples import read_series, sample_files
+from gpuledger.store.readings import Array
+from gpuledger.store.samples import sample_files
 from gpuledger.store.snapshot import Snapshot
 
-# Memory is free for some seconds as a program starts or hands over; that is no release.
-SHORTEST_RELEASE_MS = 60_000
+MAX_PART_SAMPLES = 3_200_000
+# An hour of one device, or of a node without any, takes about the memory of so many samples.
+_HOUR_IN_SAMPLES = 16
+_UNSAMPLED_NODES = 256  # they stand in for a shard
 # Where only samples show holders, one seen on both sides of a gap this long holds through it.
 LONGEST_BRIDGE_MS = 7 * DAY_MS
 
-
-class Tag(NamedTuple):
-    start_ms: int
-    end_ms: int
-    label: str  # '' for a holder that has no name
-
-
-def tag_device(timeline: Timeline) -> Iterator[Tag]:
-    readings = timeline.aligned.readings
-    start_ms, end_ms, device = timeline.start_ms, timeline.end_ms, timeline.device
-    gap_ms = np.append(DUSK_MS, start_ms[1:] - end_ms[:-1])
-    follows = gap_ms <= (LONGEST_BRIDGE_MS if device.infers else 0)
-    named = np.zeros(len(end_ms), bool)
-    if (labelled := readings.label > 0).any():
-        time_ms = readings.time_ms[labelled]
-        sample, inside = timeline.at(time_ms - 1)
-        named[sample[inside]] = True
-        pairs = np.unique(readings.label[labelled][inside].astype(np.int64) << 32 | sample[inside])
-        label, sample = pairs >> 32, pairs & 0xFFFFFFFF
-        for first, last in _runs((np.diff(pairs) == 1) & follows[sample[1:]], len(pairs)):
-            yield Tag(start_ms[sample[first]], end_ms[sample[last]], readings.labels[label[first]])
-    if device.infers:
-        sample = np.flatnonzero(_seems_held(timeline) & ~named)
-        for first, last in _runs((np.diff(sample) == 1) & follows[sample[1:]], len(sample)):
-            yield Tag(start_ms[sample[first]], end_ms[sample[last]], "")
-
-
-def _seems_held(timeline: Timeline) -> Array:
-    if timeline.device.labelled:
-        return timeline.in_use
-    # With neither labels nor memory to go by, or no live reading, nothing shows a GPU to be free.
-    held = timeline.in_use | np.isnan(timeline.value("memory_used_mib"))
-    held |= timeline.rates.get("frozen_s", False) | timeline.rates.get("disputed_s", False)
-    if held.any():
-        free = np.flatnonzero(~held)
-        for first, last in _runs(np.diff(free) == 1, len(free)):
-            if timeline.end_ms[free[last]] - timeline.start_ms[free[first]] < SHORTEST_RELEASE_MS:
-                held[free[first] : free[last] + 1] = True
-    return np.asarray(held)
-
-
-def _runs(continues: Array, count: int) -> Iterator[tuple[int, int]]:
-    """First and last position of each run; `continues[i]` says that item i + 1 follows item i."""
-    breaks = np.flatnonzero(~continues).tolist()
-    if count:
-        yield from zip(
-            [0, *(position + 1 for position in breaks)], [*breaks, count - 1], strict=True
-        )
-
-
-MAX_PART_SAMPLES = 3_200_000
-
-_LANES = """
-    SELECT lane AS id, lanes.* EXCLUDE (lane, cluster, node, gpu_model, logged_inside),
-        series, shards, eras,
+_OVERLAPS = "start_ms < $end AND end_ms > $start AND start_ms < end_ms"
+_RECORDS = {
+    "holdings": f"""
+        SELECT node_id, start_ms, end_ms, holder, gpus, coalesce(estimated, false) AS estimated,
+            gpu_model, names, slots, averages
+        FROM holdings WHERE {_OVERLAPS}""",
+    "capacity": f"""
+        SELECT node_id, start_ms, end_ms, cluster, gpus, gpu_model, team,
+            coalesce(basis = 'telemetry', false) AS by_telemetry
+        FROM capacity WHERE gpus > 0 AND {_OVERLAPS}""",
+    "downtime": f"""
+        SELECT node_id, start_ms, end_ms, kind = 'down' AS down, kind = 'reserved' AS reserved, gpus
+        FROM downtime WHERE {_OVERLAPS}""",
+    "numbering": f"FROM numbering WHERE {_OVERLAPS}",
+}
+_DEVICES = """
+    SELECT lane AS id, lanes.* EXCLUDE (lane, node, gpu_model), series, shards, eras,
         coalesce(days_ms, []) AS days_ms, coalesce(usuals_ms, []) AS usuals_ms
     FROM lanes
     JOIN (SELECT lane, list(series) AS series, list(shard) AS shards FROM lane_series GROUP BY lane)
         USING (lane)
     JOIN (
-        SELECT lane, list(struct_pack(*COLUMNS(* EXCLUDE (lane, end_ms))) ORDER BY start_ms) AS eras
+        SELECT lane, list(struct_pack(*COLUMNS(* EXCLUDE (lane))) ORDER BY start_ms) AS eras
         FROM lane_models GROUP BY lane
     ) USING (lane)
     LEFT JOIN (
@@ -99,7 +54,7 @@ _LANES = """
             list(usual_ms ORDER BY day_ms) AS usuals_ms
         FROM lane_days WHERE day_ms + day_ms() > $start AND day_ms <= $end GROUP BY lane
     ) USING (lane)
-    ORDER BY node_id, slot, instance"""
+    WHERE {chosen} ORDER BY node_id, slot, instance"""
 # The samples next to the window, where a gap may lie between.
 _NEIGHBOURS = """
     SELECT min(before_ms) AS before_ms, max(after_ms) AS after_ms FROM (
@@ -112,10 +67,16 @@ _NEIGHBOURS = """
 
 @dataclass(frozen=True)
 class Part:
+    """Some nodes over some time. Each table has `node`, a position in `node_ids`."""
+
     window: Window
     sample_window: Window
-    node_ids: list[int]
-    devices: list[Device]
+    node_ids: Array
+    devices: list[Device]  # in the order of `node_ids`, then by slot and instance
+    holdings: pa.Table
+    capacity: pa.Table
+    downtime: pa.Table
+    numbering: pa.Table
 
     @property
     def shards(self) -> list[int]:
@@ -139,145 +100,87 @@ def sample_window(db: Database, window: Window) -> Window:
 
 
 def plan_parts(
-    db: Database, store: Snapshot, window: Window, node_ids: Collection[int]
+    db: Database, store: Snapshot, window: Window, node_ids: Collection[int] | None = None
 ) -> Iterator[Part]:
-    devices_of = defaultdict(list)
-    reach = sample_window(db, window)
-    for row in db.rows(_LANES, {"start": reach.start_ms, "end": reach.end_ms}):
-        if row["node_id"] in node_ids:
+    """Parts that cover the window on these nodes, or on all. There is always at least one."""
+    listed = ", ".join(map(str, ["NULL::BIGINT", *(node_ids or ())]))
+    chosen = "true" if node_ids is None else f"node_id IN ({listed})"
+    bounds = {"start": window.start_ms, "end": window.end_ms}
+    records = {name: db.arrow(f"{query} AND {chosen}", bounds) for name, query in _RECORDS.items()}
+    devices_of, reach = defaultdict(list), window
+    if not db.is_empty("lanes"):
+        reach = sample_window(db, window)
+        near = {"start": reach.start_ms, "end": reach.end_ms}
+        for row in db.rows(_DEVICES.format(chosen=chosen), near):
             devices_of[row["node_id"]].append(Device(**row))
-    nodes_of = defaultdict(list)
-    for node_id in node_ids:
-        first_shard = min((min(device.shards) for device in devices_of[node_id]), default=-1)
-        nodes_of[first_shard].append(node_id)
+    nodes_of = _by_shard(devices_of, records)
+    ordered = np.array([node_id for nodes in nodes_of.values() for node_id in nodes], np.int64)
+    by_node = {name: _ByNode(rows, ordered) for name, rows in records.items()}
+    units = {
+        shard: sum(len(devices_of.get(node_id, ())) or 1 for node_id in nodes)
+        for shard, nodes in nodes_of.items()
+    }
 
-    def samples(span: Window, shards: Collection[int]) -> int:
+    def size(span: Window, shards: Sequence[int]) -> float:
+        hours = (span.end_ms - span.start_ms) / HOUR_MS * sum(units[shard] for shard in shards)
         inside = Window(span.start_ms, span.end_ms - 1)
-        return sum(file.row_count for file in sample_files(store, inside, shards))
+        files = sample_files(store, inside, [shard for shard in shards if shard >= 0])
+        return max(sum(file.row_count for file in files), hours * _HOUR_IN_SAMPLES)
 
-    def part(span: Window, nodes: list[int]) -> Part:
-        near = reach if span == window else sample_window(db, span)
+    def part(span: Window, nodes: slice, devices: list[Device]) -> Part:
+        near = reach if span == window or not devices else sample_window(db, span)
         near = Window(max(near.start_ms, reach.start_ms), min(near.end_ms, reach.end_ms))
-        return Part(
-            span, near, nodes, [device for node_id in nodes for device in devices_of[node_id]]
-        )
+        tables = {name: rows.within(nodes, span) for name, rows in by_node.items()}
+        return Part(span, near, ordered[nodes], devices, **tables)
 
     # Whole shards together while they fit; one that does not is cut by days.
-    batches: list[list[int]] = []
-    for shard in sorted(nodes_of):
-        if not batches or samples(window, [*batches[-1], shard]) > MAX_PART_SAMPLES:
+    batches: list[list[int]] = [[]]
+    for shard in nodes_of:
+        if batches[-1] and size(window, [*batches[-1], shard]) > MAX_PART_SAMPLES:
             batches.append([])
         batches[-1].append(shard)
+    nodes = slice(0, 0)
     for shards in batches:
-        nodes = [node_id for shard in shards for node_id in nodes_of[shard]]
-        start_ms, count = window.start_ms, 0
-        for day_ms in range(window.start_ms // DAY_MS * DAY_MS, window.end_ms, DAY_MS):
-            of_day = samples(Window(day_ms, day_ms + DAY_MS), shards)
+        nodes = slice(nodes.stop, nodes.stop + sum(len(nodes_of[shard]) for shard in shards))
+        devices = [d for node_id in ordered[nodes].tolist() for d in devices_of.get(node_id, ())]
+        start_ms, count = window.start_ms, 0.0
+        days_ms = range(window.start_ms // DAY_MS * DAY_MS, window.end_ms, DAY_MS)
+        for day_ms in days_ms if size(window, shards) > MAX_PART_SAMPLES else ():
+            of_day = size(Window(day_ms, day_ms + DAY_MS), shards)
             if count and count + of_day > MAX_PART_SAMPLES:
-                yield part(Window(start_ms, day_ms), nodes)
+                yield part(Window(start_ms, day_ms), nodes, devices)
                 start_ms, count = day_ms, 0
             count += of_day
-        yield part(Window(start_ms, window.end_ms), nodes)
+        yield part(Window(start_ms, window.end_ms), nodes, devices)
 
 
-_TAGS = pa.schema(
-    [
-        *((name, pa.int64()) for name in ("node_id", "lane", "start_ms", "end_ms")),
-        ("label", pa.string()),
-    ]
-)
+def _by_shard(
+    devices_of: Mapping[int, Sequence[Device]], records: Mapping[str, pa.Table]
+) -> dict[int, list[int]]:
+    """The nodes, by the first shard that has their samples. Shards below 0 have none."""
+    nodes_of = defaultdict(list)
+    for node_id, devices in devices_of.items():
+        nodes_of[min(min(device.shards) for device in devices)].append(node_id)
+    known = distinct(*(records[name]["node_id"].to_numpy() for name in ("holdings", "capacity")))
+    unsampled = (node_id for node_id in known.tolist() if node_id not in devices_of)
+    for number, node_id in enumerate(unsampled):
+        nodes_of[-1 - number // _UNSAMPLED_NODES].append(node_id)
+    return dict(sorted(nodes_of.items()))
 
 
-class PartSamples:
-    """Timelines take several times the memory of readings, so they are built when asked for."""
+class _ByNode:
+    """Records that have a node and a span of time, from which each part takes its own."""
 
-    def __init__(
-        self, store: Snapshot, part: Part, config: Config, more_metrics: Sequence[str] = ()
-    ) -> None:
-        self.part, self._config = part, config
-        metrics = [*METRICS_READ, *more_metrics]
-        self._pieces = read_series(store, part.sample_window, part.shards, metrics)
-        by_node = groupby(part.devices, lambda device: device.node_id)
-        self.devices_of = {node_id: list(devices) for node_id, devices in by_node}
+    def __init__(self, rows: pa.Table, node_ids: Array) -> None:
+        self._rows = rows.combine_chunks()
+        node = pc.index_in(rows["node_id"], pa.array(node_ids)).fill_null(-1).to_numpy()
+        self._start_ms, self._end_ms = rows["start_ms"].to_numpy(), rows["end_ms"].to_numpy()
+        self._order = np.lexsort([self._start_ms, node])
+        self._node = node[self._order].astype(np.int64)
 
-    def settle_claims(self, db: Database) -> None:
-        """Make the part's `segments`, and the `shares` of its GPUs in each."""
-        db.view("tags", self._tags())
-        db.view("part_nodes", pa.table({"node_id": pa.array(self.part.node_ids, pa.int64())}))
-        window = self.part.window
-        db.script(__package__, "segments.sql", from_ms=window.start_ms, until_ms=window.end_ms)
-        for step in ("claims.sql", "renumber.sql", "shares.sql"):
-            db.script(__package__, step)
-
-    def timelines(self) -> Iterator[Timeline]:
-        for node_id in self.devices_of:
-            yield from self.of_node(node_id)
-
-    def of_node(self, node_id: int) -> list[Timeline]:
-        timelines = []
-        for _, devices in groupby(self.devices_of[node_id], lambda device: device.slot):
-            board = [
-                build_timeline([device], readings, self._config)
-                for device in devices
-                if (readings := self._readings(device))
-            ]
-            share_board(board)
-            timelines += board
-        return timelines
-
-    def stacked(self, node_id: int) -> list[Timeline]:
-        """As `of_node`, but one timeline where the GPUs are alike and read together: quicker."""
-        devices = self.devices_of[node_id]
-        plain = all(len(device.series) == 1 and not device.instance for device in devices)
-        if plain and len(devices) > 1 and all(_alike(device, devices[0]) for device in devices):
-            readings = _stack([self._pieces_of(device) for device in devices])
-            if readings:
-                return [build_timeline(devices, readings, self._config)]
-        return self.of_node(node_id)
-
-    def _readings(self, device: Device) -> Readings | None:
-        if not (pieces := self._pieces_of(device)):
-            return None
-        readings = concatenate(pieces)
-        if len(device.series) > 1:
-            return replace(readings, series=0 * readings.series).merged()
-        return readings
-
-    def _pieces_of(self, device: Device) -> list[Readings]:
-        return [piece for series in device.series for piece in self._pieces.get(series, ())]
-
-    def _tags(self) -> pa.Table:
-        rows = []
-        for node_id, devices in self.devices_of.items():
-            labelled = (
-                len(piece.labels) > 1 for device in devices for piece in self._pieces_of(device)
-            )
-            if any(device.infers for device in devices) or any(labelled):
-                for timeline in self.of_node(node_id):
-                    rows += [(node_id, timeline.device.id, *tag) for tag in tag_device(timeline)]
-        columns = [list(column) for column in zip(*rows, strict=True)]
-        return pa.table(columns, schema=_TAGS) if rows else _TAGS.empty_table()
-
-
-def _alike(device: Device, other: Device) -> bool:
-    names = {"id": other.id, "slot": other.slot, "series": other.series}
-    return vars(device) | names == vars(other)
-
-
-def _stack(pieces_of_devices: Sequence[Sequence[Readings]]) -> Readings | None:
-    """Metrics with a row for each device, if all have the same ones once at the same moments."""
-    count, *others = {sum(map(len, pieces)) for pieces in pieces_of_devices}
-    if others or not count:
-        return None
-    readings = concatenate([piece for pieces in pieces_of_devices for piece in pieces])
-    first = readings.take(slice(count))
-    if (readings.time_ms.reshape(-1, count) != first.time_ms).any():
-        return None
-    metrics = {}
-    for name, steps in readings.metrics.items():
-        if steps.min() > ABSENT:
-            metrics[name] = steps.reshape(-1, count)
-        elif steps.max() > ABSENT:
-            return None
-    once = (first.time_ms[1:] > first.time_ms[:-1]).all()
-    return replace(first, metrics=metrics) if once and "utilization" in metrics else None
+    def within(self, nodes: slice, window: Window) -> pa.Table:
+        near = slice(*self._node.searchsorted([nodes.start, nodes.stop]))
+        rows = self._order[near]
+        overlaps = (self._start_ms[rows] < window.end_ms) & (self._end_ms[rows] > window.start_ms)
+        node = self._node[near][overlaps] - nodes.start
+        return self._rows.take(rows[overlaps]).append_column("node", pa.array(node))

@@ -13,7 +13,7 @@ their mistakes do: a wrong finding misplaces some hours, but a wrong reclaim des
     hung is          full utilization at near-idle power, with no math and no throttling, in both
 
 Both take their limits of power from `power`, and the rest from `findings.samples`. A job is idle
-when all its GPUs are, and hung when half its GPU time is and the rest is idle: see spans.sql for
+when all its GPUs are, and hung when half its GPU time is and the rest is idle: see activity.py for
 findings and alerts, and reclaim/rules.py.
 """
 

@@ -1,8 +1,8 @@
 """One device's samples -> what it did at every instant."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,8 +32,11 @@ METRICS_READ = (
 
 @dataclass(frozen=True)
 class Device:
+    """A GPU or a MIG instance: its row of `lanes`, with its models, intervals and series."""
+
     id: int
     node_id: int
+    cluster: str
     slot: str
     instance: str
     weight: float
@@ -42,10 +45,15 @@ class Device:
     end_ms: int
     infers: bool
     labelled: bool
+    logged_inside: bool
     days_ms: list[int]
     usuals_ms: list[int]  # the longest usual interval on each of those days
     series: list[int]
     shards: list[int]
+
+    @property
+    def name(self) -> str:
+        return f"{self.slot} {self.instance}" if self.instance else self.slot
 
     def rated(self, name: str, time_ms: Array) -> Array:
         """A rating of the model that it had at each sample, or one for all. NaN is unknown."""
@@ -54,6 +62,14 @@ class Device:
             return ratings
         changes_ms = [era["start_ms"] for era in self.eras[1:]]
         return ratings[np.searchsorted(changes_ms, time_ms)]
+
+
+class Spans(NamedTuple):
+    """Spans of time, each on one row of a timeline, in order of row and time."""
+
+    row: Array
+    start_ms: Array
+    end_ms: Array
 
 
 @dataclass
@@ -92,39 +108,35 @@ class Timeline:
         index = np.minimum(self.end_ms.searchsorted(time_ms, "right"), len(self.end_ms) - 1)
         return index, (self.start_ms[index] <= time_ms) & (time_ms < self.end_ms[index])
 
-    def seconds(self, rates: Sequence[Array], edges_ms: Array) -> Array:
-        """The integral from each of the rising edges to the next, by rate, device and edge."""
+    def seconds(self, rates: Mapping[str, Array], spans: Spans) -> dict[str, Array]:
+        """The integral of each rate over each span."""
         length_ms = (self.end_ms - self.start_ms).astype(float)
+        edges_ms = np.column_stack([spans.start_ms, spans.end_ms]).ravel()
         index, _ = self.at(edges_ms)
         inside_ms = np.clip(edges_ms - self.start_ms[index], 0, length_ms[index])
-        in_rows, apart = self._in_rows(index), index[1:] > index[:-1]
+        apart = index[1::2] > index[::2]
 
-        def integral_ms(rate: Array, at: Array) -> Array:
-            before_edge = rate.ravel()[at] * inside_ms
-            whole = np.add.reduceat((rate * length_ms).ravel(), at.ravel()).reshape(at.shape)
-            return np.asarray(whole[:, :-1] * apart - before_edge[:, :-1] + before_edge[:, 1:])
+        def integral_s(rate: Array, position: Array) -> Array:
+            before_edge = rate.ravel()[position] * inside_ms
+            whole = np.add.reduceat((rate * length_ms).ravel(), position)[::2]
+            return np.asarray((whole * apart - before_edge[::2] + before_edge[1::2]) / 1000)
 
         # Many hold throughout, or are the same array.
-        throughout_ms = integral_ms(np.ones(len(length_ms)), in_rows[:1])
-        found: dict[int, Array] = {}
-        sums_ms = np.empty((len(rates), len(self.devices), len(apart)))
-        for row, rate in zip(sums_ms, rates, strict=True):
+        throughout_s = integral_s(np.ones(len(length_ms)), index)
+        in_rows, found = index + len(self.end_ms) * spans.row.repeat(2), {}
+        for rate in rates.values():
             if id(rate) not in found:
                 always = rate.dtype == bool and rate.all()
-                found[id(rate)] = throughout_ms if always else integral_ms(rate, in_rows)
-            row[:] = found[id(rate)]
-        return sums_ms / 1000
+                found[id(rate)] = throughout_s if always else integral_s(rate, in_rows)
+        return {name: found[id(rate)] for name, rate in rates.items()}
 
-    def peak_memory_mib(self, edges_ms: Array) -> Array:
-        """The most that each device read from each of the rising edges to the next."""
+    def peak_memory_mib(self, spans: Spans) -> Array:
+        """The most that was read in each span, or NaN."""
+        edges_ms = np.column_stack([spans.start_ms, spans.end_ms]).ravel()
         index = self.end_ms.searchsorted(edges_ms, "right")
-        in_rows, used_mib = self._in_rows(index), np.append(self.value("memory_used_mib"), np.nan)
-        peaks = np.fmax.reduceat(used_mib, in_rows.ravel()).reshape(in_rows.shape)
-        return np.where(index[:-1] < index[1:], peaks[:, :-1], np.nan)
-
-    def _in_rows(self, index: Array) -> Array:
-        """Where each device has these samples, with the rows laid end to end."""
-        return index + len(self.end_ms) * np.arange(len(self.devices))[:, np.newaxis]
+        used_mib = np.append(self.value("memory_used_mib"), np.nan)
+        peaks = np.fmax.reduceat(used_mib, index + len(self.end_ms) * spans.row.repeat(2))
+        return np.where(index[::2] < index[1::2], peaks[::2], np.nan)
 
 
 def build_timeline(devices: Sequence[Device], readings: Readings, config: Config) -> Timeline:
