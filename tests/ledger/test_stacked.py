@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gpuledger.ledger.engine import parts
+from gpuledger.ledger.engine import part_samples
 from gpuledger.store.snapshot import Snapshot
 from tests.commands import answer, write
 
@@ -60,10 +60,10 @@ def test_the_rollups_are_the_same(tmp_path, monkeypatch):
             f"4,4,{T0 + 4500},{T0 + 9000},n1",
         ),
     ]
-    stack, stacks = parts._stack, []
-    monkeypatch.setattr(parts, "_stack", lambda p: stacks.append(stack(p)) or stacks[-1])
+    stack, stacks = part_samples._stack, []
+    monkeypatch.setattr(part_samples, "_stack", lambda p: stacks.append(stack(p)) or stacks[-1])
     answer("import", *files, "--store", "stacked")
-    monkeypatch.setattr(parts, "_stack", lambda _: None)
+    monkeypatch.setattr(part_samples, "_stack", lambda _: None)
     answer("import", *files, "--store", "each")
 
     assert sorted(found is not None for found in stacks) == [False, True, True]

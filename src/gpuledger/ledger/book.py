@@ -13,12 +13,7 @@ from gpuledger.config import Config, Rule
 from gpuledger.ledger import frozen, periods, rollups
 from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
-from gpuledger.ledger.engine.run import (
-    ROLL_UP,
-    check_size,
-    run_activity,
-    run_engine,
-)
+from gpuledger.ledger.engine.run import check_size, run_activity, run_engine
 from gpuledger.ledger.names import Names
 from gpuledger.ledger.owners import assign_owners
 from gpuledger.ledger.recorded import Recorded
@@ -132,7 +127,7 @@ class Book:
     def load_activity(self, window: Window, node_ids: Collection[int] | None = None) -> None:
         """Make the views `gpu_days`, `holder_days`, `health` and `spans`, cut to the window.
 
-        `spans` has holder, state (see engine/spans.sql), start_ms, end_ms and gpu_s. Whole UTC days
+        `spans` has holder, state (see engine.activity), start_ms, end_ms and gpu_s. Whole UTC days
         come from the store. The rest comes from samples, and with `node_ids` only for those nodes.
         Where samples have expired, the rest is what `frozen.add_evidence` finds.
         """
@@ -180,9 +175,9 @@ class Book:
             if start_ms < end_ms:
                 inside_ms = [cut for cut in cuts_ms if start_ms < cut < end_ms]
                 span, both = Window(start_ms, end_ms), with_activity and not stored
-                run_engine(self.db, self.store, self.config, span, inside_ms, evidence=both)
+                rows = run_engine(self.db, self.store, self.config, span, inside_ms, activity=both)
                 self._activity_made = span if both else self._activity_made
-                fresh.append(self.db.arrow(ROLL_UP).cast(_NO_HOURS.schema))
+                fresh.append(rows.cast(_NO_HOURS.schema))
         stored_rows = sum(file.row_count for file in self._hours_files(stored))
         return Hours(pa.concat_tables(fresh), self.stored_hours(stored), stored_rows)
 

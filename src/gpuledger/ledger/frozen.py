@@ -10,7 +10,7 @@ import pyarrow as pa
 from gpuledger.config import Config
 from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.measures import MEASURES
-from gpuledger.ledger.engine.run import ROLL_UP, ROLLUP_COLUMNS, run_engine
+from gpuledger.ledger.engine.run import ROLLUP_COLUMNS, run_engine
 from gpuledger.records.times import DAY_MS, Window
 from gpuledger.store.database import Database
 from gpuledger.store.expired import Expired
@@ -171,8 +171,7 @@ def restate(
     listed.files = {key: file for key, file in listed.files.items() if file.kind != "samples"}
     cuts_ms = [piece.start_ms for piece in Expired.of(listed).pieces(day)]
     window = Window(day * DAY_MS, (day + 1) * DAY_MS)
-    run_engine(db, Snapshot(transaction.folder, listed), config, window, cuts_ms)
-    db.run(f"CREATE OR REPLACE TEMP TABLE rolled AS {ROLL_UP}")
+    db.view("rolled", run_engine(db, Snapshot(transaction.folder, listed), config, window, cuts_ms))
     for kind, columns in {"hours": ROLLUP_COLUMNS, **ACTIVITY_COLUMNS}.items():
         _load(db, transaction, f"frozen_{kind}", day, f"former_{kind}", columns)
     _load(

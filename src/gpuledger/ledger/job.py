@@ -121,7 +121,8 @@ def _load(book: Book, job_key: int, window: Window, cuts_ms: list[int]) -> Hours
     db.run(f"""CREATE OR REPLACE TEMP TABLE job_rows (
         {ROLLUP_COLUMNS}, gpu VARCHAR, peak_memory_mib DOUBLE)""")
     for span in book.expired.outside(window):
-        run_engine(db, book.store, book.config, span, cuts_ms, {row["node_id"] for row in places})
+        nodes = {row["node_id"] for row in places}
+        db.view("gpu_rows", run_engine(db, book.store, book.config, span, cuts_ms, nodes))
         db.run(f"INSERT INTO job_rows BY NAME FROM gpu_rows WHERE {own}")
     # The job's first frozen row may begin before the job does.
     frozen = [Window(book.expired.row_start_ms(gone.start_ms), gone.end_ms)] if gone else []

@@ -17,7 +17,7 @@ from gpuledger.config import Config
 from gpuledger.ledger import frozen
 from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.parts import sample_window
-from gpuledger.ledger.engine.run import ROLL_UP, check_size, run_engine
+from gpuledger.ledger.engine.run import check_size, run_engine
 from gpuledger.ledger.resolve import RESOLVED_TABLES, resolve
 from gpuledger.records.times import DAY_MS, Window
 from gpuledger.store.database import Database
@@ -143,8 +143,7 @@ def _put_days(
     window: Window,
     digests: Mapping[int, str],
 ) -> None:
-    run_engine(db, transaction, config, window, evidence=True)
-    db.run(f"CREATE OR REPLACE TEMP TABLE rolled AS {ROLL_UP} ORDER BY time_ms")
+    db.view("rolled", run_engine(db, transaction, config, window, activity=True))
     days = range(window.start_ms // DAY_MS, -(-window.end_ms // DAY_MS))
     for day, (kind, (table, order)) in product(days, _DAILY.items()):
         rows = db.arrow(

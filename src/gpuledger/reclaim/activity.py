@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gpuledger.config import Config
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.engine.parts import PartSamples, plan_parts
+from gpuledger.ledger.engine.part_samples import PartSamples
+from gpuledger.ledger.engine.parts import plan_parts
 from gpuledger.ledger.engine.run import check_size
+from gpuledger.ledger.engine.segments import Segments, publish_segments
+from gpuledger.ledger.engine.shares import Shares, publish_shares
 from gpuledger.ledger.engine.states import STATE_METRICS, Live, classify_live, is_flat
 from gpuledger.ledger.engine.sums import split_rows
 from gpuledger.ledger.engine.timeline import Timeline
@@ -34,8 +36,7 @@ _RECENT_GAPS = 12
 _find_own_gpus = sql_stage(
     __package__,
     "activity.sql",
-    reads="absent_lanes claims held lane_shares owners part_lanes segments shares unproven_shares "
-    "unseen_gpus",
+    reads="absent_lanes held lane_shares owners part_lanes segments shares unseen_gpus",
     makes="own_lanes own_stretches pool_stretches",
 )
 _LOOKBACK_MS = 7 * DAY_MS
@@ -126,11 +127,11 @@ def read_activity(book: Book, window: Window, lookback_ms: int, *, live: bool = 
     whole = Window(window.start_ms - lookback_ms - LONGEST_HOLD_MS, window.end_ms)
     check_size(db, whole)
     resting_w = _learn_resting_w(book, window)
-    db.view("extra_cuts", pa.table({"time_ms": [whole.start_ms, window.start_ms]}))
-    node_ids = set(db.arrow("SELECT node_id FROM node_names")["node_id"].to_pylist())
-    for part in plan_parts(db, book.store, whole, node_ids):
+    for part in plan_parts(db, book.store, whole):
         samples = PartSamples(book.store, part, book.config, STATE_METRICS)
-        samples.settle_claims(db)
+        segments = Segments(part, samples.labels(), [whole.start_ms, window.start_ms])
+        publish_shares(db, Shares(db, segments))
+        publish_segments(db, segments)
         _find_own_gpus(db)
         for held in db.rows(_HELD, [window.start_ms]):
             found.held_gpu_s[held["holder"]] += held["gpu_s"] or 0

@@ -10,7 +10,8 @@ FROM held JOIN segments USING (segment, node_id)
 JOIN (SELECT node_id, count(DISTINCT slot) AS seen_gpus, bool_or(instance <> '') AS has_mig
     FROM part_lanes GROUP BY ALL) USING (node_id)
 JOIN (SELECT holder, source, suspended_s FROM owners) USING (holder)
-LEFT JOIN (SELECT segment, holder, true AS numbered FROM unproven_shares) USING (segment, holder)
+LEFT JOIN (SELECT DISTINCT segment, holder, true AS numbered FROM shares WHERE unproven)
+    USING (segment, holder)
 WHERE NOT estimated AND NOT coalesce(suspended_s > 0, false)
     AND segment NOT IN (SELECT segment FROM unseen_gpus)
     AND (whole_node OR (numbered OR source IN ('sacct', 'scontrol'))
@@ -39,17 +40,12 @@ SELECT node_id, holder, gpus, lanes, min(start_ms) AS start_ms, max(end_ms) AS e
 FROM islands GROUP BY node_id, holder, gpus, lanes, island;
 
 CREATE OR REPLACE TEMP TABLE own_lanes AS
-WITH named AS (
-    SELECT segment, holder, slot FROM claims WHERE basis IN ('label', 'index')
-    UNION SELECT segment, holder, slot FROM claims SEMI JOIN confined USING (segment, holder)
-)
 SELECT l.segment, shares.holder, l.lane, round(fraction * weight, 9) AS gpus,
-    named.holder IS NOT NULL AND NOT pooled
+    (named OR confined.holder IS NOT NULL) AND NOT pooled
         AND shares.holder NOT IN (SELECT holder FROM owners WHERE suspended_s > 0) AS certain
-FROM lane_shares l JOIN shares ON shares.rowid = l.share
+FROM lane_shares l JOIN shares USING (share)
 JOIN part_lanes lanes ON lanes.lane = l.lane
-LEFT JOIN named
-    ON named.segment = l.segment AND named.holder = shares.holder AND named.slot = shares.slot
+LEFT JOIN confined ON confined.segment = l.segment AND confined.holder = shares.holder
 WHERE fraction > 0
 UNION ALL
 SELECT segment, holder, lane, gpus / count(*) OVER (PARTITION BY segment, holder), false
@@ -68,8 +64,8 @@ FROM islands GROUP BY lane, holder, gpus, certain, island;
 -- of any job placed by its numbers. Readings lag, so a GPU's first free minutes are left out.
 INSERT INTO own_stretches
 WITH numbered AS (
-    SELECT DISTINCT segment, holder FROM claims
-    WHERE scheme IS NOT NULL AND segment NOT IN (SELECT segment FROM shares WHERE slot IS NULL)
+    SELECT DISTINCT segment, holder FROM shares
+    WHERE shares.numbered AND segment NOT IN (SELECT segment FROM shares WHERE slot IS NULL)
 ), free AS (
     SELECT lane, holder, start_ms, end_ms,
         segment - row_number() OVER (PARTITION BY holder, lane ORDER BY segment) AS island

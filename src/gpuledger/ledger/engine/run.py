@@ -25,7 +25,6 @@ from gpuledger.ledger.engine.sums import SampleSums
 from gpuledger.records.times import Window, from_ms
 from gpuledger.store.database import Database
 from gpuledger.store.snapshot import Snapshot
-from gpuledger.store.stages import stage
 from gpuledger.store.threads import in_threads
 
 MAX_NODE_HOURS = 200_000_000
@@ -34,10 +33,6 @@ _KEYS = "time_ms BIGINT, node_id BIGINT, node_team VARCHAR, gpu_model VARCHAR"
 _SUMS = ", ".join(f"{name} DOUBLE" for name in (*SUMS, *MEASURES))
 # A row is one hour, or what lies between cuts in it. `holder` is null for time that no job held.
 ROLLUP_COLUMNS = f"{_KEYS}, holder BIGINT, {_SUMS}"
-ROLL_UP = "FROM gpu_rows"
-
-_READS = """holdings capacity downtime numbering waits models doubts
-    lanes lane_series lane_days lane_models label_spans"""
 
 
 class _Results(NamedTuple):
@@ -48,7 +43,6 @@ class _Results(NamedTuple):
     activity: PartRollups | None
 
 
-@stage(reads=_READS, makes="gpu_rows")
 def run_engine(
     db: Database,
     store: Snapshot,
@@ -57,37 +51,34 @@ def run_engine(
     cuts_ms: Iterable[int] = (),
     node_ids: Collection[int] | None = None,
     *,
-    evidence: bool = False,
-) -> None:
-    """Make `gpu_rows`, with `ROLLUP_COLUMNS`, cut at each hour and at `cuts_ms`.
+    activity: bool = False,
+) -> pa.Table:
+    """The window's rows, with `ROLLUP_COLUMNS`, cut at each hour and at `cuts_ms`.
 
     With `node_ids`, only those nodes' held time is worked out, and GPU by GPU: the rows then also
-    have `gpu` and `peak_memory_mib`. With `evidence`, the same pass does `run_activity`'s work.
+    have `gpu` and `peak_memory_mib`. With `activity`, the same pass does `run_activity`'s work.
     """
     cuts_ms, by_gpu = sorted({window.start_ms, *cuts_ms}), node_ids is not None
 
     def work(part: Part) -> _Results:
         with db.branch() as own:
-            shares, sums, activity = _integrate(
-                own, store, config, part, cuts_ms, activity=evidence
-            )
+            shares, sums, rollups = _integrate(own, store, config, part, cuts_ms, activity=activity)
             measured = measure_shares(own, shares, sums)
             held = held_rows(own, shares, sums, measured, config, by_gpu=by_gpu)
-        return _Results(held, None if by_gpu else FreeTime(shares, sums, measured), activity)
+        return _Results(held, None if by_gpu else FreeTime(shares, sums, measured), rollups)
 
     parts = list(in_threads(work, plan_parts(db, store, window, node_ids)))
-    if evidence:
+    if activity:
         publish_activity(db, [part.activity for part in parts if part.activity])
     free = free_rows(db, window, [part.free for part in parts if part.free])
     rows = (with_zeros(of, (*SUMS, *MEASURES)) for of in (*(part.held for part in parts), *free))
-    db.view("gpu_rows", pa.concat_tables(rows))
+    return pa.concat_tables(rows)
 
 
-@stage(reads=_READS, makes="")
 def run_activity(
     db: Database, store: Snapshot, config: Config, window: Window, node_ids: Collection[int] | None
 ) -> None:
-    """Make the tables of `ACTIVITY_COLUMNS`, for these nodes or all, and leave `gpu_rows`."""
+    """Make the tables of `ACTIVITY_COLUMNS`, for these nodes or all."""
 
     def work(part: Part) -> PartRollups | None:
         with db.branch() as own:

@@ -89,18 +89,15 @@ class SampleSums:
     def _add_pool(self, timelines: Sequence[Timeline], segment: Array) -> None:
         segments, samples = self._segments, self._samples
         devices = samples.devices_of[timelines[0].device.node_id]
+        positions = np.array([[samples.position[device.id]] for device in devices])
+        cell = segments.cells.find(positions, segment)
         sums = _integrate_pool(
             timelines,
             {device.id: device.slot for device in devices},
             segments.start_ms[segment],
             segments.end_ms[segment],
             self.pool_gpus[segment],
-            {
-                device.id: self._unclaimed[
-                    segments.cells.find(samples.position[device.id], segment)
-                ]
-                for device in devices
-            },
+            {device.id: self._unclaimed[own] for device, own in zip(devices, cell, strict=True)},
             self._shares.unseen_gpus[segment],
         )
         for name, amounts in zip(MEASURES, sums, strict=True):
@@ -116,7 +113,7 @@ def _integrate_pool(
     unclaimed: Mapping[int, Array],
     unseen_gpus: Array,
 ) -> Array:
-    """Each measure's sum over each span of a pool, capped at every instant at the GPUs held.
+    """Each measure's sum over each span of a pool, capped at all times at the GPUs held.
 
     `slots` has every device of the node, with samples or not, and `unclaimed` the share of each that
     no job claims directly in each span. `unseen_gpus` have no device, and may be the pool's too.
