@@ -66,7 +66,8 @@ def test_the_rollups_are_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(part_samples, "_stack", lambda _: None)
     answer("import", *files, "--store", "each")
 
-    assert sorted(found is not None for found in stacks) == [False, True, True]
+    # The nodes are tried together, and then one by one.
+    assert sorted(found is not None for found in stacks) == [False, False, True, True]
     for kind in ("hours", "gpu_days", "holder_days", "spans", "health"):
         expected = rollups(tmp_path / "each", kind)
         assert expected

@@ -115,8 +115,8 @@ def _integrate_pool(
 ) -> Array:
     """Each measure's sum over each span of a pool, capped at all times at the GPUs held.
 
-    `slots` has every device of the node, with samples or not, and `unclaimed` the share of each that
-    no job claims directly in each span. `unseen_gpus` have no device, and may be the pool's too.
+    `slots` has every device of the node, with samples or not, and `unclaimed` the share of each
+    that no job claims directly in each span. `unseen_gpus` have no device, and may be the pool's.
     """
     edges = [start_ms, end_ms]
     for timeline in timelines:
