@@ -80,6 +80,24 @@ def test_unicode_is_never_taken_for_another_encoding(text):
         assert as_text(text.encode(encoding)) == text
 
 
+@pytest.mark.parametrize("block_bytes", [64, 2**18])
+@pytest.mark.parametrize("encodings", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
+def test_a_name_is_not_split_between_two_encodings(encodings, block_bytes, monkeypatch):
+    monkeypatch.setattr(saved_text, "_BLOCK_BYTES", block_bytes)
+    *above, last = jobs("Müller", "a", "b", "Müller").splitlines(keepends=True)
+    path = saved("".join(above).encode(encodings[0]) + last.encode(encodings[1]))
+    outcome = run("report", path, "--by", "team")
+    line = 2 if (encodings[0], block_bytes) == ("utf-8", 2**18) else 5
+    assert outcome.code == 2
+    assert f"line {line}: team" in outcome.said
+    assert "is 'Müller' in the wrong encoding" in " ".join(outcome.said.split())
+
+
+def test_a_backslash_in_a_name_is_no_sign_of_another_encoding():
+    names = ["Müller", "CORP\\xbecker", "SÃO PAULO"]
+    assert teams(saved(jobs(*names).encode())) == dict.fromkeys(names, 1)
+
+
 def test_a_no_break_space_makes_no_other_team():
     assert teams(saved(jobs("ml ops", "ml\xa0ops").encode())) == {"ml ops": 2}
 

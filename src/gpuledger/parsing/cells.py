@@ -1,4 +1,7 @@
-"""Cells as text. Work is done once for each distinct value."""
+"""A table's cells as text, numbers, lengths of time and times, however they were saved.
+
+Work is done once for each distinct value. `read_rows` gives a small table row by row.
+"""
 
 import re
 import unicodedata
@@ -8,7 +11,6 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +25,17 @@ from gpuledger.parsing.times import EITHER_ORDER
 
 _NAME_COLUMNS = ("team", "user", "project", "queue", "qos", "cluster", "item")  # sums go by these
 _NO_TEXT = ("", "N/A", "n/a", "#N/A", "NULL", "null", "(null)", "\\N", "-", "NaN")
+
+_BLANK = r"(?i)^(|na|nan|nat|none|undefined|unknown|unlimited|[-–—]+|\[.*\])$"
+_PLAIN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?$"
+_CLOCK = (
+    r"^(?:(?P<d>[0-9]{1,5})(?:-| days?,? ))?(?P<h>[0-9]{1,6}):(?P<m>[0-5][0-9]):(?P<s>[0-5][0-9])$"
+)
+_UNITS = {"power_w": "W", "sm_clock_mhz": "MHz", "memory_used_mib": "MiB", "temperature_c": "°?C"}
+_MARKS = {".": ",", ",": "."}  # the decimal mark -> the grouping mark that goes with it
+
+_TIME_COLUMNS = ("time", "submit", "start", "end", "from", "until")
+_ISO_CURE = "Save times as ISO 8601, such as 2025-03-01 14:30:00."
 
 
 def text(
@@ -97,25 +110,17 @@ def _flattened(cells: pa.Array) -> pa.Array:
 
 
 def whole_ids(ids: pa.Array) -> pa.Array:
-    """A column of whole numbers with gaps comes out of pandas as 7.0."""
+    """Turns 7.0 into 7, since pandas writes a column of whole numbers with gaps so."""
     return pc.replace_substring_regex(ids, r"^([0-9]+)[.,]0+$", r"\1")
 
 
 def required_text(
     rows: Rows, column: str, tidy: Callable[[pa.Array], pa.Array] | None = None
 ) -> pa.Array:
+    """As `text`; a row whose cell is blank is bad."""
     cells = text(rows, column, tidy)
     rows.reject(is_null(cells), column, "is blank")
     return cells
-
-
-_BLANK = r"(?i)^(|na|nan|nat|none|undefined|unknown|unlimited|[-–—]+|\[.*\])$"
-_PLAIN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?$"
-_CLOCK = (
-    r"^(?:(?P<d>[0-9]{1,5})(?:-| days?,? ))?(?P<h>[0-9]{1,6}):(?P<m>[0-5][0-9]):(?P<s>[0-5][0-9])$"
-)
-_UNITS = {"power_w": "W", "sm_clock_mhz": "MHz", "memory_used_mib": "MiB", "temperature_c": "°?C"}
-_MARKS = {".": ",", ",": "."}  # the decimal mark -> the grouping mark that goes with it
 
 
 def numbers(
@@ -212,16 +217,13 @@ def _read(values: pa.Array, decimal_mark: str) -> np.ndarray:
     return np.where(np.isinf(read), np.nan, read)
 
 
-_TIME_COLUMNS = ("time", "submit", "start", "end", "from", "until")
-_ISO_CURE = "Save times as ISO 8601, such as 2025-03-01 14:30:00."
-
-
 def to_arrow_ms(time_ms: np.ndarray) -> pa.Array:
+    """Whole milliseconds, with null for NaN."""
     return pa.array(time_ms, from_pandas=bool(np.isnan(time_ms).any())).cast(pa.int64(), safe=False)
 
 
 def times(rows: Rows, column: str, *, open_ended: bool = False) -> Times:
-    """Rejects rows whose cell is no time. If `open_ended`, one like 9999-12-31 is blank."""
+    """Epoch milliseconds. A cell that is no time is bad; if `open_ended`, 9999-12-31 is blank."""
     cells = rows[column]
     local = np.zeros(len(rows), dtype=bool)
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
@@ -315,7 +317,7 @@ def read_rows(
 
     The header is the first that has the `required` names. A row may leave its last cells out.
     """
-    file = InputFile(rereadable(path), ReadOptions(ZoneInfo("UTC")))
+    file = InputFile(rereadable(path), ReadOptions())
     with file.reading():
         fitting = (c for c in containers(file) if set(required) <= set(map(_key, c.headers)))
         if not (container := next(fitting, None)):

@@ -1,4 +1,4 @@
-"""What every file reader is given, and the interface that it offers."""
+"""A file as people give it: compressed, piped, in a workbook, or in any common encoding."""
 
 import io
 import json
@@ -12,8 +12,10 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO
+from typing import IO, Self
 from zoneinfo import ZoneInfo
+
+import numpy as np
 
 from gpuledger.catalog.models import ModelShape
 from gpuledger.errors import InputError, Notice
@@ -24,11 +26,17 @@ COMPRESSED = re.compile(r"\.(gz|zst|xz|bz2)$")  # the ending that compression ad
 HEAD_BYTES = 256 * 1024
 PARQUET, ZIP, OLD_OFFICE = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how each starts
 _FIRST_BYTES = 4096
+_UTC = ZoneInfo("UTC")
+
+_STANDARD_INPUT = "standard input"
+_FOLDER_PREFIX = "gpuledger-pipe-"
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    timezone: ZoneInfo  # for times that carry none
+    """What the user has said about the files, by option or in the configuration."""
+
+    timezone: ZoneInfo = _UTC  # for times that carry none
     node: str | None = None  # the host of files that name none
     columns: Mapping[str, str] = field(default_factory=dict)  # a table's header -> our column
     utilization_scale: float | None = None  # the value that means 100%, where the user stated it
@@ -40,10 +48,18 @@ class ReadOptions:
 
 @dataclass
 class InputFile:
+    """One file to be read. Each of its `open_` methods starts again from the top."""
+
     path: Path
     options: ReadOptions
     used_timezone: bool = False
     encodings: tuple[str, ...] = ENCODINGS  # those that it may be in
+    content: bytes | None = None  # of a sheet or a command's output; the path then only names it
+
+    @classmethod
+    def printed(cls, command: str, text: str = "") -> Self:
+        """A command's output, for the readers of files."""
+        return cls(Path(command), ReadOptions(), content=text.encode())
 
     def zone(self) -> ZoneInfo:
         """The zone of times that carry none. Ask only on meeting one: the report tells of it."""
@@ -52,7 +68,7 @@ class InputFile:
 
     def open_binary(self) -> IO[bytes]:
         """The bytes as they were before any compression."""
-        return limits.unpacked(self.path)
+        return limits.unpacked(self.path) if self.content is None else io.BytesIO(self.content)
 
     def open_bytes(self) -> IO[bytes]:
         """The text as UTF-8; of a workbook, that of its first sheet."""
@@ -61,6 +77,7 @@ class InputFile:
         return as_utf8(self.open_binary(), self.encodings)
 
     def open_lines(self) -> IO[bytes]:
+        """As `open_bytes`, but a line that is too long is refused."""
         return limits.with_short_lines(self.open_bytes(), self.path)
 
     def open_text(self) -> IO[str]:
@@ -124,16 +141,6 @@ class InputFile:
 
 
 @dataclass
-class Sheet(InputFile):
-    """One of a workbook's several sheets. Its path is only for messages."""
-
-    content: bytes = b""
-
-    def open_binary(self) -> IO[bytes]:
-        return io.BytesIO(self.content)
-
-
-@dataclass
 class BadRows:
     """Counts the rows of a file that cannot be read, so that none is dropped silently."""
 
@@ -142,9 +149,15 @@ class BadRows:
     examples: list[tuple[int | None, str]] = field(default_factory=list)
 
     def add(self, line: int | None, cause: str, count: int = 1) -> None:
+        """Counts a bad row, or several with one cause. `line` is None where rows have none."""
         self.count += count
         # The first in the file, in whatever order a reader finds them.
         self.examples = sorted([*self.examples, (line, cause)], key=lambda bad: bad[0] or 0)[:3]
+
+    def add_all(self, lines: np.ndarray, cause: str) -> None:
+        """Counts these lines, of which the first stands for all."""
+        if len(lines):
+            self.add(int(lines[0]), cause, len(lines))
 
     def finish(self, good_rows: int, cure: str) -> Iterator[Notice]:
         """Report the bad rows; a file with no others cannot be read at all."""
@@ -178,10 +191,6 @@ def _read_sheets(stream: IO[bytes], path: Path) -> dict[str, bytes]:
     return {name: text.encode() for name, text in json.loads(done.stdout).items()}
 
 
-STANDARD_INPUT = "standard input"
-_FOLDER_PREFIX = "gpuledger-pipe-"
-
-
 class Piped(type(Path())):  # type: ignore[misc]
     """The path of the copy. In messages it is just the pipe's name."""
 
@@ -199,14 +208,16 @@ def rereadable(path: Path) -> Path:
         if path == Path("-"):
             if sys.stdin is None:
                 raise InputError("standard input is closed", "Name a file in place of -.")
-            return _copy(sys.stdin.buffer, STANDARD_INPUT)[0]
+            return _copy(sys.stdin.buffer, _STANDARD_INPUT)[0]
         if path.is_fifo():
             with path.open("rb") as pipe:
                 return _copy(pipe, f"pipe {path.name}")[0]
     except OSError as error:
         cause = f"it cannot be copied to a temporary file: {error.strerror or error}"
         cure = "Set TMPDIR to a folder with room, or save it to a file and name that."
-        raise InputError(cause, cure, file=STANDARD_INPUT if path == Path("-") else path) from error
+        raise InputError(
+            cause, cure, file=_STANDARD_INPUT if path == Path("-") else path
+        ) from error
     return path
 
 

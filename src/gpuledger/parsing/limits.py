@@ -39,6 +39,7 @@ def unpacked(path: Path) -> IO[bytes]:
 
 
 def with_short_lines(stream: IO[bytes], path: Path) -> IO[bytes]:
+    """The same stream, which raises InputError at a line of over `MAX_LINE_BYTES`."""
     return io.BufferedReader(_ShortLines(stream, path), _STEP_BYTES)
 
 

@@ -1,4 +1,4 @@
-"""One table being read: its columns, its bad rows and what there is to say about it."""
+"""A saved table being read: which header is which column, and which rows are bad."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -107,6 +107,8 @@ def containers(file: InputFile) -> Iterator[Container]:
 
 @dataclass
 class Table:
+    """A file as a table of one shape, with what has been learnt of it so far."""
+
     file: InputFile
     container: Container
     shape: Shape
@@ -122,6 +124,7 @@ class Table:
         return self.shape.resolve(headers, self.file.options.columns)
 
     def require_columns(self) -> None:
+        """Refuses a table that lacks a required column, or has one twice."""
         headers, line = self.container.headers, self.container.header_line
         found = self.resolve(headers)
         if missing := self.shape.missing(found):
@@ -156,6 +159,7 @@ class Table:
         self.notices.setdefault(code, Notice(code, f"{self.file.path.name}: {text}"))
 
     def finish(self) -> Iterator[Notice]:
+        """The notices on it. Raises InputError if every row was bad."""
         if not self.good_rows and not self.bad.count:
             self.note("empty_table", f"this table of {self.shape.name} has no rows.")
         yield from self.bad.finish(self.good_rows, "Correct or remove them.")
@@ -191,6 +195,7 @@ class Rows:
         self.table.bad.count += len(rows[3:])
 
     def note(self, faulty: np.ndarray, column: str, fault: str, code: str) -> None:
+        """Tells of the first such row that is still good, and keeps it."""
         if faulty.any() and (kept := faulty & self.good).any():
             row = int(kept.argmax())
             self.table.note(code, f"line {self.lines[row]}: {self.describe(row, column, fault)}")

@@ -1,4 +1,4 @@
-"""What CSV, Parquet and JSON Lines have in common."""
+"""The formats that a table is saved in: delimited text, JSON Lines and Parquet."""
 
 import csv
 import io
@@ -24,14 +24,25 @@ PADDING = " \t\r\n\u00a0\u202f\u200b\ufeff"
 
 Wanted = Callable[[list[str]], list[str]]  # all the headers -> those to read
 
+_TITLE_LINES = 30
+_MAX_HEADER_CHARS = 130_000  # the csv module takes no longer cell
+_TOTAL = re.compile(r"(?i)(grand |sub-?)?totals?:?|sum:?")
+
+BATCH_ROWS = 2**20
+_TEXTS = pa.string(), pa.large_string()
+
 
 @dataclass(frozen=True)
 class Chunk:
+    """Some rows of a table, column by column."""
+
     cells: dict[str, pa.Array]  # by the file's own headers
     lines: range | np.ndarray  # of each row; in Parquet, its number
 
 
 class Container(Protocol):
+    """A table in one of these formats. `header_line` is None where no line is its header."""
+
     @property
     def headers(self) -> list[str]: ...
 
@@ -41,15 +52,10 @@ class Container(Protocol):
     def chunks(self, wanted: Wanted, bad: BadRows) -> Iterator[Chunk]: ...
 
 
-def next_block(text: IO[str]) -> str:
+def _next_block(text: IO[str]) -> str:
     """Whole lines, the last with its newline; empty at the end of the file."""
     block = text.read(BLOCK_CHARS) + text.readline()
     return block if not block or block.endswith("\n") else block + "\n"
-
-
-_TITLE_LINES = 30
-_MAX_HEADER_CHARS = 130_000  # the csv module takes no longer cell
-_TOTAL = re.compile(r"(?i)(grand |sub-?)?totals?:?|sum:?")
 
 
 def possible_headers(file: InputFile) -> Iterator["Delimited"]:
@@ -62,6 +68,8 @@ def possible_headers(file: InputFile) -> Iterator["Delimited"]:
 
 @dataclass(frozen=True)
 class Delimited:
+    """CSV or TSV as people save it: with titles, remarks, totals and repeated headers."""
+
     file: InputFile
     headers: list[str]
     header_line: int
@@ -77,7 +85,7 @@ class Delimited:
             for _ in range(self.header_line):
                 text.readline()
             line = self.header_line + 1
-            while block := next_block(text):
+            while block := _next_block(text):
                 count = block.count("\n")
                 cells = self._regular(block, count, places)
                 lines = np.arange(line, line + count)
@@ -167,6 +175,7 @@ def _without_filler(cells: dict[str, pa.Array], lines: np.ndarray, label: str) -
 
 
 def open_json_lines(file: InputFile) -> "JsonLines | None":
+    """With the keys of its first lines as headers; None if they hold no object."""
     rows = [row for line in file.head.split("\n")[:1000] if (row := _object(line))]
     headers = list({key: None for row in rows for key in row})
     texts = {key for row in rows for key, value in row.items() if isinstance(value, str)}
@@ -183,7 +192,7 @@ class JsonLines:
     def chunks(self, wanted: Wanted, bad: BadRows) -> Iterator[Chunk]:
         line = 1
         with self.file.open_text() as text:
-            while block := next_block(text):
+            while block := _next_block(text):
                 lines = range(line, line + block.count("\n"))
                 yield self._regular(block, lines, wanted) or _irregular(block, line, wanted, bad)
                 line = lines.stop
@@ -235,10 +244,6 @@ def _text(value: Any) -> bytes | None:
     if isinstance(value, list):
         value = ",".join(map(str, value))
     return None if value is None else str(value).encode(errors="replace")
-
-
-BATCH_ROWS = 2**20
-_TEXTS = pa.string(), pa.large_string()
 
 
 @dataclass

@@ -2,7 +2,9 @@
 
 import codecs
 import io
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 UNICODE = ("utf-8-sig", "utf-16", "utf-32", "utf-8")
@@ -10,6 +12,7 @@ UNICODE = ("utf-8-sig", "utf-16", "utf-32", "utf-8")
 ENCODINGS = (*UNICODE, "cp1252")
 
 _BLOCK_BYTES = 2**18
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
 
 
 def as_text(content: bytes) -> str:
@@ -75,3 +78,11 @@ class _Utf8(io.RawIOBase):
                 return block
             self._decoder = _decoder(block, self._encodings)
         return self._decoder.decode(block, final=not block).encode()
+
+
+def json_documents(text: str) -> Iterator[Any]:
+    """Each of the JSON texts that were appended to one another. Raises as `json.loads` does."""
+    decoder, position = json.JSONDecoder(strict=False), 0
+    while start := _NOT_SPACE.search(text, position):
+        document, position = decoder.raw_decode(text, start.start())
+        yield document

@@ -1,4 +1,4 @@
-"""What a source yields: batches of records, and notices about them."""
+"""What a source yields, and how the store keeps each kind of record."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

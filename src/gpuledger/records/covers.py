@@ -41,6 +41,16 @@ _FEW_JOBS = 10  # among so few, only a long lead, of over a week, shows a job to
 _CONTROLLER = "scontrol"  # it lists the jobs of one moment, and forgets the rest
 _POD_SOURCES = pa.array(["kubernetes", "kube_state"])
 
+OPEN_JOBS = pa.schema(
+    [
+        ("cluster", pa.string()),
+        ("job_id", pa.string()),
+        ("start_ms", pa.int64()),
+        ("listed_ms", pa.int64()),  # the last moment of the jobs and spans that came with it
+        ("has_span", pa.bool_()),  # false: they were only a list of what ran at some moment
+    ]
+)
+
 
 def cover(
     cluster: str | None, span: Window, basis: Basis, nodes: Iterable[str] = ()
@@ -201,17 +211,6 @@ def _is_telling(silence_ms: int, moments_ms: np.ndarray) -> bool:
 def _midnight_ms(moment_ms: int, zone: ZoneInfo, days_on: int = 0) -> int:
     day = from_ms(moment_ms).astimezone(zone).date() + timedelta(days=days_on)
     return to_ms(datetime.combine(day, time(), zone))
-
-
-OPEN_JOBS = pa.schema(
-    [
-        ("cluster", pa.string()),
-        ("job_id", pa.string()),
-        ("start_ms", pa.int64()),
-        ("listed_ms", pa.int64()),  # the last moment of the jobs and spans that came with it
-        ("has_span", pa.bool_()),  # false: they were only a list of what ran at some moment
-    ]
-)
 
 
 def open_jobs(attempts: pa.Table, covers: pa.Table) -> pa.Table:

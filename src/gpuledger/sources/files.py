@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpuledger.errors import InputError, Notice
-from gpuledger.parsing.files import InputFile, Sheet, rereadable
+from gpuledger.parsing.files import InputFile, rereadable
 from gpuledger.records.batch import Record
 from gpuledger.sources import refusals
 from gpuledger.sources.formats import READERS, Format, format_among
@@ -43,6 +43,7 @@ def list_files(paths: Iterable[Path]) -> Iterator[tuple[Path, bool]]:
 
 
 def recognise(file: InputFile) -> Format | None:
+    """The format of the file, by its content; None if no reader takes it."""
     with file.reading():
         if refusals.binary(file):
             return None
@@ -52,11 +53,13 @@ def recognise(file: InputFile) -> Format | None:
 
 
 def unrecognised(file: InputFile) -> InputError:
+    """The error that says what such a file is, and what to give in its place."""
     with file.reading():
         return refusals.unrecognised(file)
 
 
 def read(file: InputFile, format: Format) -> Iterator[Record]:
+    """Its records, without rows whose dates cannot be right."""
     with file.reading():
         yield from without_stray_dates(format.read(file), file)
     if file.used_timezone:
@@ -67,10 +70,10 @@ def read(file: InputFile, format: Format) -> Iterator[Record]:
         )
 
 
-def _sheets(file: InputFile) -> Iterator[Sheet]:
+def _sheets(file: InputFile) -> Iterator[InputFile]:
     for name, content in file.sheets.items():
         label = f"{file.path.name} [{name.replace('/', ' ')}]"
-        yield Sheet(file.path.with_name(label), file.options, content=content)
+        yield InputFile(file.path.with_name(label), file.options, content=content)
 
 
 def _read_sheets(file: InputFile) -> Iterator[Record]:

@@ -54,6 +54,8 @@ def lists(rows: Rows, column: str, split: Callable[[str], Iterable[str]], what: 
 
 
 def host_lists(rows: Rows, column: str) -> pa.Array:
+    """Each cell as the hosts that it names; null for a blank."""
+
     def split(value: str) -> tuple[str, ...]:
         return () if value == "None assigned" else expand_hosts(value.replace(";", ","))
 

@@ -1,4 +1,4 @@
-"""The interface of a live source."""
+"""What the live sources share: their interface, and which times each has been read for."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +11,8 @@ from gpuledger.records.covers import joined
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window, from_ms, to_ms
 
 Cursor = Mapping[str, Any]  # JSON; how far a source has been read
+
+SECOND_READING_AFTER_MS = HOUR_MS
 
 
 class SourceError(Exception):
@@ -37,6 +39,8 @@ class Piece:
 
 @dataclass(frozen=True)
 class Check:
+    """One line of what `doctor` finds."""
+
     subject: str
     status: Literal["ok", "warning", "problem"]
     finding: str
@@ -69,18 +73,19 @@ class Collector(Protocol):
         """For `doctor`: what works, what does not, and the cure. Raises nothing."""
 
 
-SECOND_READING_AFTER_MS = HOUR_MS
-
-
 @dataclass(frozen=True)
 class Reach:
+    """How far back a source is read again, to find records that came late."""
+
     overlap_ms: int  # how much of the last run each run reads again
     second_reading_ms: int  # how much further back the second reading begins
 
 
 class Coverage:
-    """Records can reach a server late, above all after it was down. So whatever was read as new
-    is read a second time, an hour or more later.
+    """The times that a source has been read for, and so which to ask for next.
+
+    Records can reach a server late, above all after it was down. So whatever was read as new is
+    read a second time, an hour or more later.
     """
 
     def __init__(

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuledger.parsing.arrays import to_mask, to_numbers
 from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Batch, Record, Samples
 from gpuledger.records.times import DAY_MS, HOUR_MS, from_ms
@@ -46,17 +47,17 @@ _DATINGS = {
 
 def without_stray_dates(records: Iterable[Record], file: InputFile) -> Iterator[Record]:
     """Judges by these records alone. Only rows that may yet prove stray are held back."""
-    sieve = _Sieve(file, time.time_ns() // 1_000_000)
+    dates = _DateFilter(file, time.time_ns() // 1_000_000)
     for record in records:
         if isinstance(record, Samples):
-            yield from sieve.add(record, _SAMPLES)
+            yield from dates.add(record, _SAMPLES)
         elif isinstance(record, Batch):
-            record = _without_unknowable_times(record, sieve.now_ms)
+            record = _without_unknowable_times(record, dates.now_ms)
             dating = _DATINGS.get(record.table)
-            yield from sieve.add(record, dating) if dating and len(record.rows) else [record]
+            yield from dates.add(record, dating) if dating and len(record.rows) else [record]
         else:
             yield record
-    yield from sieve.finish()
+    yield from dates.finish()
 
 
 def is_future(time_ms: int | None) -> bool:
@@ -64,7 +65,7 @@ def is_future(time_ms: int | None) -> bool:
     return time_ms is not None and time_ms > time.time_ns() // 1_000_000 + HOUR_MS
 
 
-class _Sieve:
+class _DateFilter:
     def __init__(self, file: InputFile, now_ms: int) -> None:
         self.now_ms, self._file, self._bad = now_ms, file, BadRows(file)
         self._rows_by_day: Counter[int] = Counter()
@@ -77,10 +78,10 @@ class _Sieve:
         days = _days(_dates_ms(record, dating))
         counts = np.bincount(days + 1)[1:]
         self._rows_by_day.update({int(day): int(counts[day]) for day in np.flatnonzero(counts)})
-        doubtful = _among(days, [run for run in self._runs() if self._is_small(run)])
-        if doubtful.any():
-            self._held.append((_only(record, doubtful), dating))
-        yield from self._passed(record, ~doubtful)
+        suspect = _among(days, [run for run in self._runs() if self._is_small(run)])
+        if suspect.any():
+            self._held.append((_only(record, suspect), dating))
+        yield from self._passed(record, ~suspect)
 
     def finish(self) -> Iterator[Record]:
         if self._hours_ahead and self._file.used_timezone:
@@ -228,7 +229,7 @@ def _dates_ms(record: Batch | Samples, dating: _Dating) -> np.ndarray:
 def _times_ms(rows: pa.Table, name: str) -> np.ndarray:
     if name not in rows.column_names:
         return np.broadcast_to(np.nan, len(rows))
-    return np.asarray(rows[name].cast(pa.float64(), safe=False).to_numpy())
+    return to_numbers(rows[name])
 
 
 def _days(dates_ms: np.ndarray) -> np.ndarray:
@@ -247,7 +248,7 @@ def _among(days: np.ndarray, runs: list[list[int]]) -> np.ndarray:
 def _are(rows: pa.Table, name: str, value: object) -> np.ndarray:
     if name not in rows.column_names:
         return np.zeros(len(rows), dtype=bool)
-    return np.asarray(pc.equal(rows[name], value).fill_null(False).to_numpy())
+    return to_mask(pc.equal(rows[name], value))
 
 
 def _is(record: Batch | Samples, table: str) -> bool:

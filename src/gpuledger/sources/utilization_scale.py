@@ -10,6 +10,9 @@ from gpuledger.errors import Notice
 from gpuledger.parsing.files import ReadOptions
 from gpuledger.records.batch import Record, Samples
 
+# The column of utilization whose scale the reader knows, and which no setting may change.
+KNOWN_PERCENT = "utilization_percent"
+
 
 def to_percent(
     values: np.ndarray, options: ReadOptions, where: str
@@ -28,19 +31,15 @@ def to_percent(
     )
 
 
-# The column of utilization whose scale the reader knows, and which no setting may change.
-KNOWN_PERCENT = "utilization_percent"
-
-
 def settle_scale(
-    records: Iterable[Record], options: ReadOptions, where: str, *, only_if_doubtful: bool = False
+    records: Iterable[Record], options: ReadOptions, where: str, *, always_percent: bool = False
 ) -> Iterator[Record]:
     """Holds utilization back until a value above 1 shows that it is in percent.
 
-    `only_if_doubtful` is for tools that always print percent, so that a scale stated for
+    `always_percent` is for tools that always print percent, so that a scale stated for
     another source does not spoil their files.
     """
-    stated = options.utilization_scale is not None and not only_if_doubtful
+    stated = options.utilization_scale is not None and not always_percent
     held: list[pa.Table] = []
     in_percent = False
     for record in records:

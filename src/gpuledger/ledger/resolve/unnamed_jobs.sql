@@ -1,4 +1,4 @@
--- A table with no ids has its jobs named by their rows (sources/tables/job_ids.py), so a job gets
+-- A table with no ids has its jobs named by their rows (sources/tables/jobs.py), so a job gets
 -- another id as it starts and as it ends. The Nth such job that is not over gives way once N are
 -- known to have gone further. Those that run go first, so that none counts twice for one that waits.
 CREATE TEMP VIEW unnamed_jobs AS

@@ -1,6 +1,7 @@
-"""The Hugging Face Trainer's entries, as its state file and its TensorBoard file both hold them.
+"""The Hugging Face Trainer: its trainer_state.json, and the files that it saves beside that.
 
-Their totals run on across resumes and their timer does not, so no logged rate is used.
+Its totals run on across resumes and its timer does not, so no logged rate is used. Its TensorBoard
+file holds the same entries.
 """
 
 import math
@@ -21,6 +22,46 @@ from gpuledger.sources.logs.settings import LARGEST_CONFIG_BYTES, parse_json, re
 Entry = Mapping[str, Any]
 
 _RATE_ROUNDING = 0.0005  # it logs three decimals
+
+# Of FSDP, and of ZeRO stage 3.
+_SHARDS = ("pytorch_model_fsdp*", "global_step*/*zero_pp_rank_*_model_states.pt")
+
+LARGEST_BYTES = 256 * 2**20
+
+_SAME_LOSS = 1e-4  # logged losses are rounded
+
+
+def _recognises(file: InputFile) -> bool:
+    return file.head.lstrip().startswith("{") and '"log_history"' in file.head
+
+
+def _read(file: InputFile) -> Iterator[Record]:
+    state = _load(file)
+    log, config = Log(file, "hugging face"), file.path.with_name("config.json")
+    if config.is_file() and not file.options.model:
+        try:
+            log.shape = read_hf_config(config)
+        except ValueError as error:
+            yield Notice(
+                "no_shape",
+                f"The config.json beside {file.path.name} gives no shape ({error}), so its FLOPs "
+                "cannot be worked out from tokens.",
+            )
+    note_adapters(log, file.path.parent)
+    entries: list[Entry] = [entry for entry in state["log_history"] if isinstance(entry, dict)]
+    log.first_entry = entries[:1] and sorted(entries[0].items())
+    last_step = positive(state.get("global_step"))
+    if last_step and all((positive(e.get("step")) or 0) < last_step for e in _training(entries)):
+        entries.append({"step": last_step, "loss": None})
+    add_history(log, entries, state)
+    if last_step and last_step == state.get("max_steps"):
+        log.add("finish", len(entries), step=last_step)
+    if not any(event["kind"] == "resume" for event in log.events):
+        _mark_sessions(log, entries, positive(state.get("save_steps")))
+    add_batch_size(log, entries, state)
+    if has_shards(file.path.parent):
+        yield from forget_flops(log)
+    yield from log.records()
 
 
 def add_history(log: Log, entries: Sequence[Entry], totals: Entry) -> None:
@@ -62,7 +103,7 @@ def add_history(log: Log, entries: Sequence[Entry], totals: Entry) -> None:
             log.add("finish", position, stamp_ms=stamp_ms, step=step)
 
 
-def rated_steps(summary: Entry) -> tuple[float, float] | None:
+def _rated_steps(summary: Entry) -> tuple[float, float] | None:
     """The steps that the closing rates are of, and how far their rounding may put that out.
 
     They are those of the last session, or in older releases all that were planned.
@@ -81,7 +122,7 @@ def add_batch_size(log: Log, entries: Sequence[Entry], totals: Entry) -> None:
     if not samples or not last_step:
         return
     steps = positive(totals.get("max_steps")) or last_step
-    if rated := rated_steps(summary):
+    if rated := _rated_steps(summary):
         begun = (event["step"] for event in log.events if event["kind"] == "resume")
         likely = [steps, last_step, *(last_step - step for step in begun if step)]
         steps = min(likely, key=lambda count: abs(count - rated[0]))
@@ -95,10 +136,6 @@ def add_batch_size(log: Log, entries: Sequence[Entry], totals: Entry) -> None:
     if tokens and (all_steps := positive(totals.get("global_step"))):
         log.seq_len = positive(tokens / all_steps / (samples / steps))
         log.seq_len = log.seq_len and round(log.seq_len)
-
-
-# Of FSDP, and of ZeRO stage 3.
-_SHARDS = ("pytorch_model_fsdp*", "global_step*/*zero_pp_rank_*_model_states.pt")
 
 
 def note_adapters(log: Log, folder: Path) -> None:
@@ -142,44 +179,6 @@ def _saved(folder: Path, pattern: str) -> Path | None:
             if path := min(folder.glob(where), default=None):
                 return path
     return None
-
-
-LARGEST_BYTES = 256 * 2**20
-
-_SAME_LOSS = 1e-4  # logged losses are rounded
-
-
-def _recognises(file: InputFile) -> bool:
-    return file.head.lstrip().startswith("{") and '"log_history"' in file.head
-
-
-def _read(file: InputFile) -> Iterator[Record]:
-    state = _load(file)
-    log, config = Log(file, "hugging face"), file.path.with_name("config.json")
-    if config.is_file() and not file.options.model:
-        try:
-            log.shape = read_hf_config(config)
-        except ValueError as error:
-            yield Notice(
-                "no_shape",
-                f"The config.json beside {file.path.name} gives no shape ({error}), so its FLOPs "
-                "cannot be worked out from tokens.",
-            )
-    note_adapters(log, file.path.parent)
-    entries: list[Entry] = [entry for entry in state["log_history"] if isinstance(entry, dict)]
-    log.first_entry = entries[:1] and sorted(entries[0].items())
-    last_step = positive(state.get("global_step"))
-    if last_step and all((positive(e.get("step")) or 0) < last_step for e in _training(entries)):
-        entries.append({"step": last_step, "loss": None})
-    add_history(log, entries, state)
-    if last_step and last_step == state.get("max_steps"):
-        log.add("finish", len(entries), step=last_step)
-    if not any(event["kind"] == "resume" for event in log.events):
-        _mark_sessions(log, entries, positive(state.get("save_steps")))
-    add_batch_size(log, entries, state)
-    if has_shards(file.path.parent):
-        yield from forget_flops(log)
-    yield from log.records()
 
 
 def _load(file: InputFile) -> dict[str, Any]:
@@ -245,7 +244,7 @@ def _resumed_at(
     def explains(began: float, steps: float) -> bool:
         return abs(sums[began] / steps - train_loss) < _SAME_LOSS * train_loss
 
-    steps, slack = rated_steps(summary) or (last_step, 0)
+    steps, slack = _rated_steps(summary) or (last_step, 0)
     if steps + slack >= last_step:
         return next((began for began in sums if explains(began, last_step)), 0)
     about = last_step - max(steps, 1)

@@ -1,4 +1,4 @@
-"""What every reader fills in: one log's facts and events."""
+"""What the readers of training logs share: a log's facts and events, its lines, and its job."""
 
 import hashlib
 import re
@@ -27,32 +27,20 @@ _OTHER_NUMBERS = re.compile(
     re.I,
 )
 
-
-def ids_in_path(path: Path) -> list[str]:
-    """The likeliest first. After `slurm-` or `job` comes an id, and then no other number counts."""
-    if isinstance(path, Piped):
-        return []
-    path = path.absolute()
-    ids: list[str] = []
-    for depth, name in enumerate([path.name, *(up.name for up in path.parents[:_FOLDERS])]):
-        stem = name if depth else COMPRESSED.sub("", name).rpartition(".")[0] or name
-        if named := _NAMED.findall(name):
-            ids += [stem, *_with_parents(named)]
-            break
-        bare = _BARE.findall(_OTHER_NUMBERS.sub("", name))
-        # Short numbers in longer names are sizes and versions more often than ids.
-        numbers = sorted(_with_parents(bare), key=len, reverse=True)
-        ids += [stem, stem.removeprefix("slurm-"), *(text for text in numbers if len(text) > 2)]
-    return list(dict.fromkeys(text for text in ids if text))
-
-
-def _with_parents(ids: list[str]) -> list[str]:
-    """123_4 is a task of an array, or else job 123 with a rank or a node's number."""
-    return [text for whole in ids for text in (whole, re.split("[_+]", whole)[0])]
-
-
 _LARGEST_WHOLE, _LARGEST_AMOUNT = 2**45, 1e30
 _WHOLE = ("stamp_ms", "step", "steps")
+
+SEARCHED_CHARACTERS = 16 * 2**20
+
+_LONGEST_LINE = 2**16
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?", re.ASCII)
+# As torchtitan, NeMo and Megatron-Bridge tell of LoRA, and PEFT of what it trains.
+_ADAPTERS = re.compile(
+    r"LoRA training active|Adding [ld]ora to:|peft\.(?:canonical_)?[ld]ora\.\w*[LD]oRA"
+    r"""|peft_scheme"?: "?lora|LoraConfig\("""
+)
+_TRAINABLE = re.compile(r"trainable params: ([\d,]{1,24}) \|\| all params: ([\d,]{1,24})\s")
 
 
 @dataclass
@@ -123,6 +111,29 @@ class Log:
         yield Batch.of("log_events", [event | {"log": log} for event in events])
 
 
+def ids_in_path(path: Path) -> list[str]:
+    """The likeliest first. After `slurm-` or `job` comes an id, and then no other number counts."""
+    if isinstance(path, Piped):
+        return []
+    path = path.absolute()
+    ids: list[str] = []
+    for depth, name in enumerate([path.name, *(up.name for up in path.parents[:_FOLDERS])]):
+        stem = name if depth else COMPRESSED.sub("", name).rpartition(".")[0] or name
+        if named := _NAMED.findall(name):
+            ids += [stem, *_with_parents(named)]
+            break
+        bare = _BARE.findall(_OTHER_NUMBERS.sub("", name))
+        # Short numbers in longer names are sizes and versions more often than ids.
+        numbers = sorted(_with_parents(bare), key=len, reverse=True)
+        ids += [stem, stem.removeprefix("slurm-"), *(text for text in numbers if len(text) > 2)]
+    return list(dict.fromkeys(text for text in ids if text))
+
+
+def _with_parents(ids: list[str]) -> list[str]:
+    """123_4 is a task of an array, or else job 123 with a rank or a node's number."""
+    return [text for whole in ids for text in (whole, re.split("[_+]", whole)[0])]
+
+
 def positive(value: object) -> float | None:
     """A number above zero, from a number or its text; anything else is unknown."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
@@ -135,6 +146,7 @@ def positive(value: object) -> float | None:
 
 
 def scaled(value: object, factor: float | None) -> float | None:
+    """`positive(value)` times the factor; None if either is unknown."""
     number = positive(value)
     return number * factor if number and factor else None
 
@@ -152,19 +164,6 @@ def _checked(event: dict[str, Any]) -> dict[str, Any]:
 
 def _digest(*things: object) -> str:
     return hashlib.sha256(repr(things).encode()).hexdigest()[:16]
-
-
-SEARCHED_CHARACTERS = 16 * 2**20
-
-_LONGEST_LINE = 2**16
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d{1,6})?", re.ASCII)
-# As torchtitan, NeMo and Megatron-Bridge tell of LoRA, and PEFT of what it trains.
-_ADAPTERS = re.compile(
-    r"LoRA training active|Adding [ld]ora to:|peft\.(?:canonical_)?[ld]ora\.\w*[LD]oRA"
-    r"""|peft_scheme"?: "?lora|LoraConfig\("""
-)
-_TRAINABLE = re.compile(r"trainable params: ([\d,]{1,24}) \|\| all params: ([\d,]{1,24})\s")
 
 
 def numbered_lines(log: Log) -> Iterator[tuple[int, str]]:

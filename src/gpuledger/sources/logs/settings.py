@@ -52,12 +52,14 @@ def stated_model(text: str) -> tuple[ModelShape, int | None]:
 
 
 def read_hf_config(path: Path) -> ModelShape:
+    """The shape in a Hugging Face config.json. Raises ValueError with the cause."""
     if path.stat().st_size > LARGEST_CONFIG_BYTES:
         raise ValueError("it is too large for a model's configuration")
     return shape_from_hf_config(parse_json(as_text(path.read_bytes())))
 
 
 def parse_json(text: str) -> Any:
+    """As `json.loads`, but it raises ValueError for deep nesting too."""
     try:
         return json.loads(text)
     except RecursionError as error:

@@ -48,12 +48,46 @@ _MESSAGES: dict[str, list[tuple[str, int, str, bool]]] = {
     ],
 }
 
+_TAGS = {
+    *("iteration-time", "throughput", "batch-size", "throughput/tflops/device"),
+    *("tflops", "throughput(tps)", "time_metrics/end_to_end(s)", "time_metrics/data_loading(%)"),
+    *("consumed_samples", "train_step_timing in s"),
+}
 
-def is_event_file(file: InputFile) -> bool:
+_Entries = list[dict[str, Any]]
+
+
+def _read(file: InputFile) -> Iterator[Record]:
+    log = Log(file, "tensorboard", clock="utc")
+    entries: _Entries = []  # one for each step that is logged
+    texts: dict[str, str] = {}
+    opened_ms = None
+    for number, wall_time, step, tag, value in _read_values(file):
+        if isinstance(value, str):
+            texts[tag.removesuffix("/text_summary")] = value
+            opened_ms = opened_ms or wall_time * 1000
+        elif tag in _TAGS or tag.startswith(("train/", "eval/")):
+            name = tag.removeprefix("train/").replace("eval/", "eval_")
+            last = entries[-1] if entries else {}
+            evaluates = name.startswith("eval_")
+            if last.get("step") != step or (evaluates and "evaluates" not in last):
+                entries.append({"step": step, "stamp_ms": wall_time * 1000, "position": number})
+            entries[-1] |= {name: value} | ({"evaluates": True} if evaluates else {})
+    if "args" in texts or any("train_runtime" in entry for entry in entries):
+        yield from _add_trainer(log, entries, texts, opened_ms)
+    else:
+        apply_megatron_settings(log, texts)
+        _add_steps(log, entries)
+        if not texts and log.convention == "causal":
+            log.convention = None  # older releases of Megatron counted all of attention
+    yield from log.records()
+
+
+def _is_event_file(file: InputFile) -> bool:
     return b"brain.Event:" in file.first_bytes[:64] and b"\0" in file.first_bytes[:8]
 
 
-def read_values(file: InputFile) -> Iterator[tuple[int, float, int, str, float | str]]:
+def _read_values(file: InputFile) -> Iterator[tuple[int, float, int, str, float | str]]:
     """Each record's number, wall time, step, tag and value. A live file may end in mid-record."""
     from google.protobuf.message import DecodeError
 
@@ -111,43 +145,8 @@ def _event_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Event"))
 
 
-_TAGS = {
-    *("iteration-time", "throughput", "batch-size", "throughput/tflops/device"),
-    *("tflops", "throughput(tps)", "time_metrics/end_to_end(s)", "time_metrics/data_loading(%)"),
-    *("consumed_samples", "train_step_timing in s"),
-}
-
-Entries = list[dict[str, Any]]
-
-
-def _read(file: InputFile) -> Iterator[Record]:
-    log = Log(file, "tensorboard", clock="utc")
-    entries: Entries = []  # one for each step that is logged
-    texts: dict[str, str] = {}
-    opened_ms = None
-    for number, wall_time, step, tag, value in read_values(file):
-        if isinstance(value, str):
-            texts[tag.removesuffix("/text_summary")] = value
-            opened_ms = opened_ms or wall_time * 1000
-        elif tag in _TAGS or tag.startswith(("train/", "eval/")):
-            name = tag.removeprefix("train/").replace("eval/", "eval_")
-            last = entries[-1] if entries else {}
-            evaluates = name.startswith("eval_")
-            if last.get("step") != step or (evaluates and "evaluates" not in last):
-                entries.append({"step": step, "stamp_ms": wall_time * 1000, "position": number})
-            entries[-1] |= {name: value} | ({"evaluates": True} if evaluates else {})
-    if "args" in texts or any("train_runtime" in entry for entry in entries):
-        yield from _add_trainer(log, entries, texts, opened_ms)
-    else:
-        apply_megatron_settings(log, texts)
-        _add_steps(log, entries)
-        if not texts and log.convention == "causal":
-            log.convention = None  # older releases of Megatron counted all of attention
-    yield from log.records()
-
-
 def _add_trainer(
-    log: Log, entries: Entries, texts: dict[str, str], opened_ms: float | None
+    log: Log, entries: _Entries, texts: dict[str, str], opened_ms: float | None
 ) -> Iterator[Notice]:
     # By default the file lies in runs/DATE_HOST, in the folder that the Trainer saves to.
     folder = log.file.path.absolute().parent
@@ -174,7 +173,7 @@ def _add_trainer(
         log.add("resume", -1, stamp_ms=opened_ms)
 
 
-def _add_steps(log: Log, entries: Entries) -> None:
+def _add_steps(log: Log, entries: _Entries) -> None:
     for entry in entries:
         position, stamp_ms = entry["position"], entry["stamp_ms"]
         if seconds := positive(entry.get("iteration-time")):
@@ -204,4 +203,4 @@ def _add_steps(log: Log, entries: Entries) -> None:
             log.add("step", position, stamp_ms=stamp_ms, step=entry["step"] + 1, samples=samples)
 
 
-FORMATS = (Format("tensorboard", is_event_file, _read),)
+FORMATS = (Format("tensorboard", _is_event_file, _read),)

@@ -9,14 +9,10 @@ EXPORT_COMMAND = (
     "ElapsedRaw,Suspended,TimelimitRaw,NNodes,NodeList,AllocTRES,ReqTRES,Reservation,"
     "AdminComment,WCKey,JobName,ExitCode"
 )
-NODES_COMMAND = "SLURM_TIME_FORMAT=%s scontrol -a show node"
-JOBS_COMMAND = "SLURM_TIME_FORMAT=%s scontrol -a -d show job"
-EVENTS_COMMAND = (
-    "SLURM_TIME_FORMAT=%s sacctmgr -P show event Start=now-30days "
+EXPORT_CURE = f"Export the jobs with: {EXPORT_COMMAND}"
+NODES_CURE = "List the nodes with: SLURM_TIME_FORMAT=%s scontrol -a show node"
+JOBS_CURE = "List the jobs with: SLURM_TIME_FORMAT=%s scontrol -a -d show job"
+EVENTS_CURE = (
+    "Export the events with: SLURM_TIME_FORMAT=%s sacctmgr -P show event Start=now-30days "
     "format=Cluster,NodeName,Start,End,State,Reason"
 )
-
-EXPORT_CURE = f"Export the jobs with: {EXPORT_COMMAND}"
-NODES_CURE = f"List the nodes with: {NODES_COMMAND}"
-JOBS_CURE = f"List the jobs with: {JOBS_COMMAND}"
-EVENTS_CURE = f"Export the events with: {EVENTS_COMMAND}"

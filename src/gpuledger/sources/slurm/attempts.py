@@ -1,7 +1,7 @@
 """Turns job rows into attempts, and fills in what only the whole file can tell."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from gpuledger.sources.slurm import job_gpus
 from gpuledger.sources.slurm.job_times import JobTimes, job_times
 from gpuledger.sources.slurm.values import FAILED, JobRows, state_word, whole_numbers
 
-_DOUBTS = {
+_ISSUES = {
     "hour_off": (
         "Start and End are an hour off Elapsed in {jobs}, though no clocks are known to have "
         "changed then. Elapsed was used."
@@ -37,50 +37,6 @@ _DOUBTS = {
     ),
     "slurm_error": "Slurm reported an error in it, so jobs may be missing. {cure}",
 }
-
-
-def job_notices(file: InputFile, doubts: Mapping[str, int], cure: str) -> Iterator[Notice]:
-    for code, count in doubts.items():
-        if count:
-            text = _DOUBTS[code].format(jobs=_jobs(count), cure=cure)
-            yield Notice(code, f"{file.path.name}: {text}")
-
-
-def _jobs(count: int) -> str:
-    return "1 job" if count == 1 else f"{count:,} jobs"
-
-
-class StepTally:
-    def __init__(self) -> None:
-        self.listed = False
-        self._jobs_seen = 0
-        self._failed: list[pa.Table] = []
-
-    def set_aside(self, rows: JobRows) -> JobRows:
-        """The rows of jobs alone."""
-        ids = rows.first("jobid", "jobidraw")
-        step = matching(ids, r"^[^.\[]*\.")
-        if step.any():
-            self.listed = True
-            failed = step & matching(rows["state"], "|".join(FAILED))
-            # The extern step only holds the job's processes, and is often killed at its end.
-            failed &= ~to_mask(pc.ends_with(ids, ".extern"))
-            above = self._jobs_seen + np.cumsum(~step)[failed] - 1
-            job_ids = pc.list_element(pc.split_pattern(ids.filter(failed), "."), 0)
-            self._failed.append(pa.table({"job_id": job_ids, "above": np.maximum(above, 0)}))
-        self._jobs_seen += int((~step).sum())
-        return rows.where(~step)
-
-    def count_into(self, jobs: pa.Table) -> pa.Table:
-        """A step belongs to the job above it, which tells attempts apart; else to its id."""
-        if not self.listed:
-            return jobs
-        failed, ids = pa.concat_tables(self._failed), jobs["job_id"]
-        in_order = pc.equal(ids.take(failed["above"]), failed["job_id"])
-        owners = pc.if_else(in_order, failed["above"], pc.index_in(failed["job_id"], ids))
-        counts = np.bincount(owners.drop_null().to_numpy().astype(np.int64), minlength=len(jobs))
-        return jobs.drop_columns("failed_steps").append_column("failed_steps", pa.array(counts))
-
 
 _COPIED = {
     "cluster": "cluster",
@@ -104,8 +60,8 @@ class Attempts:
     ) -> None:
         self.file, self.source, self.cure = file, source, cure
         self.bad = BadRows(file)
-        self.doubts: Counter[str] = Counter()  # by notice code
-        self._steps = StepTally()
+        self.issues: Counter[str] = Counter()  # how many jobs have each of `_ISSUES`
+        self._steps = _StepTally()
         self._tables: list[pa.Table] = []
         self._export_s = [np.nan]  # of each export in the file
         self._gpus_accounted = gpus_accounted
@@ -126,7 +82,7 @@ class Attempts:
                 self.bad.add(int(line) or None, cause)
             good &= ~faulty
         self._export_s[-1] = np.fmax.reduce(times.export[good], initial=self._export_s[-1])
-        self.doubts["hour_off"] += int(times.hour_off.sum())
+        self.issues["hour_off"] += int(times.hour_off.sum())
         columns = {name: rows.text(source) for name, source in _COPIED.items()}
         columns |= self._holdings(rows, times) | {
             "source": pa.repeat(self.source, len(rows)),
@@ -166,7 +122,10 @@ class Attempts:
         yield from self.bad.finish(len(table), self.cure)
         table = self._completed(table)
         yield Batch("attempts", table)
-        yield from job_notices(self.file, self.doubts, self.cure)
+        for code, count in (+self.issues).items():
+            jobs = "1 job" if count == 1 else f"{count:,} jobs"
+            text = _ISSUES[code].format(jobs=jobs, cure=self.cure)
+            yield Notice(code, f"{self.file.path.name}: {text}")
         if self._unread:
             yield Notice(
                 "gpu_resource_unknown",
@@ -194,7 +153,7 @@ class Attempts:
         requested[~started & _never_eligible(rows, times)] = 0
         nodes, wrong = job_gpus.node_lists(rows, started)
         averages, damaged = job_gpus.averages(rows)
-        self.doubts.update(host_list=int(wrong.sum()), jobstats=damaged)
+        self.issues.update(host_list=int(wrong.sum()), jobstats=damaged)
         holdings = {field.name: held.field(field.name) for field in held.type}
         del holdings["unread"]
         return holdings | {
@@ -227,6 +186,38 @@ class Attempts:
         columns["suspended_s"] = pc.add(table["suspended_s"], still_s)
         fields = [field for field in ATTEMPTS if field.name in columns]
         return pa.table([columns[f.name].cast(f.type) for f in fields], schema=pa.schema(fields))
+
+
+class _StepTally:
+    def __init__(self) -> None:
+        self.listed = False
+        self._jobs_seen = 0
+        self._failed: list[pa.Table] = []
+
+    def set_aside(self, rows: JobRows) -> JobRows:
+        """The rows of jobs alone."""
+        ids = rows.first("jobid", "jobidraw")
+        step = matching(ids, r"^[^.\[]*\.")
+        if step.any():
+            self.listed = True
+            failed = step & matching(rows["state"], "|".join(FAILED))
+            # The extern step only holds the job's processes, and is often killed at its end.
+            failed &= ~to_mask(pc.ends_with(ids, ".extern"))
+            above = self._jobs_seen + np.cumsum(~step)[failed] - 1
+            job_ids = pc.list_element(pc.split_pattern(ids.filter(failed), "."), 0)
+            self._failed.append(pa.table({"job_id": job_ids, "above": np.maximum(above, 0)}))
+        self._jobs_seen += int((~step).sum())
+        return rows.where(~step)
+
+    def count_into(self, jobs: pa.Table) -> pa.Table:
+        """A step belongs to the job above it, which tells attempts apart; else to its id."""
+        if not self.listed:
+            return jobs
+        failed, ids = pa.concat_tables(self._failed), jobs["job_id"]
+        in_order = pc.equal(ids.take(failed["above"]), failed["job_id"])
+        owners = pc.if_else(in_order, failed["above"], pc.index_in(failed["job_id"], ids))
+        counts = np.bincount(owners.drop_null().to_numpy().astype(np.int64), minlength=len(jobs))
+        return jobs.drop_columns("failed_steps").append_column("failed_steps", pa.array(counts))
 
 
 def _never_eligible(rows: JobRows, times: JobTimes) -> Mask:

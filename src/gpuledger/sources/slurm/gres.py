@@ -20,6 +20,8 @@ _OLD_GPU_ID = "7696487"  # what some releases before 20.11 print for "gpu" in Al
 
 @dataclass
 class Resources:
+    """The GPUs, by model, and the shares of GPUs that a job holds or a node offers."""
+
     typed: Counter[str] = field(default_factory=Counter)
     untyped: float = 0  # GPUs beyond the typed ones
     shards: float | None = None
@@ -51,7 +53,7 @@ class Resources:
 
 
 def parse_tres(text: str) -> Resources:
-    """An untyped entry is the total of the typed ones, not an addition to them."""
+    """The resources in a text such as `cpu=8,gres/gpu=2`. An untyped entry is the total."""
     totals: dict[str, float] = {}
     typed: dict[str, Counter[str]] = {"gpu": Counter(), "shard": Counter(), "mps": Counter()}
     for name, kind, number, suffix in _TRES.findall(text):
@@ -68,6 +70,7 @@ def parse_tres(text: str) -> Resources:
 
 
 def parse_gres(text: str) -> Resources:
+    """The resources in a text such as `gpu:h100:8(IDX:0-7),shard:4`."""
     found, others = Resources(), []
     for item, detail in _GRES_ITEM.findall(text.replace(":(null)", "")):
         name, *parts = item.strip().split(":")

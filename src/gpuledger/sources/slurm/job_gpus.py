@@ -1,4 +1,4 @@
-"""What each job held and asked for, and where."""
+"""What each job held and asked for, where, and what sites note of that in AdminComment."""
 
 import base64
 import json
@@ -20,6 +20,31 @@ MAX_JOBSTATS_BYTES = 8 * 1024 * 1024
 
 _JOBSTATS = re.compile(r"JS1:([A-Za-z0-9+/=]*)")
 _PLACED = re.compile(r"([\w.\[\],-]+)=(\S*)")
+
+_NUMBER = pa.float64()
+_COUNTED = pa.struct(
+    [
+        ("gpus", _NUMBER),
+        ("gpus_untyped", pa.bool_()),
+        ("shards", _NUMBER),
+        ("mps", _NUMBER),
+        ("gpu_model", pa.string()),
+        ("unread", pa.list_(pa.string())),
+    ]
+)
+_NO_NODES = ("", "None assigned", "(null)", "(unknown)")
+
+
+def counted(tres: pa.Array, gres: pa.Array) -> pa.StructArray:
+    """Counts from TRES, or from GRES where that tells more. `gpus` is null if neither has any."""
+    # Memory and CPUs make most TRES distinct; without them few are left to parse.
+    coded = pc.dictionary_encode(tres)
+    entries = pc.split_pattern(coded.dictionary, ",")
+    is_gres = pc.starts_with(entries.values, "gres/")
+    offsets = np.concatenate([[0], np.cumsum(to_mask(is_gres))])[entries.offsets.to_numpy()]
+    kept = pa.ListArray.from_arrays(offsets.astype(np.int32), entries.values.filter(is_gres))
+    both = pc.binary_join_element_wise(pc.binary_join(kept, ",").take(coded.indices), gres, "\n")
+    return per_distinct(both, _count, _COUNTED)
 
 
 def jobstats_averages(comment: str) -> list[dict[str, Any]] | None:
@@ -71,32 +96,6 @@ def _mib(size_bytes: object) -> float | None:
     if isinstance(size_bytes, int | float) and 0 <= size_bytes < 2**60:
         return size_bytes / 2**20
     return None
-
-
-_NUMBER = pa.float64()
-_COUNTED = pa.struct(
-    [
-        ("gpus", _NUMBER),
-        ("gpus_untyped", pa.bool_()),
-        ("shards", _NUMBER),
-        ("mps", _NUMBER),
-        ("gpu_model", pa.string()),
-        ("unread", pa.list_(pa.string())),
-    ]
-)
-_NO_NODES = ("", "None assigned", "(null)", "(unknown)")
-
-
-def counted(tres: pa.Array, gres: pa.Array) -> pa.StructArray:
-    """Counts from TRES, or from GRES where that tells more. `gpus` is null if neither has any."""
-    # Memory and CPUs make most TRES distinct; without them few are left to parse.
-    coded = pc.dictionary_encode(tres)
-    entries = pc.split_pattern(coded.dictionary, ",")
-    is_gres = pc.starts_with(entries.values, "gres/")
-    offsets = np.concatenate([[0], np.cumsum(to_mask(is_gres))])[entries.offsets.to_numpy()]
-    kept = pa.ListArray.from_arrays(offsets.astype(np.int32), entries.values.filter(is_gres))
-    both = pc.binary_join_element_wise(pc.binary_join(kept, ",").take(coded.indices), gres, "\n")
-    return per_distinct(both, _count, _COUNTED)
 
 
 def _count(both: str) -> dict[str, Any]:

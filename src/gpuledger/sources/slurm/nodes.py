@@ -26,6 +26,8 @@ _CLOSED = {
 
 @dataclass(frozen=True)
 class ListedNode:
+    """A node, or several alike, in the words of any of Slurm's listings."""
+
     hosts: str
     gres: str
     state: str = ""
@@ -38,6 +40,7 @@ class ListedNode:
 
 
 def node_records(file: InputFile, listed: list[ListedNode], bad: BadRows) -> Iterator[Record]:
+    """The nodes, dated by the listing's latest time, and an outage for each that is down."""
     since_ms = read_stamps([entry.reason_stamp for entry in listed], file).ms
     past_ms = read_stamps([stamp for entry in listed for stamp in entry.stamps], file).ms
     seen_ms = whole_ms(np.fmax.reduce(np.concatenate([since_ms, past_ms]), initial=np.nan))

@@ -1,4 +1,4 @@
-"""The columns of an sacct export, and the shape that each gives a row."""
+"""The columns of an sacct export. sacct escapes nothing, so their shapes show where cells end."""
 
 import itertools
 import re
@@ -68,9 +68,13 @@ _COMMA_SHAPES = {
     "flags": r"(?:(?:Sched|Start)\w+(?:,(?:Sched|Start)\w+)*)?",
 }
 
+ANY_FREE = (*FREE, *RARELY_FREE)
+
 
 @dataclass(frozen=True)
 class Layout:
+    """The columns and the delimiter that one header gives."""
+
     names: tuple[str, ...]  # in lower case; the last is empty after `sacct -p`
     written_delimiter: str
 
@@ -176,9 +180,6 @@ def parse_header(line: str) -> Layout | None:
     if has_tres or (has_id and (known == len(named) or known >= 12)):
         return None if "gpus" in names and not has_tres else Layout(names, delimiter)
     return None
-
-
-ANY_FREE = (*FREE, *RARELY_FREE)
 
 
 def cut_rows(texts: pa.Array, lines: NDArray[np.int64], layout: Layout, bad: BadRows) -> JobRows:

@@ -1,5 +1,6 @@
 """Finds the rows among the lines of an sacct export, whose free text may hold newlines."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,15 +15,34 @@ from gpuledger.sources.slurm.sacct_layout import ANY_FREE, ESSENTIAL, FREE, Layo
 MAX_ROW_LINES = 1000
 _MAX_TRIES = 64  # lines with a delimiter that are tried as the end of one row
 
+# More than the newlines that fit in all of a job's texts in Slurm's database.
+_MOST_LINES = 1_000_000
+
 
 @dataclass
-class Lines:
+class _Lines:
     """A run of lines under one header."""
 
     texts: pa.Array
     first_line: int
     layout: Layout
     attempts: Attempts
+
+    def _join(self, first: int, last: int) -> str:
+        return "\n".join(self.texts[first : last + 1].to_pylist())
+
+    def _joined(self, last_lines: Mapping[int, int]) -> pa.Array:
+        """The texts, where the first line of each of these rows holds all of its lines."""
+        if not last_lines:
+            return self.texts
+        firsts = sorted(last_lines)
+        rows = pa.array([self._join(first, last_lines[first]) for first in firsts])
+        return pc.replace_with_mask(self.texts, np.isin(np.arange(len(self.texts)), firsts), rows)
+
+
+@dataclass
+class Lines(_Lines):
+    """Lines whose delimiter users know, so that only the shapes of the columns show the rows."""
 
     def __post_init__(self) -> None:
         self._pattern = self.layout.row_pattern(ANY_FREE)
@@ -56,11 +76,7 @@ class Lines:
                 break
             row, done = self._mend(index, index - 1 if index > done else row)
         stop = max(stop, done)
-        texts = self.texts[:stop]
-        if self._last_line:
-            starts = sorted(self._last_line)
-            joined = pa.array([self._join(start, self._last_line[start]) for start in starts])
-            texts = pc.replace_with_mask(texts, pa.array(np.isin(np.arange(stop), starts)), joined)
+        texts = self._joined(self._last_line)[:stop]
         keep = self._is_row[:stop]
         if keep.any():
             lines = np.flatnonzero(keep) + self.first_line
@@ -72,10 +88,10 @@ class Lines:
         """Settle a broken line. Returns the row that it is now in (or -1), and the next line."""
         text, names = self._text[index], self.layout.names
         if not text.replace(self.layout.delimiter, "").strip() or text.startswith("sacct: "):
-            self.attempts.doubts["slurm_error"] += text.startswith("sacct: error")
+            self.attempts.issues["slurm_error"] += text.startswith("sacct: error")
             return row_above, index + 1
         if self._opens[index] and (last := self._closing_line(index)) is not None:
-            self.attempts.doubts["rows_in_text"] += bool(self._whole[index:last].any())
+            self.attempts.issues["rows_in_text"] += bool(self._whole[index:last].any())
             self._is_row[index : last + 1] = False
             self._is_row[index], self._last_line[index] = True, last
             return index, last + 1
@@ -130,34 +146,17 @@ class Lines:
             return False
         return bool(matching(pa.array([self._join(index, index + 1)]), self._pattern)[0])
 
-    def _join(self, first: int, last: int) -> str:
-        return "\n".join(self.texts[first : last + 1].to_pylist())
 
-
-# More than the newlines that fit in all of a job's texts in Slurm's database.
-_MOST_LINES = 1_000_000
-
-
-@dataclass
-class SealedLines:
-    """A run of lines under one header. Until a row has all its delimiters, any line is its text."""
-
-    texts: pa.Array
-    first_line: int
-    layout: Layout
-    attempts: Attempts
+class SealedLines(_Lines):
+    """Lines with a secret delimiter. Until a row has all its delimiters, any line is its text."""
 
     def read(self, more_to_come: bool) -> int:
         """Hand on the rows and say how many lines they took; the rest is an unfinished row."""
         counts = pc.count_substring(self.texts, self.layout.delimiter).to_numpy()
         is_row = counts == len(self.layout.names) - 1
         last_lines, stop = self._rows_of_several_lines(counts.tolist(), np.flatnonzero(~is_row))
-        texts = self.texts
-        if last_lines:
-            joined = ["\n".join(texts[n : last + 1].to_pylist()) for n, last in last_lines.items()]
-            firsts = np.isin(np.arange(len(texts)), list(last_lines))
-            texts = pc.replace_with_mask(texts, pa.array(firsts), pa.array(joined))
-            is_row |= firsts
+        texts = self._joined(last_lines)
+        is_row[list(last_lines)] = True
         lines = np.flatnonzero(is_row) + self.first_line
         self._hand_on(texts.filter(is_row), lines)
         if stop < len(texts) and (not more_to_come or len(texts) - stop > _MOST_LINES):
@@ -198,7 +197,7 @@ class SealedLines:
 
     def _stray(self, index: int) -> None:
         text = self.texts[index].as_py()
-        self.attempts.doubts["slurm_error"] += text.startswith("sacct: error")
+        self.attempts.issues["slurm_error"] += text.startswith("sacct: error")
         if text.strip() and not text.startswith("sacct: "):
             self.attempts.bad.add(self.first_line + index, self.layout.misfit(text))
 

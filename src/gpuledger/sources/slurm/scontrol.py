@@ -1,4 +1,4 @@
-"""The Key=value records that scontrol prints."""
+"""`scontrol show job` and `scontrol show node`, with or without -d and -o."""
 
 import re
 from collections.abc import Iterator
@@ -12,34 +12,6 @@ from gpuledger.sources.slurm.nodes import ListedNode, node_records
 from gpuledger.sources.slurm.values import HOLDING, WAITING, JobRows, full_job_id
 
 _PAIR = re.compile(r"(?<!\S)([A-Za-z][\w:/]*)=(\S*)")
-
-
-def blocks(file: InputFile, start: re.Pattern[str]) -> Iterator[tuple[int, str]]:
-    """Each record, with the number of its first line."""
-    first, held = 0, list[str]()
-    with file.open_text() as text:
-        for number, line in enumerate(text, 1):
-            if start.match(line):
-                if first:
-                    yield first, "".join(held)
-                first, held = number, []
-            held.append(line)
-    if first:
-        yield first, "".join(held)
-
-
-def key_values(text: str) -> dict[str, str]:
-    """Each key's first word. The first mention wins, since free text comes late."""
-    return {key: "" if v == "(null)" else v for key, v in reversed(_PAIR.findall(text))}
-
-
-def free_text(text: str, key: str) -> str:
-    """A value that may hold spaces: up to the end of its line, or on one line the next key."""
-    if not (match := re.search(rf"(?<!\S){key}=(.*)", text)):
-        return ""
-    one_line = "\n" not in text.strip()
-    return (re.split(r" [A-Z]\w+=", match[1])[0] if one_line else match[1]).strip()
-
 
 _JOB_START = re.compile(r"^JobId=\d+ ", re.MULTILINE)
 _OTHER_KEYS = r"(?: \w+=\S*){0,8}?"
@@ -70,6 +42,37 @@ _COLUMNS = {
     "allocgres": "JOB_GRES",
 }
 
+_NODE_START = re.compile(r"^NodeName=\S", re.MULTILINE)
+_SIGNED = re.compile(r"\[[^\[\]@\s]*@([^\[\]]*)\]")
+_PAST_KEYS = ("BootTime", "SlurmdStartTime", "LastBusyTime")  # ResumeAfterTime lies ahead
+
+
+def _blocks(file: InputFile, start: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+    """Each record, with the number of its first line."""
+    first, held = 0, list[str]()
+    with file.open_text() as text:
+        for number, line in enumerate(text, 1):
+            if start.match(line):
+                if first:
+                    yield first, "".join(held)
+                first, held = number, []
+            held.append(line)
+    if first:
+        yield first, "".join(held)
+
+
+def key_values(text: str) -> dict[str, str]:
+    """Each key's first word. The first mention wins, since free text comes late."""
+    return {key: "" if v == "(null)" else v for key, v in reversed(_PAIR.findall(text))}
+
+
+def _free_text(text: str, key: str) -> str:
+    """A value that may hold spaces: up to the end of its line, or on one line the next key."""
+    if not (match := re.search(rf"(?<!\S){key}=(.*)", text)):
+        return ""
+    one_line = "\n" not in text.strip()
+    return (re.split(r" [A-Z]\w+=", match[1])[0] if one_line else match[1]).strip()
+
 
 def _is_job_listing(file: InputFile) -> bool:
     return bool(_JOB_START.search(file.head)) and "JobState=" in file.head
@@ -85,7 +88,7 @@ def _read_job_listing(file: InputFile) -> Iterator[Record]:
 def listed_jobs(file: InputFile, bad: BadRows) -> Iterator[tuple[int, dict[str, str]]]:
     """Each job's first line, and its fields under sacct's column names."""
     unfinished, first_line = "", 0
-    for line, block in blocks(file, _JOB_START):
+    for line, block in _blocks(file, _JOB_START):
         # Until its owner is named, all is the job's name, even a line that looks like a new job.
         first_line = first_line if unfinished else line
         if not _OWNER.search(block):
@@ -127,7 +130,7 @@ def _job(block: str) -> dict[str, str]:
         "reqtres": fields.get("ReqTRES", tres),
         "reqgres": ",".join(re.findall(r"\sTresPer\w+=(\S+)", free)),
         "placement": ";".join(f"{hosts}={gres}" for hosts, gres in _PLACED.findall(fixed)),
-        "comment": free_text(free, "Comment"),
+        "comment": _free_text(free, "Comment"),
     }
 
 
@@ -144,11 +147,6 @@ def _own_name(text: str, *, one_line: bool) -> str:
     return separator.join(parts).rstrip()
 
 
-_NODE_START = re.compile(r"^NodeName=\S", re.MULTILINE)
-_SIGNED = re.compile(r"\[[^\[\]@\s]*@([^\[\]]*)\]")
-_PAST_KEYS = ("BootTime", "SlurmdStartTime", "LastBusyTime")  # ResumeAfterTime lies ahead
-
-
 def _is_node_listing(file: InputFile) -> bool:
     """The lines of slurm.conf start the same way, but have neither key."""
     return bool(_NODE_START.search(file.head) and re.search(r"\s(CPUTot|CfgTRES)=", file.head))
@@ -156,7 +154,7 @@ def _is_node_listing(file: InputFile) -> bool:
 
 def read_node_listing(file: InputFile) -> Iterator[Record]:
     bad, listed = BadRows(file), []
-    for line, block in blocks(file, _NODE_START):
+    for line, block in _blocks(file, _NODE_START):
         fixed = re.split(r"\s(?:Reason|Comment|Extra)=", block, maxsplit=1)[0]
         fields = key_values(fixed)
         if "Gres" not in fields and "CfgTRES" not in fields:
@@ -169,7 +167,7 @@ def read_node_listing(file: InputFile) -> Iterator[Record]:
                 gres=fields.get("Gres", ""),
                 state=fields.get("State", ""),
                 tres=fields.get("CfgTRES", ""),
-                reason=_SIGNED.split(free_text(block, "Reason"))[0].strip(),
+                reason=_SIGNED.split(_free_text(block, "Reason"))[0].strip(),
                 reason_stamp=signed[1] if signed else "",
                 stamps=tuple(fields.get(key, "") for key in _PAST_KEYS),
                 line=line,

@@ -1,4 +1,4 @@
-"""Slurm's spellings of single values, and a way to parse a column of them quickly."""
+"""What Slurm's commands have in common: rows of jobs, fixed columns, times and durations."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -28,6 +28,14 @@ FAILED = ("FAILED", "CANCELLED", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL")
 _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d\d?):(\d\d)(?:\.\d+)?", re.ASCII)
 _TASKS = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 
+_NO_TIME = ("", "Unknown", "None", "N/A", "0")
+
+_NEVER_S = 4_294_967_294  # Slurm's NO_VAL and INFINITE
+
+_RULE = re.compile(r" *-+( +-+)+ *")
+
+_HEADER_WITHIN_LINES = 20  # a saved terminal has prompts and warnings above it
+
 
 def whole_numbers(column: pa.Array) -> Numbers:
     """Words, such as UNLIMITED, are unknown."""
@@ -36,6 +44,7 @@ def whole_numbers(column: pa.Array) -> Numbers:
 
 
 def durations_s(column: pa.Array) -> Numbers:
+    """Seconds, from [days-][hours:]minutes:seconds; NaN for anything else."""
     return to_numbers(per_distinct(column, _duration_s, pa.float64()))
 
 
@@ -106,11 +115,6 @@ def full_job_id(raw_id: str, array_id: str, tasks: str, het_id: str, het_offset:
     return raw_id
 
 
-_NO_TIME = ("", "Unknown", "None", "N/A", "0")
-
-_NEVER_S = 4_294_967_294  # Slurm's NO_VAL and INFINITE
-
-
 @dataclass(frozen=True)
 class Stamps(Times):
     """A column of Slurm's times, with which of them had no offset, and which are no time at all."""
@@ -144,11 +148,10 @@ def whole_ms(time_ms: float) -> int | None:
     return None if np.isnan(time_ms) else int(time_ms)
 
 
-_RULE = re.compile(r" *-+( +-+)+ *")
-
-
 @dataclass(frozen=True)
 class FixedWidth:
+    """The columns of Slurm's default tables, which a line of dashes marks."""
+
     names: tuple[str, ...]  # in lower case
     spans: tuple[tuple[int, int], ...]
     rule_index: int
@@ -172,8 +175,6 @@ class FixedWidth:
         return [raw[a:b].decode(errors="replace").strip() for a, b in self.spans]
 
 
-_HEADER_WITHIN_LINES = 20  # a saved terminal has prompts and warnings above it
-
-
 def top_lines(file: InputFile) -> list[str]:
+    """The lines among which a header is looked for."""
     return file.head.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]

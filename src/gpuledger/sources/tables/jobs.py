@@ -1,4 +1,4 @@
-"""The jobs table."""
+"""The jobs table, whose rows may lack ids, or may each hold one node or GPU of a job."""
 
 import hashlib
 import re
@@ -38,8 +38,48 @@ _FACTS = (
     *("start_ms", "nodes", "placement", "gpu_ids", "end_ms", "duration_s"),
 )
 
+_Attempt = dict[str, Any]
 
-def with_ids(attempts: pa.Table) -> pa.Table:
+_HELD = ("gpus", "nodes", "placement", "gpu_ids")
+
+MAX_JOB_MS = 5 * 365.25 * DAY_MS
+
+_TEXTS = ("cluster", "user", "team", "project", "queue", "qos", "name", "comment", "gpu_model")
+_LIVE = pa.array(["RUNNING", "PENDING", "SUSPENDED", "QUEUED"])
+_OVER = pa.array(
+    [
+        *("COMPLETED", "SUCCEEDED", "FINISHED", "DONE", "FAILED", "CANCELLED", "CANCELED"),
+        *("KILLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "OUT_OF_MEMORY"),
+    ]
+)
+
+
+def read_jobs(table: Table) -> Iterator[Batch]:
+    parts, means, policies, named = [], [], set(), False
+    for rows in table.rows():
+        named |= "job_id" in rows
+        parts.append(_attempts(rows))
+        means.append(_mean_utilization(rows)[rows.good])
+        if "policy" in rows and "wait_s" in rows:
+            policies |= set(text(rows, "policy").dictionary.to_pylist()) - {None, ""}
+    if len(policies) > 1:
+        raise table.file.error(
+            f"these are the same jobs under {len(policies)} policies "
+            f"({', '.join(sorted(policies)[:5])}), which cannot be added up",
+            "Keep the rows of one `policy`, or run `gpuledger replay` with one --policy.",
+        )
+    if not parts:
+        return
+    attempts = _with_means(pa.concat_tables(parts), np.concatenate(means), table)
+    if named:
+        attempts = _join_parts(attempts, table)
+    else:
+        attempts = _with_ids(attempts)
+        table.note("no_job_ids", "it has no `job_id`, so each row was read as a job of its own.")
+    yield Batch("attempts", _with_positions(attempts))
+
+
+def _with_ids(attempts: pa.Table) -> pa.Table:
     """Names each row by what it says, so that a job has one id in every export that has it.
 
     Equal rows are so many jobs. A job that is not over is `row-DIGEST-N`: it gives way once N
@@ -66,12 +106,7 @@ def with_ids(attempts: pa.Table) -> pa.Table:
     )
 
 
-Attempt = dict[str, Any]
-
-_HELD = ("gpus", "nodes", "placement", "gpu_ids")
-
-
-def join_parts(attempts: pa.Table, table: Table) -> pa.Table:
+def _join_parts(attempts: pa.Table, table: Table) -> pa.Table:
     """Joins rows that are plainly one for each node or GPU, and tells of unclear overlaps.
 
     Those that start or end at different times stay apart, and the ledger counts each.
@@ -79,7 +114,7 @@ def join_parts(attempts: pa.Table, table: Table) -> pa.Table:
     suspect = _of_overlapping_jobs(attempts)
     if not suspect.any():
         return attempts
-    runs: defaultdict[tuple[Any, ...], dict[str, Attempt]] = defaultdict(dict)
+    runs: defaultdict[tuple[Any, ...], dict[str, _Attempt]] = defaultdict(dict)
     repeated = []
     for row in attempts.filter(suspect).to_pylist():
         run = (row["cluster"], row["job_id"], row["start_ms"], row["end_ms"])
@@ -131,14 +166,14 @@ def _of_overlapping_jobs(attempts: pa.Table) -> np.ndarray:
     return np.asarray(np.isin(job, job[this][overlap]) & (start < DUSK_MS))
 
 
-def _gpus_by_node(row: Attempt) -> dict[str | None, set[str]]:
+def _gpus_by_node(row: _Attempt) -> dict[str | None, set[str]]:
     """An empty set: any GPU of that node. Under None are those on no known node."""
     if row["placement"]:
         return {place["node"]: set(place["indices"] or ()) for place in row["placement"]}
     return {node: set(row["gpu_ids"] or ()) for node in row["nodes"] or [None]}
 
 
-def _are_apart(parts: list[Attempt]) -> bool:
+def _are_apart(parts: list[_Attempt]) -> bool:
     """Whether no two of them can hold the same GPU."""
     taken: dict[str | None, set[str]] = {}
     for part in parts:
@@ -149,9 +184,9 @@ def _are_apart(parts: list[Attempt]) -> bool:
     return None not in taken or len(taken) == 1
 
 
-def _are_unclear(rows: list[Attempt]) -> bool:
+def _are_unclear(rows: list[_Attempt]) -> bool:
     """Whether rows that run at once may hold the same GPU, without being plain repeats."""
-    running: dict[str, Attempt] = {}
+    running: dict[str, _Attempt] = {}
     rows = sorted(rows, key=itemgetter("start_ms"))
     for start_ms, starting in groupby(rows, itemgetter("start_ms")):
         running = {k: r for k, r in running.items() if (r["end_ms"] or DUSK_MS) > start_ms}
@@ -161,13 +196,13 @@ def _are_unclear(rows: list[Attempt]) -> bool:
     return False
 
 
-def _joined(parts: list[Attempt]) -> list[Attempt]:
+def _joined(parts: list[_Attempt]) -> list[_Attempt]:
     """Rows with one start and end as one, if they hold different GPUs for the same owner."""
     if len(parts) == 1 or not _are_apart(parts):
         return parts
     if any(len({part[key] for part in parts}) > 1 for key in ("user", "team", "project")):
         return parts
-    by_node: dict[str, Attempt] = {}
+    by_node: dict[str, _Attempt] = {}
     for part in parts:
         for place in part["placement"] or [
             {"node": node, "gpus": part["gpus"] / len(part["nodes"]), "indices": None}
@@ -186,50 +221,13 @@ def _joined(parts: list[Attempt]) -> list[Attempt]:
     return [parts[0] | held | {"gpus": gpus, "requested_gpus": gpus}]
 
 
-def _joined_mean(parts: list[Attempt]) -> list[Attempt] | None:
+def _joined_mean(parts: list[_Attempt]) -> list[_Attempt] | None:
     """Unknown unless each part has one."""
     gpus = sum(part["gpus"] for part in parts)
     if not gpus or not all(part["averages"] for part in parts):
         return None
     busy_gpus = sum(part["gpus"] * part["averages"][0]["utilization"] for part in parts)
     return [{"utilization": busy_gpus / gpus}]
-
-
-MAX_JOB_MS = 5 * 365.25 * DAY_MS
-
-_TEXTS = ("cluster", "user", "team", "project", "queue", "qos", "name", "comment", "gpu_model")
-_LIVE = pa.array(["RUNNING", "PENDING", "SUSPENDED", "QUEUED"])
-_OVER = pa.array(
-    [
-        *("COMPLETED", "SUCCEEDED", "FINISHED", "DONE", "FAILED", "CANCELLED", "CANCELED"),
-        *("KILLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "OUT_OF_MEMORY"),
-    ]
-)
-
-
-def read_jobs(table: Table) -> Iterator[Batch]:
-    parts, means, policies, named = [], [], set(), False
-    for rows in table.rows():
-        named |= "job_id" in rows
-        parts.append(_attempts(rows))
-        means.append(_mean_utilization(rows)[rows.good])
-        if "policy" in rows and "wait_s" in rows:
-            policies |= set(text(rows, "policy").dictionary.to_pylist()) - {None, ""}
-    if len(policies) > 1:
-        raise table.file.error(
-            f"these are the same jobs under {len(policies)} policies "
-            f"({', '.join(sorted(policies)[:5])}), which cannot be added up",
-            "Keep the rows of one `policy`, or run `gpuledger replay` with one --policy.",
-        )
-    if not parts:
-        return
-    attempts = _with_means(pa.concat_tables(parts), np.concatenate(means), table)
-    if named:
-        attempts = join_parts(attempts, table)
-    else:
-        attempts = with_ids(attempts)
-        table.note("no_job_ids", "it has no `job_id`, so each row was read as a job of its own.")
-    yield Batch("attempts", _with_positions(attempts))
 
 
 def _mean_utilization(rows: Rows) -> np.ndarray:

@@ -24,6 +24,7 @@ _HOST_RESOURCES = (
 
 
 def gpu_counts(rows: Rows) -> np.ndarray:
+    """The column `gpus`. A row without a sound count is bad, and gets 0."""
     gpus, unreadable = numbers(rows, "gpus")
     rows.reject(unreadable, "gpus", "is not a number")
     rows.reject(np.isnan(gpus), "gpus", "is blank")

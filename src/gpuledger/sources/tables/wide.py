@@ -18,15 +18,15 @@ from gpuledger.records.metrics import WHOLE_HOST
 from gpuledger.sources.tables.shapes import WIDE, may_be_wide
 from gpuledger.sources.telemetry.series import Series
 
-UTILIZATION = "DCGM_FI_DEV_GPU_UTIL"
-POWER, TEMPERATURE = "DCGM_FI_DEV_POWER_USAGE", "DCGM_FI_DEV_GPU_TEMP"
-OTHER = "other"  # a quantity that is not read
+_UTILIZATION = "DCGM_FI_DEV_GPU_UTIL"
+_POWER, _TEMPERATURE = "DCGM_FI_DEV_POWER_USAGE", "DCGM_FI_DEV_GPU_TEMP"
+_OTHER = "other"  # a quantity that is not read
 
 # Weights & Biases' name -> dcgm-exporter's, and how many of its units make one of those.
 _WANDB_METRICS = {
-    "gpu": (UTILIZATION, 1),
-    "powerWatts": (POWER, 1),
-    "temp": (TEMPERATURE, 1),
+    "gpu": (_UTILIZATION, 1),
+    "powerWatts": (_POWER, 1),
+    "temp": (_TEMPERATURE, 1),
     "smClock": ("DCGM_FI_DEV_SM_CLOCK", 1),
     "memoryAllocatedBytes": ("DCGM_FI_DEV_FB_USED", 2**20),
 }
@@ -34,11 +34,11 @@ _WANDB = re.compile(r"(?:(.+) - )?system[./]gpu\.(\d+)\.([A-Za-z]+)(?:/l:(.+))?"
 _SELECTOR = re.compile(r"([A-Za-z_:][\w:]*)? ?\{(.*)\}")
 _LABEL = re.compile(r'(\w+)="([^"]*)"')
 _WORDS = {  # the first that is found counts: "memory utilization" is no utilization
-    OTHER: "mem(ory)?|v?ram|fb|framebuffer|clocks?|fan|enc(oder)?|dec(oder)?|tensor|sm|cpus?|disk"
+    _OTHER: "mem(ory)?|v?ram|fb|framebuffer|clocks?|fan|enc(oder)?|dec(oder)?|tensor|sm|cpus?|disk"
     "|network|pcie|nvlink|energy|errors?|limit|cap|alloc[a-z]*|requests?|count|hours|min|max",
-    POWER: "power|watts?",
-    TEMPERATURE: "temp(erature)?",
-    UTILIZATION: "util(i[sz]ation)?|usage|busy|load|activity",
+    _POWER: "power|watts?",
+    _TEMPERATURE: "temp(erature)?",
+    _UTILIZATION: "util(i[sz]ation)?|usage|busy|load|activity",
 }
 _ANY_WORD = re.compile(
     rf"(?i)[\s_.:-]*(?:(?<![a-z])(?:{'|'.join(_WORDS.values())}|pct|percent)(?![a-z\d])|[(\[].{{1,3}}[)\]]|%)"
@@ -58,9 +58,16 @@ _BARE_GPU = re.compile(rf"gpu[_-]?{_INDEX}", re.IGNORECASE)
 _HOST_NAME = re.compile(rf"(?=.*\d){_HOST}")
 _MAX_CHARS = 2000
 
+_UNITS = {r"\d ?%": _UTILIZATION, r"\d ?k?W": _POWER, r"\d ?°C": _TEMPERATURE, r"\d ?\pL+": _OTHER}
+_OUR_NAMES = {_POWER: "power_w", _TEMPERATURE: "temperature_c"}  # so that their units are read
+_CURE = (
+    "Export the panel of GPU utilization, with series joined by time and a legend such as "
+    "`{{Hostname}} GPU {{gpu}}`."
+)
+
 
 @dataclass(frozen=True)
-class Legend:
+class _Legend:
     labels: dict[str, str]  # as dcgm-exporter would give them
     metric: str | None = None  # its name there; None: the column's name does not say
     divisor: float = 1
@@ -70,69 +77,10 @@ class Legend:
         return self.labels.get("gpu") == WHOLE_HOST
 
 
-def legends(headers: list[str]) -> dict[str, Legend]:
-    """Of the headers that name a GPU or a host."""
-    headers = [header for header in headers if len(header) <= _MAX_CHARS]
-    if found := _of_wandb(headers):
-        return found
-    # gpu1 and gpu2 may as well be hosts, which are not counted from 0.
-    from_zero = any(re.match(r"(?i)gpu[_-]?0(?!\d)", header) for header in headers)
-    return {header: legend for header in headers if (legend := _legend(header, from_zero))}
-
-
-def metric_named(words: str) -> str | None:
-    """The quantity that a column's name, or a file's, speaks of."""
-    for metric, pattern in _WORDS.items():
-        if re.search(rf"(?i)(?<![a-z])(?:{pattern})(?![a-z\d])", words):
-            return metric
-    return None
-
-
-def _of_wandb(headers: list[str]) -> dict[str, Legend]:
-    matches = [m for m in map(_WANDB.fullmatch, headers) if m and m[3] in _WANDB_METRICS]
-    several_runs = len({match[1] for match in matches}) > 1
-    found = {}
-    for match in matches:
-        run, gpu, metric, writer = match.groups()
-        host = "/".join(filter(None, (run if several_runs else None, writer)))
-        found[match[0]] = Legend({"gpu": gpu, "hostname": host}, *_WANDB_METRICS[metric])
-    return found
-
-
-def _legend(header: str, from_zero: bool) -> Legend | None:
-    if selector := _SELECTOR.fullmatch(header):
-        labels = dict(_LABEL.findall(selector[2]))
-        legend = Legend(labels, labels.pop("__name__", selector[1]))
-        keys = {key.lower() for key in labels}
-        if keys & {"gpu", "uuid", "gpu_id", "gpu_uuid"}:
-            return legend
-        named = keys & {"hostname", "instance", "node", "host"} and not legend.metric
-        return replace(legend, labels=labels | {"gpu": WHOLE_HOST}) if named else None
-    if len(header) > 200:
-        return None
-    name, metric = _ANY_WORD.sub("", header).strip(" _.:-"), metric_named(header)
-    for form in [*_GPU_FORMS, _BARE_GPU] if from_zero else _GPU_FORMS:
-        if match := form.fullmatch(name):
-            host = match.groupdict().get("host") or ""
-            host = "" if host.lower() == "gpu" else host
-            return Legend({"gpu": match["gpu"], "hostname": host}, metric)
-    if match := _HOST_NAME.fullmatch(name):
-        return Legend({"gpu": WHOLE_HOST, "hostname": match["host"]}, metric)
-    return None
-
-
-_UNITS = {r"\d ?%": UTILIZATION, r"\d ?k?W": POWER, r"\d ?°C": TEMPERATURE, r"\d ?\pL+": OTHER}
-_OUR_NAMES = {POWER: "power_w", TEMPERATURE: "temperature_c"}  # so that their units are read
-_CURE = (
-    "Export the panel of GPU utilization, with series joined by time and a legend such as "
-    "`{{Hostname}} GPU {{gpu}}`."
-)
-
-
 @dataclass(frozen=True)
 class _Wide:
     table: Table
-    columns: dict[str, Legend]
+    columns: dict[str, _Legend]
 
 
 def is_wide(file: InputFile) -> bool:
@@ -170,14 +118,14 @@ def read_series(file: InputFile) -> Iterator[Series | Notice]:
                 if metric := metrics.get(header) or _metric(rows, header, legend, cells):
                     metrics[header] = metric
                     values = _values(rows, header, metric, cells) / legend.divisor
-                    if metric == UTILIZATION:
+                    if metric == _UTILIZATION:
                         no_temperature |= _is_no_temperature(values[rows.good])
-                    for labels, here in places if metric != OTHER else ():
+                    for labels, here in places if metric != _OTHER else ():
                         # A blank is a moment at which only other series had a sample.
                         keep = here & rows.good & ~np.isnan(values)
                         labels = labels | {k: v for k, v in legend.labels.items() if v}
                         yield Series(metric, labels, time_ms[keep].astype(np.int64), values[keep])
-    if metrics and set(metrics.values()) == {OTHER}:
+    if metrics and set(metrics.values()) == {_OTHER}:
         cause = "its columns are of GPUs or hosts, but not of utilization, power or temperature"
         raise file.error(cause, _CURE, line)
     if "utilization_assumed" in table.notices and not no_temperature:
@@ -192,6 +140,57 @@ def read_series(file: InputFile) -> Iterator[Series | Notice]:
     yield from table.finish()
 
 
+def _legends(headers: list[str]) -> dict[str, _Legend]:
+    """Of the headers that name a GPU or a host."""
+    headers = [header for header in headers if len(header) <= _MAX_CHARS]
+    if found := _of_wandb(headers):
+        return found
+    # gpu1 and gpu2 may as well be hosts, which are not counted from 0.
+    from_zero = any(re.match(r"(?i)gpu[_-]?0(?!\d)", header) for header in headers)
+    return {header: legend for header in headers if (legend := _legend(header, from_zero))}
+
+
+def _metric_named(words: str) -> str | None:
+    """The quantity that a column's name, or a file's, speaks of."""
+    for metric, pattern in _WORDS.items():
+        if re.search(rf"(?i)(?<![a-z])(?:{pattern})(?![a-z\d])", words):
+            return metric
+    return None
+
+
+def _of_wandb(headers: list[str]) -> dict[str, _Legend]:
+    matches = [m for m in map(_WANDB.fullmatch, headers) if m and m[3] in _WANDB_METRICS]
+    several_runs = len({match[1] for match in matches}) > 1
+    found = {}
+    for match in matches:
+        run, gpu, metric, writer = match.groups()
+        host = "/".join(filter(None, (run if several_runs else None, writer)))
+        found[match[0]] = _Legend({"gpu": gpu, "hostname": host}, *_WANDB_METRICS[metric])
+    return found
+
+
+def _legend(header: str, from_zero: bool) -> _Legend | None:
+    if selector := _SELECTOR.fullmatch(header):
+        labels = dict(_LABEL.findall(selector[2]))
+        legend = _Legend(labels, labels.pop("__name__", selector[1]))
+        keys = {key.lower() for key in labels}
+        if keys & {"gpu", "uuid", "gpu_id", "gpu_uuid"}:
+            return legend
+        named = keys & {"hostname", "instance", "node", "host"} and not legend.metric
+        return replace(legend, labels=labels | {"gpu": WHOLE_HOST}) if named else None
+    if len(header) > 200:
+        return None
+    name, metric = _ANY_WORD.sub("", header).strip(" _.:-"), _metric_named(header)
+    for form in [*_GPU_FORMS, _BARE_GPU] if from_zero else _GPU_FORMS:
+        if match := form.fullmatch(name):
+            host = match.groupdict().get("host") or ""
+            host = "" if host.lower() == "gpu" else host
+            return _Legend({"gpu": match["gpu"], "hostname": host}, metric)
+    if match := _HOST_NAME.fullmatch(name):
+        return _Legend({"gpu": WHOLE_HOST, "hostname": match["host"]}, metric)
+    return None
+
+
 def _is_no_temperature(values: np.ndarray) -> bool:
     return bool(((values < 15) | (values > 95)).any())
 
@@ -203,7 +202,7 @@ def _open(file: InputFile) -> _Wide | None:
             continue
         found = WIDE.resolve(headers, file.options.columns)
         others = [h for h in headers if simplified(h) and h not in found.values()]
-        columns = legends(others)
+        columns = _legends(others)
         if of_gpus := {h: legend for h, legend in columns.items() if not legend.of_host}:
             # Names such as 0 and 1, or `top 5`, are GPUs only where the rest says so.
             plain = all(re.search("(?i)gpu|uuid|cuda", header) for header in of_gpus)
@@ -215,7 +214,7 @@ def _open(file: InputFile) -> _Wide | None:
     return None
 
 
-def _all_of_gpus(file: InputFile, headers: list[str], columns: dict[str, Legend]) -> bool:
+def _all_of_gpus(file: InputFile, headers: list[str], columns: dict[str, _Legend]) -> bool:
     """Many tables have a time and some columns of numbers."""
     words = " ".join([file.path.name, *headers])
     hinted = re.search(r"(?i)gpu|dgx|dcgm|util|grafana|:9400", words)
@@ -243,27 +242,27 @@ def _column(rows: Rows, name: str, cells: pa.Array) -> Rows:
     return Rows(rows.table, Chunk({name: cells}, rows.lines), {name: name})
 
 
-def _metric(rows: Rows, header: str, legend: Legend, cells: pa.Array) -> str | None:
+def _metric(rows: Rows, header: str, legend: _Legend, cells: pa.Array) -> str | None:
     """By the column's name, its cells' unit and the file's name. None while it is all blank."""
     file, column = rows.table.file, _column(rows, header, cells)
     if not len(values := text(column, header).drop_null()):
         return None
     units = (m for u, m in _UNITS.items() if pc.any(_ends_with(values.dictionary, u)).as_py())
-    unit, named = next(units, None), legend.metric or metric_named(file.path.name)
-    if named and named not in (UTILIZATION, POWER, TEMPERATURE):
+    unit, named = next(units, None), legend.metric or _metric_named(file.path.name)
+    if named and named not in (_UTILIZATION, _POWER, _TEMPERATURE):
         return named
     metric = unit or named
-    if named and unit and unit != named and (named != UTILIZATION or legend.metric):
-        metric = OTHER  # such as power in percent of its limit
+    if named and unit and unit != named and (named != _UTILIZATION or legend.metric):
+        metric = _OTHER  # such as power in percent of its limit
     if metric is None:
-        metric = UTILIZATION
+        metric = _UTILIZATION
         rows.table.note(
             "utilization_assumed",
             "nothing in it says what its columns measure, so they were read as GPU utilization. "
             "If they are, put `utilization` in the file's name; if not, leave the file out.",
         )
     # A host's power may be its sum or its mean.
-    return OTHER if legend.of_host and metric != UTILIZATION else metric
+    return _OTHER if legend.of_host and metric != _UTILIZATION else metric
 
 
 def _ends_with(values: pa.Array, pattern: str) -> pa.Array:
@@ -271,15 +270,15 @@ def _ends_with(values: pa.Array, pattern: str) -> pa.Array:
 
 
 def _values(rows: Rows, header: str, metric: str, cells: pa.Array) -> np.ndarray:
-    if metric == OTHER:
+    if metric == _OTHER:
         return np.full(len(rows), np.nan)
     name, file = _OUR_NAMES.get(metric, header), rows.table.file
     column = _column(rows, name, cells)
-    percent = (file.options.utilization_scale or 100) if metric == UTILIZATION else 1
+    percent = (file.options.utilization_scale or 100) if metric == _UTILIZATION else 1
     values, unreadable = numbers(column, name, percent=percent)
     column.note(unreadable, name, "is not a number; such cells were left unknown.", "unreadable")
     over = rows.good & (values > 100) & (values < 1e9)  # larger ones are DCGM's marks for a blank
-    if metric == UTILIZATION and np.count_nonzero(over) > np.count_nonzero(values >= 0) / 10:
+    if metric == _UTILIZATION and np.count_nonzero(over) > np.count_nonzero(values >= 0) / 10:
         fault = "is above 100, so this is not the utilization of a GPU, or the mean of a host's"
         raise column.error(int(over.argmax()), name, fault, _CURE)
     return values

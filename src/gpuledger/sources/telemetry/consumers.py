@@ -1,4 +1,4 @@
-"""The readers of each kind of metric, for files and live servers alike."""
+"""Hands series to the reader of each kind of metric, and explains those that none takes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +22,12 @@ NAME_PATTERNS = {
     "serving": serving.NAME_PATTERN,
 }
 
+_RAW = "Export the raw series, such as DCGM_FI_DEV_GPU_UTIL[1d], with no function around them."
+_STAMPS = (
+    "Export a period from Prometheus or VictoriaMetrics, or save repeated scrapes with "
+    "$(date +%s%3N) at the end of each sample's line."
+)
+
 
 class Consumer(Protocol):
     def add(self, series: Series) -> bool:
@@ -35,10 +41,22 @@ class Consumer(Protocol):
 
 
 def new_consumers(host: Host, where: str) -> list[Consumer]:
+    """A reader of each kind. `host` is for samples that name none; `where` is for notices."""
     return [GpuSeries(host, where), kube_state.KubeStateSeries(where), serving.ServingSeries(where)]
 
 
-def describe(scrape: list[Series]) -> str:
+def series_reader(
+    read_series: Callable[[InputFile], Iterator[Series | Notice]],
+) -> Callable[[InputFile], Iterator[Record]]:
+    """A reader of records, from one that decodes a file into series."""
+
+    def read(file: InputFile) -> Iterator[Record]:
+        return settle_scale(_records(read_series(file), file), file.options, file.path.name)
+
+    return read
+
+
+def _describe(scrape: list[Series]) -> str:
     """Such as "1 GPU, NVIDIA A100-SXM4-40GB in 4 MIG instances, 109 W"."""
     gpus, models, instances = set(), set(), set()
     watts: dict[object, list[float]] = defaultdict(list)
@@ -68,22 +86,6 @@ def describe(scrape: list[Series]) -> str:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-_RAW = "Export the raw series, such as DCGM_FI_DEV_GPU_UTIL[1d], with no function around them."
-_STAMPS = (
-    "Export a period from Prometheus or VictoriaMetrics, or save repeated scrapes with "
-    "$(date +%s%3N) at the end of each sample's line."
-)
-
-
-def series_reader(
-    read_series: Callable[[InputFile], Iterator[Series | Notice]],
-) -> Callable[[InputFile], Iterator[Record]]:
-    def read(file: InputFile) -> Iterator[Record]:
-        return settle_scale(_records(read_series(file), file), file.options, file.path.name)
-
-    return read
 
 
 def _records(items: Iterable[Series | Notice], file: InputFile) -> Iterator[Record]:
@@ -128,7 +130,7 @@ class _Unread:
         if self.unstamped:
             count = sum(len(series.values) for series in self.unstamped)
             which = f"{count:,} of the samples have" if some_taken else "this scrape has"
-            shows = describe(self.unstamped)
+            shows = _describe(self.unstamped)
             yield f"{which} no time stamps, and so no duration (it shows {shows})", _STAMPS
         if self.nameless:
             yield f"{self.nameless:,} series came without a metric name (__name__)", _RAW

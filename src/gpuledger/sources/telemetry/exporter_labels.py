@@ -20,6 +20,8 @@ _LOOPBACK = re.compile(r"localhost(\..*)?|127\.[0-9.]+|::1|0\.0\.0\.0")
 
 
 class Host(NamedTuple):
+    """A host's name. It is `guessed` where it is only that of a file."""
+
     name: str
     guessed: bool = False
 
@@ -58,20 +60,21 @@ def jobstats_labels(labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def identify(labels: Mapping[str, str], default_host: Host) -> Identity:
+    """Which GPU and workload the `normalised` labels name."""
     host = _host(labels, default_host)
     return Identity(
         cluster=labels.get("cluster"),
         host=host.name,
         host_guessed=host.guessed,
-        gpu=_first(labels, "gpu", "gpu_id"),
+        gpu=first_label(labels, "gpu", "gpu_id"),
         uuid=_driver_uuid(labels["uuid"]) if "uuid" in labels else labels.get("gpu_uuid"),
         gpu_model=labels.get("modelname") or _amd_model(labels),
         instance=labels.get("gpu_i_id"),
         profile=labels.get("gpu_i_profile"),
-        driver_version=_first(labels, *_DRIVER_LABELS),
+        driver_version=first_label(labels, *_DRIVER_LABELS),
         label=_workload(labels),
         # Not `device`, which dcgm-exporter makes from the index.
-        minor_number=_first(labels, *_MINOR_LABELS),
+        minor_number=first_label(labels, *_MINOR_LABELS),
     )
 
 
@@ -82,10 +85,12 @@ def is_later_partition(labels: Mapping[str, str]) -> bool:
 
 
 def is_partitioned(labels: Mapping[str, str]) -> bool:
+    """Whether this is an AMD GPU that is split into partitions."""
     return labels.get("gpu_compute_partition_type", "").lower() in ("dpx", "tpx", "qpx", "cpx")
 
 
-def _first(labels: Mapping[str, str], *keys: str) -> str | None:
+def first_label(labels: Mapping[str, str], *keys: str) -> str | None:
+    """The value of the first of these keys that is present, or None."""
     return next((labels[key] for key in keys if key in labels), None)
 
 
@@ -118,11 +123,11 @@ def _workload(labels: Mapping[str, str]) -> str | None:
         if (job := labels.get(key, "").strip()) not in ("", "0"):
             return job
     if pod := labels.get("exported_pod"):
-        return _qualified(_first(labels, "exported_namespace", "namespace"), pod)
+        return _qualified(first_label(labels, "exported_namespace", "namespace"), pod)
     if (pod := labels.get("pod_name")) and not _is_exporter(pod, labels):
-        return _qualified(_first(labels, "pod_namespace", "namespace"), pod)
+        return _qualified(first_label(labels, "pod_namespace", "namespace"), pod)
     if (pod := labels.get("pod")) and not _is_exporter(pod, labels):
-        return _qualified(_first(labels, "exported_namespace", "namespace"), pod)
+        return _qualified(first_label(labels, "exported_namespace", "namespace"), pod)
     return None
 
 
@@ -139,6 +144,7 @@ def _qualified(namespace: str | None, pod: str) -> str:
 
 
 def default_host(file: InputFile) -> Host:
+    """The host of samples that name none: --node, or else the file's name."""
     if file.options.node:
         return Host(file.options.node)
     # Numbers after a dot stay, so that 10.0.0.7.csv and 10.0.0.8.csv are two hosts.

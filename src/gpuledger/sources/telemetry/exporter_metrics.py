@@ -1,4 +1,4 @@
-"""Which exporter metric is which of our readings."""
+"""Which exporter metric is which of our readings, and in what unit it comes."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -9,16 +9,28 @@ import numpy as np
 from gpuledger.errors import Notice
 from gpuledger.sources.telemetry.exporter_labels import Identity
 
+_MIB = 2**20
+JOBSTATS_JOB = "nvidia_gpu_jobid"  # its value is the job's id
+SMI_FACTS = ("nvidia_smi_gpu_info", "nvidia_smi_index", "nvidia_smi_mig_info")
+
+_RATIO = "dcgm_fi_dev_gpu_util_ratio"
+# DCGM 4.7 brought these with the true ratio, in place of the others.
+_NEW_UNITS = {"dcgm_fi_dev_fb_used_bytes", "dcgm_fi_dev_sm_clock_hertz"}
+_OLD_UNITS = {"dcgm_fi_dev_fb_used", "dcgm_fi_dev_sm_clock"}
+_MOST_SUMMED = 10  # a pod's ratio is the sum over its processes
+_NEXT_TO_NONE = 0.01
+
 
 class Reading(NamedTuple):
+    """One of our metrics, and how an exporter scales it."""
+
     metric: str
     divisor: float = 1  # the exporter's units in one of ours
     scale_known: bool = False  # of utilization, which some pipelines turn into a fraction
 
 
-_MIB = 2**20
 _DCGM_FIELDS = {
-    Reading("utilization"): "DEV_GPU_UTIL DEV_GPU_UTIL_RATIO",  # for the second, see units.py
+    Reading("utilization"): "DEV_GPU_UTIL DEV_GPU_UTIL_RATIO",  # for the second, see `Units`
     Reading("engine_active"): "PROF_GR_ENGINE_ACTIVE PROF_GR_ENGINE_UTIL_RATIO",
     Reading("sm_active"): "PROF_SM_ACTIVE PROF_SM_UTIL_RATIO",
     Reading("tensor_active"): "PROF_PIPE_TENSOR_ACTIVE PROF_TENSOR_UTIL_RATIO",
@@ -76,7 +88,6 @@ JOBSTATS_METRICS = {
     "nvidia_gpu_temperature_celsius": Reading("temperature_c"),
     "nvidia_gpu_ecc_errors": Reading("ecc_errors"),
 }
-JOBSTATS_JOB = "nvidia_gpu_jobid"  # its value is the job's id
 
 # github.com/utkuozdemir/nvidia_gpu_exporter, which names metrics after nvidia-smi's fields.
 SMI_METRICS = {
@@ -94,7 +105,6 @@ SMI_METRICS = {
     "nvidia_smi_mig_tensor_activity_ratio": Reading("tensor_active"),
     "nvidia_smi_mig_memory_used_bytes": Reading("memory_used_mib", _MIB),
 }
-SMI_FACTS = ("nvidia_smi_gpu_info", "nvidia_smi_index", "nvidia_smi_mig_info")
 
 _BY_NAME = {name.lower(): each for name, each in DCGM_METRICS.items()}
 _BY_NAME |= JOBSTATS_METRICS | SMI_METRICS
@@ -137,14 +147,8 @@ def _amd_reading(name: str) -> Reading | None:
     return next((read for end, read in AMD_METRICS.items() if name.endswith(end)), None)
 
 
-_RATIO = "dcgm_fi_dev_gpu_util_ratio"
 _PERCENT = Reading("utilization", 1, scale_known=True)
 _FRACTION = Reading("utilization", 0.01, scale_known=True)
-# DCGM 4.7 brought these with the true ratio, in place of the others.
-_NEW_UNITS = {"dcgm_fi_dev_fb_used_bytes", "dcgm_fi_dev_sm_clock_hertz"}
-_OLD_UNITS = {"dcgm_fi_dev_fb_used", "dcgm_fi_dev_sm_clock"}
-_MOST_SUMMED = 10  # a pod's ratio is the sum over its processes
-_NEXT_TO_NONE = 0.01
 
 
 class GpuReadings(NamedTuple):
@@ -158,7 +162,12 @@ class GpuReadings(NamedTuple):
 
 
 class Units:
-    """Holds a series back until its own values, or the rest of its input, show its unit."""
+    """Holds a series back until its own values, or the rest of its input, show its unit.
+
+    DCGM 4.6 gave the percentage of GPU_UTIL the name GPU_UTIL_RATIO, and 4.7 gave that name to a
+    true ratio. The profiling metrics of Jobstats' exporter are percentages, but fractions at some
+    sites.
+    """
 
     def __init__(self) -> None:
         self._names: set[str] = set()
@@ -166,7 +175,7 @@ class Units:
         self._ratios: list[GpuReadings] = []
         self._profiles: list[GpuReadings] = []
         self._profiles_in_percent = False
-        self._doubts: list[str] = []
+        self._problems: list[str] = []
 
     def add(self, name: str, found: GpuReadings) -> list[GpuReadings]:
         """The series whose units are now known."""
@@ -197,7 +206,7 @@ class Units:
             if reading or not _valid(found.values).any():
                 yield found._replace(reading=reading or _FRACTION)
             else:
-                self._doubts.append(
+                self._problems.append(
                     "DCGM_FI_DEV_GPU_UTIL_RATIO reads 1, which is 1% in DCGM 4.6 and 100% in 4.7, "
                     "so it was left unknown. Have the exporter give DCGM_FI_DEV_GPU_UTIL instead."
                 )
@@ -206,14 +215,14 @@ class Units:
             if (_valid(found.values) <= _NEXT_TO_NONE).all():
                 yield found
             else:
-                self._doubts.append(
+                self._problems.append(
                     "no nvidia_gpu_*_percent value is above 1, so they may be fractions or "
                     "percentages, and they were left unknown."
                 )
 
     def notices(self, where: str) -> Iterator[Notice]:
-        for doubt in dict.fromkeys(self._doubts):
-            yield Notice("unit_unknown", f"{where}: {doubt}")
+        for problem in dict.fromkeys(self._problems):
+            yield Notice("unit_unknown", f"{where}: {problem}")
 
 
 def _ratio_unit(found: GpuReadings) -> Reading | None:

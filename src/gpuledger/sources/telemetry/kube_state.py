@@ -41,197 +41,11 @@ _SPELLINGS = {
 }
 _STALE_MS = 300_000  # Prometheus' own limit on how long a sample stands
 
-
-@dataclass(frozen=True)
-class Sighting:
-    """A series' last sample that is not zero."""
-
-    time_ms: int
-    value: float
-    labels: Mapping[str, str]
-
-
-@dataclass
-class Facts:
-    """Of one pod, node or Job."""
-
-    sightings: dict[str, list[Sighting]] = field(default_factory=lambda: defaultdict(list))
-    first_ms: int = LAST_TIME_MS
-    last_ms: int = 0
-    interval_ms: int = 0
-
-    def add(
-        self, name: str, labels: Mapping[str, str], times_ms: np.ndarray, values: np.ndarray
-    ) -> None:
-        self.first_ms = min(self.first_ms, int(times_ms.min()))
-        self.last_ms = max(self.last_ms, int(times_ms.max()))
-        self.interval_ms = self.interval_ms or interval_ms(times_ms)
-        if (set_at := np.flatnonzero(values > 0)).size:
-            last = set_at[times_ms[set_at].argmax()]
-            self.sightings[name].append(Sighting(int(times_ms[last]), float(values[last]), labels))
-
-    def all(self, *names: str) -> list[Sighting]:
-        """Oldest first."""
-        found = [each for name in names for each in self.sightings.get(name, ())]
-        return sorted(found, key=lambda each: (each.time_ms, each.value))
-
-    def labels(self, name: str) -> Mapping[str, str]:
-        return found[-1].labels if (found := self.all(name)) else {}
-
-    def stamp_ms(self, name: str) -> int | None:
-        """The time that a gauge holds as its value."""
-        found = self.all(name)
-        return (
-            round(found[-1].value * 1000)
-            if found and found[-1].value < LAST_TIME_MS / 1000
-            else None
-        )
-
-    @property
-    def until_ms(self) -> int:
-        """When the next scrape was due."""
-        return self.last_ms + (self.interval_ms or _USUAL_INTERVAL_MS)
-
-
-def interval_ms(times_ms: np.ndarray) -> int:
-    """0 where there is only one sample."""
-    steps_ms = np.diff(np.unique(times_ms))
-    return min(int(np.median(steps_ms)), _STALE_MS) if steps_ms.size else 0
-
-
-def runs_of(times_ms: np.ndarray, flags: np.ndarray) -> list[tuple[int, int]]:
-    """The spans in which a flag is set. Each lasts until the next scrape, so that slices join."""
-    times_ms, first = np.unique(times_ms, return_index=True)
-    flags = flags[first]
-    due_ms = times_ms + (interval_ms(times_ms) or _USUAL_INTERVAL_MS)
-    next_ms = np.append(times_ms[1:], due_ms[-1])
-    unbroken = next_ms - times_ms <= _STALE_MS
-    ends_ms = np.where(unbroken, next_ms, due_ms)
-    goes_on = flags & unbroken & np.append(flags[1:], False)
-    starts = flags & ~np.insert(goes_on[:-1], 0, False)
-    return list(zip(times_ms[starts].tolist(), ends_ms[flags & ~goes_on].tolist(), strict=True))
-
-
-def object_labels(series: Series) -> dict[str, str]:
-    """Without `honor_labels`, the scrape's own pod and node push the object's to exported_*."""
-    labels = {key: value for key, value in series.labels.items() if value}
-    moved = {
-        key.removeprefix("exported_"): value
-        for key, value in labels.items()
-        if key.startswith("exported_")
-    }
-    labels |= moved
-    worded = (key for key in _WORDED_LABELS if key in labels)
-    return labels | {key: _SPELLINGS.get(labels[key], labels[key]) for key in worded}
-
-
-def kubernetes_labels(labels: Mapping[str, str]) -> dict[str, str]:
-    return {key[6:]: value for key, value in labels.items() if key.startswith("label_")}
-
-
 # A Deployment names its ReplicaSets with a hash from an alphabet that cannot spell words.
 _TEMPLATE_HASH = re.compile(r"-([2456789bcdf]{6,10})$")
 _ENDED = {"Succeeded": "COMPLETED", "Failed": "FAILED"}
 # Allows for replicas of the exporter that are scraped at other moments.
 _GONE_AFTER_MS = 300_000
-
-
-def containers_of(facts: Facts) -> list[kubernetes.Container]:
-    """The order of init containers is not exported: sidecars are taken to start first."""
-    sidecars = {
-        each.labels.get("container")
-        for each in facts.all("kube_pod_init_container_info")
-        if each.labels.get("restart_policy") == "Always"
-    }
-    asked: dict[tuple[str, str], dict[str, float]] = {}
-    for role, prefix in ("init", "kube_pod_init_container"), ("app", "kube_pod_container"):
-        for each in facts.all(f"{prefix}_resource_limits", f"{prefix}_resource_requests"):
-            name = each.labels.get("container", "")
-            key = ("sidecar" if name in sidecars else role, name)
-            asked.setdefault(key, {})[flat(each.labels["resource"])] = each.value
-    return [(role, asked[role, name]) for role, name in sorted(asked, reverse=True)]
-
-
-def node_of(facts: Facts) -> str | None:
-    seen = facts.all(
-        "kube_pod_info",
-        "kube_pod_container_resource_requests",
-        "kube_pod_container_resource_limits",
-    )
-    return next((each.labels["node"] for each in reversed(seen) if "node" in each.labels), None)
-
-
-def is_whole(facts: Facts) -> bool:
-    """With less, a finished pod would seem to run, or one pod would count as several."""
-    phases = {each.labels.get("phase") for each in facts.all("kube_pod_status_phase")}
-    dated = _start_ms(facts) or not phases & {"Running", "Succeeded"}
-    return bool(phases and dated and facts.stamp_ms("kube_pod_created"))
-
-
-def read_pod(
-    namespace: str,
-    name: str,
-    uid: str,
-    facts: Facts,
-    jobs: dict[str, Facts],
-    horizon_ms: int,
-) -> tuple[Pod, int]:
-    """The pod, and when it was last seen to run or wait."""
-    info = facts.labels("kube_pod_info")
-    controller = pods.Owner(info.get("created_by_kind", "<none>"), info.get("created_by_name", ""))
-    if controller.kind in ("<none>", "Node"):
-        controller = pods.Owner("Pod", name, uid)
-    workload = _workload(controller, jobs)
-    labels = kubernetes_labels(facts.labels("kube_pod_labels"))
-    labels |= pods.owner_labels(workload, controller)
-    start_ms = _start_ms(facts)
-    node = node_of(facts) if start_ms else None
-    state, end_ms, seen_ms = _progress(facts, bool(start_ms), horizon_ms)
-    fields = {
-        "source": "kube_state",
-        "job_id": f"{namespace}/{workload.name}",
-        "raw_id": uid,
-        "alias": f"{namespace}/{name}",
-        "name": workload.name,
-        "submit_ms": facts.stamp_ms("kube_pod_created"),
-        "team": namespace,
-        "qos": info.get("priority_class"),
-        "gpu_model": None,
-        "labels": [f"{key}={value}" for key, value in sorted(labels.items())],
-    }
-    pod = Pod(fields, node, start_ms, end_ms, state, None, containers_of(facts), {}, {})
-    asked = {resource for _, resources in pod.containers for resource in resources}
-    pod.unread = sorted(resource for resource in asked if not is_understood(resource))
-    return pod, seen_ms
-
-
-def _start_ms(facts: Facts) -> int | None:
-    return facts.stamp_ms("kube_pod_status_scheduled_time") or facts.stamp_ms("kube_pod_start_time")
-
-
-def _workload(controller: pods.Owner, jobs: dict[str, Facts]) -> pods.Owner:
-    if controller.kind == "Job" and controller.name in jobs:
-        owner = jobs[controller.name].labels("kube_job_owner")
-        if owner.get("owner_kind") in ("JobSet", "MPIJob") and "owner_name" in owner:
-            return pods.Owner(owner["owner_kind"], owner["owner_name"])
-    found = _TEMPLATE_HASH.search(controller.name)
-    return pods.workload_of(controller, {"pod-template-hash": found[1]} if found else {})
-
-
-def _progress(facts: Facts, started: bool, horizon_ms: int) -> tuple[str, int | None, int]:
-    """Its state, its end if that is on record, and when it was last seen to run or wait.
-
-    Without an end on record it stays unfinished, so that any slice that saw it later wins.
-    """
-    phases = facts.all("kube_pod_status_phase")
-    if phases and (state := _ENDED.get(phases[-1].labels.get("phase", ""))):
-        alive_ms = [each.time_ms for each in phases if each.labels.get("phase") not in _ENDED]
-        # The completion time alone is no end: it is set as soon as any container has exited.
-        return state, facts.stamp_ms("kube_pod_completion_time"), max(alive_ms, default=1)
-    if facts.last_ms < horizon_ms - _GONE_AFTER_MS:
-        return "VANISHED", None, facts.last_ms
-    return "RUNNING" if started else "PENDING", None, facts.last_ms
-
 
 _ASKED_FOR = (
     "kube_pod_info",
@@ -263,12 +77,201 @@ _OFFERS = ("kube_node_status_capacity", "kube_node_status_allocatable")
 _SIGNS_OF_A_SCRAPE = ("kube_pod_created", "kube_node_created")
 
 
+@dataclass(frozen=True)
+class _Sighting:
+    """A series' last sample that is not zero."""
+
+    time_ms: int
+    value: float
+    labels: Mapping[str, str]
+
+
+@dataclass
+class _Facts:
+    """What the series say of one pod, node or Job."""
+
+    sightings: dict[str, list[_Sighting]] = field(default_factory=lambda: defaultdict(list))
+    first_ms: int = LAST_TIME_MS
+    last_ms: int = 0
+    interval_ms: int = 0
+
+    def add(
+        self, name: str, labels: Mapping[str, str], times_ms: np.ndarray, values: np.ndarray
+    ) -> None:
+        self.first_ms = min(self.first_ms, int(times_ms.min()))
+        self.last_ms = max(self.last_ms, int(times_ms.max()))
+        self.interval_ms = self.interval_ms or _interval_ms(times_ms)
+        if (set_at := np.flatnonzero(values > 0)).size:
+            last = set_at[times_ms[set_at].argmax()]
+            self.sightings[name].append(_Sighting(int(times_ms[last]), float(values[last]), labels))
+
+    def all(self, *names: str) -> list[_Sighting]:
+        """Oldest first."""
+        found = [each for name in names for each in self.sightings.get(name, ())]
+        return sorted(found, key=lambda each: (each.time_ms, each.value))
+
+    def labels(self, name: str) -> Mapping[str, str]:
+        return found[-1].labels if (found := self.all(name)) else {}
+
+    def stamp_ms(self, name: str) -> int | None:
+        """The time that a gauge holds as its value."""
+        found = self.all(name)
+        return (
+            round(found[-1].value * 1000)
+            if found and found[-1].value < LAST_TIME_MS / 1000
+            else None
+        )
+
+    @property
+    def until_ms(self) -> int:
+        """When the next scrape was due."""
+        return self.last_ms + (self.interval_ms or _USUAL_INTERVAL_MS)
+
+
+def _interval_ms(times_ms: np.ndarray) -> int:
+    """0 where there is only one sample."""
+    steps_ms = np.diff(np.unique(times_ms))
+    return min(int(np.median(steps_ms)), _STALE_MS) if steps_ms.size else 0
+
+
+def _runs_of(times_ms: np.ndarray, flags: np.ndarray) -> list[tuple[int, int]]:
+    """The spans in which a flag is set. Each lasts until the next scrape, so that slices join."""
+    times_ms, first = np.unique(times_ms, return_index=True)
+    flags = flags[first]
+    due_ms = times_ms + (_interval_ms(times_ms) or _USUAL_INTERVAL_MS)
+    next_ms = np.append(times_ms[1:], due_ms[-1])
+    unbroken = next_ms - times_ms <= _STALE_MS
+    ends_ms = np.where(unbroken, next_ms, due_ms)
+    goes_on = flags & unbroken & np.append(flags[1:], False)
+    starts = flags & ~np.insert(goes_on[:-1], 0, False)
+    return list(zip(times_ms[starts].tolist(), ends_ms[flags & ~goes_on].tolist(), strict=True))
+
+
+def _object_labels(series: Series) -> dict[str, str]:
+    """Without `honor_labels`, the scrape's own pod and node push the object's to exported_*."""
+    labels = {key: value for key, value in series.labels.items() if value}
+    moved = {
+        key.removeprefix("exported_"): value
+        for key, value in labels.items()
+        if key.startswith("exported_")
+    }
+    labels |= moved
+    worded = (key for key in _WORDED_LABELS if key in labels)
+    return labels | {key: _SPELLINGS.get(labels[key], labels[key]) for key in worded}
+
+
+def _kubernetes_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    return {key[6:]: value for key, value in labels.items() if key.startswith("label_")}
+
+
+def _containers_of(facts: _Facts) -> list[kubernetes.Container]:
+    """The order of init containers is not exported: sidecars are taken to start first."""
+    sidecars = {
+        each.labels.get("container")
+        for each in facts.all("kube_pod_init_container_info")
+        if each.labels.get("restart_policy") == "Always"
+    }
+    asked: dict[tuple[str, str], dict[str, float]] = {}
+    for role, prefix in ("init", "kube_pod_init_container"), ("app", "kube_pod_container"):
+        for each in facts.all(f"{prefix}_resource_limits", f"{prefix}_resource_requests"):
+            name = each.labels.get("container", "")
+            key = ("sidecar" if name in sidecars else role, name)
+            asked.setdefault(key, {})[flat(each.labels["resource"])] = each.value
+    return [(role, asked[role, name]) for role, name in sorted(asked, reverse=True)]
+
+
+def _node_of(facts: _Facts) -> str | None:
+    seen = facts.all(
+        "kube_pod_info",
+        "kube_pod_container_resource_requests",
+        "kube_pod_container_resource_limits",
+    )
+    return next((each.labels["node"] for each in reversed(seen) if "node" in each.labels), None)
+
+
+def _is_whole(facts: _Facts) -> bool:
+    """With less, a finished pod would seem to run, or one pod would count as several."""
+    phases = {each.labels.get("phase") for each in facts.all("kube_pod_status_phase")}
+    dated = _start_ms(facts) or not phases & {"Running", "Succeeded"}
+    return bool(phases and dated and facts.stamp_ms("kube_pod_created"))
+
+
+def _read_pod(
+    namespace: str,
+    name: str,
+    uid: str,
+    facts: _Facts,
+    jobs: dict[str, _Facts],
+    horizon_ms: int,
+) -> tuple[Pod, int]:
+    """The pod, and when it was last seen to run or wait."""
+    info = facts.labels("kube_pod_info")
+    controller = pods.Owner(info.get("created_by_kind", "<none>"), info.get("created_by_name", ""))
+    if controller.kind in ("<none>", "Node"):
+        controller = pods.Owner("Pod", name, uid)
+    workload = _workload(controller, jobs)
+    labels = _kubernetes_labels(facts.labels("kube_pod_labels"))
+    labels |= pods.owner_labels(workload, controller)
+    start_ms = _start_ms(facts)
+    node = _node_of(facts) if start_ms else None
+    state, end_ms, seen_ms = _progress(facts, bool(start_ms), horizon_ms)
+    fields = {
+        "source": "kube_state",
+        "job_id": f"{namespace}/{workload.name}",
+        "raw_id": uid,
+        "alias": f"{namespace}/{name}",
+        "name": workload.name,
+        "submit_ms": facts.stamp_ms("kube_pod_created"),
+        "team": namespace,
+        "qos": info.get("priority_class"),
+        "gpu_model": None,
+        "labels": [f"{key}={value}" for key, value in sorted(labels.items())],
+    }
+    pod = Pod(fields, node, start_ms, end_ms, state, None, _containers_of(facts), {}, {})
+    asked = {resource for _, resources in pod.containers for resource in resources}
+    pod.unread = sorted(resource for resource in asked if not is_understood(resource))
+    return pod, seen_ms
+
+
+def _start_ms(facts: _Facts) -> int | None:
+    return facts.stamp_ms("kube_pod_status_scheduled_time") or facts.stamp_ms("kube_pod_start_time")
+
+
+def _workload(controller: pods.Owner, jobs: dict[str, _Facts]) -> pods.Owner:
+    if controller.kind == "Job" and controller.name in jobs:
+        owner = jobs[controller.name].labels("kube_job_owner")
+        if owner.get("owner_kind") in ("JobSet", "MPIJob") and "owner_name" in owner:
+            return pods.Owner(owner["owner_kind"], owner["owner_name"])
+    found = _TEMPLATE_HASH.search(controller.name)
+    return pods.workload_of(controller, {"pod-template-hash": found[1]} if found else {})
+
+
+def _progress(facts: _Facts, started: bool, horizon_ms: int) -> tuple[str, int | None, int]:
+    """Its state, its end if that is on record, and when it was last seen to run or wait.
+
+    Without an end on record it stays unfinished, so that any slice that saw it later wins.
+    """
+    phases = facts.all("kube_pod_status_phase")
+    if phases and (state := _ENDED.get(phases[-1].labels.get("phase", ""))):
+        alive_ms = [each.time_ms for each in phases if each.labels.get("phase") not in _ENDED]
+        # The completion time alone is no end: it is set as soon as any container has exited.
+        return state, facts.stamp_ms("kube_pod_completion_time"), max(alive_ms, default=1)
+    if facts.last_ms < horizon_ms - _GONE_AFTER_MS:
+        return "VANISHED", None, facts.last_ms
+    return "RUNNING" if started else "PENDING", None, facts.last_ms
+
+
 class KubeStateSeries:
+    """Gathers series into pods' attempts, nodes and outages.
+
+    A pod's times come from gauges, so all slices and the API give it the same start.
+    """
+
     def __init__(self, where: str) -> None:
         self._where = where
-        self._pods: dict[tuple[_Cluster, str, str, str], Facts] = defaultdict(Facts)
-        self._nodes: dict[tuple[_Cluster, str], Facts] = defaultdict(Facts)
-        self._jobs: dict[tuple[_Cluster, str], dict[str, Facts]] = defaultdict(dict)
+        self._pods: dict[tuple[_Cluster, str, str, str], _Facts] = defaultdict(_Facts)
+        self._nodes: dict[tuple[_Cluster, str], _Facts] = defaultdict(_Facts)
+        self._jobs: dict[tuple[_Cluster, str], dict[str, _Facts]] = defaultdict(dict)
         self._outages: list[Row] = []
         self._offers: dict[tuple[_Cluster, str], _Offers] = defaultdict(lambda: defaultdict(dict))
         self._scraped: dict[_Cluster, set[Window]] = defaultdict(set)
@@ -278,7 +281,7 @@ class KubeStateSeries:
         name = series.name
         if name not in _READ or series.times_ms is None:
             return False
-        labels = object_labels(series)
+        labels = _object_labels(series)
         sampled = np.isfinite(series.values)
         if name.endswith(("_requests", "_limits")):
             self._with_requests.add(labels.get("cluster"))
@@ -290,10 +293,10 @@ class KubeStateSeries:
         cluster, namespace = labels.get("cluster"), labels.get("namespace", "")
         if name in _SIGNS_OF_A_SCRAPE:
             # From the scrape before, so that slices join whatever the jitter.
-            step_ms, runs = interval_ms(times_ms), runs_of(times_ms, values > 0)
+            step_ms, runs = _interval_ms(times_ms), _runs_of(times_ms, values > 0)
             self._scraped[cluster].update(Window(start - step_ms, end) for start, end in runs)
         if name == "kube_job_owner":
-            facts = self._jobs[cluster, namespace].setdefault(labels.get("job_name", ""), Facts())
+            facts = self._jobs[cluster, namespace].setdefault(labels.get("job_name", ""), _Facts())
         elif name.startswith("kube_pod_"):
             facts = self._pods[cluster, namespace, labels.get("pod", ""), labels.get("uid", "")]
         else:
@@ -336,24 +339,24 @@ class KubeStateSeries:
         node = {"cluster": labels.get("cluster"), "node": labels.get("node")}
         self._outages += [
             node | {"kind": "down", "reason": reason, "start_ms": start_ms, "end_ms": end_ms}
-            for start_ms, end_ms in runs_of(times_ms, down)
+            for start_ms, end_ms in _runs_of(times_ms, down)
         ]
 
     def _attempts(self, hardware: dict[tuple[_Cluster, str], Hardware]) -> Iterator[Record]:
         horizon_ms = max((each.last_ms for each in self._pods.values()), default=0)
         rows, read, partial = [], [], set[_Cluster]()
         for (cluster, namespace, name, uid), facts in self._pods.items():
-            if namespace in PLACEHOLDER_NAMESPACES or not containers_of(facts):
+            if namespace in PLACEHOLDER_NAMESPACES or not _containers_of(facts):
                 continue
-            node = node_of(facts)
-            if not (uid and is_whole(facts)):
+            node = _node_of(facts)
+            if not (uid and _is_whole(facts)):
                 partial.add(cluster)
                 continue
             on = hardware.get((cluster, node or ""))
             if on and on.gpus and on.units == on.gpus and not (on.model or on.memory_mib):
                 on = None  # no labels are exported: leave the weighing to the best node record
             jobs = self._jobs[cluster, namespace]
-            pod, seen_ms = read_pod(namespace, name, uid, facts, jobs, horizon_ms)
+            pod, seen_ms = _read_pod(namespace, name, uid, facts, jobs, horizon_ms)
             read.append(pod)
             rows.append(pod.row(pod.own_gpus(on), on, seen_ms) | {"cluster": cluster})
         if rows:
@@ -377,15 +380,15 @@ class KubeStateSeries:
         """Dated from its creation in every slice, so that the API's later rows take over."""
         facts = self._nodes[key]
         created_ms = facts.stamp_ms("kube_node_created")
-        rack = rack_of(kubernetes_labels(facts.labels("kube_node_labels")), None)
+        rack = rack_of(_kubernetes_labels(facts.labels("kube_node_labels")), None)
         row = Node(key[1], created_ms, hardware, rack, gone_ms=facts.until_ms).row() or {}
         return row | {"cluster": key[0], "seen_ms": created_ms or facts.first_ms}
 
 
-def _hardware(facts: Facts) -> Hardware | None:
+def _hardware(facts: _Facts) -> Hardware | None:
     offers = facts.all("kube_node_status_capacity")
     capacity = {flat(each.labels["resource"]): each.value for each in offers}
-    return read_hardware(kubernetes_labels(facts.labels("kube_node_labels")), capacity)
+    return read_hardware(_kubernetes_labels(facts.labels("kube_node_labels")), capacity)
 
 
 def _unhealthy(hardware: Hardware, offers: _Offers) -> Iterator[Row]:
@@ -401,5 +404,5 @@ def _unhealthy(hardware: Hardware, offers: _Offers) -> Iterator[Row]:
         gpus[state] = hardware.unhealthy_gpus(*both)
     levels = np.array([gpus[state] for state in states])
     for level in set(gpus.values()) - {0}:
-        for start_ms, end_ms in runs_of(np.array(times_ms), levels == level):
+        for start_ms, end_ms in _runs_of(np.array(times_ms), levels == level):
             yield UNHEALTHY | {"gpus": level, "start_ms": start_ms, "end_ms": end_ms}

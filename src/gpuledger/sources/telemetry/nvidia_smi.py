@@ -1,4 +1,4 @@
-"""The CSV of `nvidia-smi --query-gpu`."""
+"""nvidia-smi's logs, --query-gpu and dmon: repeated headers, cells with units, and no host."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,138 +18,10 @@ from gpuledger.records.batch import Record, Samples
 from gpuledger.sources.formats import Format
 from gpuledger.sources.telemetry.exporter_labels import default_host
 from gpuledger.sources.telemetry.exporter_metrics import Reading
-from gpuledger.sources.telemetry.series import CUT_SHORT, blocks, count_bad, to_floats
+from gpuledger.sources.telemetry.series import CUT_SHORT, blocks, to_floats
 from gpuledger.sources.utilization_scale import settle_scale
 
 _BLANK = r"(?i)^(\[.*\]|n/a|-|not supported|)$"
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What a header says of the rows below it. The numbers are column positions."""
-
-    width: int
-    split: Callable[[pa.Array], pa.Array]
-    time: tuple[int, ...]  # one column, or the date's and the time's
-    names: Mapping[str, int]  # columns of SERIES
-    readings: Mapping[Reading, int]
-
-
-@dataclass(frozen=True)
-class Dialect:
-    header: str  # patterns of lines
-    filler: str
-    parse_header: Callable[[str, int], Layout]
-    cure: str
-
-
-def read_rows(file: InputFile, dialect: Dialect, layout: Layout | None = None) -> Iterator[Record]:
-    """`layout` serves the rows before the first header."""
-    bad, good, clock, header = BadRows(file), 0, LogClock(file.zone), ""
-    for block in blocks(file):
-        lines = pc.ascii_trim_whitespace(
-            pc.replace_substring(block.lines.cast(pa.string()), "\xa0", " ")
-        )
-        is_header = matching(lines, dialect.header)
-        is_row = ~is_header & ~matching(lines, dialect.filler)
-        # A header that repeats the one before it starts no new table.
-        changes: dict[int, str] = {}
-        positions = np.flatnonzero(is_header)
-        for position, text in zip(positions, lines.take(positions).to_pylist(), strict=True):
-            if text != header:
-                changes[int(position)] = header = text
-        for start, end in pairwise(sorted({0, *changes, len(lines)})):
-            if start in changes:
-                layout = dialect.parse_header(changes[start], block.first_line + start)
-            positions = start + np.flatnonzero(is_row[start:end])
-            rows, numbers = lines.take(positions), positions + block.first_line
-            if not layout:  # a title, unless it reads like a sample
-                timed = matching(rows, r"^\W*\d.*\d:\d\d:\d\d")
-                count_bad(bad, numbers[timed], "the row comes before any header")
-            elif len(rows):
-                may_be_cut = block.unterminated and positions[-1] == len(lines) - 1
-                table = _table(layout, rows, numbers, may_be_cut, clock, bad)
-                good += len(table)
-                if len(table):
-                    yield Samples(_with_host(table, file))
-    yield from bad.finish(good, dialect.cure)
-    if not good:
-        raise file.error("there are no samples below the header", dialect.cure)
-
-
-def _table(
-    layout: Layout,
-    rows: pa.Array,
-    line_numbers: np.ndarray,
-    may_be_cut: bool,
-    clock: LogClock,
-    bad: BadRows,
-) -> pa.Table:
-    cells = layout.split(rows)
-    offsets = cells.offsets.to_numpy()
-    whole = np.diff(offsets) == layout.width
-    count_bad(bad, line_numbers[~whole], f"the row does not have {layout.width} columns")
-    if may_be_cut and whole[-1] and _last_cell_is_cut(cells, layout):
-        bad.add(int(line_numbers[-1]), CUT_SHORT)
-        whole[-1] = False
-    starts, line_numbers = offsets[:-1][whole], line_numbers[whole]
-
-    def column(position: int) -> pa.Array:
-        return pc.ascii_trim(cells.values.take(starts + position), ' \t"')
-
-    stamps = pc.binary_join_element_wise(*map(column, layout.time), " ")
-    # A spreadsheet may have dropped the seconds, or all but them.
-    times_ms = clock.to_ms(pc.if_else(matching(stamps, r"\d[ T]+\d\d?:\d\d:\d\d"), stamps, ""))
-    keep = ~np.isnan(times_ms)
-    if not keep.all():
-        stamp = stamps[int(keep.argmin())].as_py()[:40]
-        cause = f"the time {stamp!r} is not of the form YYYY/MM/DD HH:MM:SS"
-        count_bad(bad, line_numbers[~keep], cause)
-    columns = {"time_ms": np.nan_to_num(times_ms).astype(np.int64)}
-    for name, position in layout.names.items():
-        text = column(position)
-        known = pc.if_else(pc.match_substring_regex(text, _BLANK), None, text)
-        columns[name] = known.dictionary_encode()
-    for reading, position in layout.readings.items():
-        values, readable = _readings(column(position))
-        count_bad(bad, line_numbers[keep & ~readable], f"{reading.metric} is not a number")
-        keep &= readable
-        columns[reading.metric] = values / reading.divisor
-    return pa.table(columns).filter(keep)
-
-
-def _last_cell_is_cut(cells: pa.Array, layout: Layout) -> bool:
-    """A cell that ends the file is in doubt if it is shorter than the one above it."""
-    last = layout.width - 1
-    if len(cells) < 2 or last not in (*layout.readings.values(), *layout.names.values()):
-        return False
-    above, cell = (str(cells[row].as_py()[-1]) for row in (-2, -1))
-    return len(cell) < len(above) and not cell.endswith(("%", "W", "MiB", "MHz", "]"))
-
-
-def _readings(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The values, NaN for a blank, and which cells are either. Each distinct cell is read once."""
-    encoded = cells.dictionary_encode()
-    distinct, rows = encoded.dictionary, encoded.indices.to_numpy()
-    bare = pc.replace_substring_regex(distinct, r"\s*(%|W|MiB|MHz|C)$", "")
-    values, readable = to_floats(pc.replace_substring_regex(bare, r",(\d\d?)$", r".\1"))
-    values = values.copy()
-    masks = matching(distinct, r"^0x[0-9a-fA-F]{1,16}$")
-    values[masks] = [int(text, 16) for text in distinct.filter(masks).to_pylist()]
-    readable = readable | masks | matching(distinct, _BLANK)
-    return values[rows], readable[rows]
-
-
-def _with_host(table: pa.Table, file: InputFile) -> pa.Table:
-    default = default_host(file)
-    hosts, guessed = repeated_text(default.name, len(table)), pa.repeat(default.guessed, len(table))
-    if "host" in table.column_names:  # nvidia-smi's own hostname field is usually N/A
-        named = table["host"].cast(pa.string())
-        hosts = named.fill_null(default.name).dictionary_encode()
-        guessed = pc.and_(named.is_null(), default.guessed)
-        table = table.drop_columns("host")
-    return table.append_column("host", hosts).append_column("host_guessed", guessed)
-
 
 _DMON_HEADER = (
     r"(?i)^#\s*(date\s+)?(time\s+)?gpu\s+(pwr|sm|mclk|fb|pviol|sbecc|rxpci|gract|smutil)\b"
@@ -169,38 +41,6 @@ _DMON_READINGS = {
     "dbecc": Reading("ecc_errors"),
     "pci": Reading("pcie_replays"),
 }
-
-
-def _is_dmon(file: InputFile) -> bool:
-    return any(re.match(_DMON_HEADER, line.strip()) for line in file.head.split("\n", 100)[:100])
-
-
-def _read_dmon(file: InputFile) -> Iterator[Record]:
-    return read_rows(
-        file, Dialect(_DMON_HEADER, r"^(#|$)", partial(_dmon_layout, file), _DMON_CURE)
-    )
-
-
-def _dmon_layout(file: InputFile, header: str, line: int) -> Layout:
-    names = header.lstrip("#").lower().split()
-    if names[:3] != ["date", "time", "gpu"]:
-        lacking = "date" if "time" in names else "time"
-        raise file.error(f"this nvidia-smi dmon output has no {lacking} column", _DMON_CURE, line)
-    readings = {_DMON_READINGS[name]: at for at, name in enumerate(names) if name in _DMON_READINGS}
-    return Layout(len(names), pc.ascii_split_whitespace, (0, 1), {"gpu": 2}, readings)
-
-
-def _is_dcgmi(file: InputFile) -> bool:
-    return bool(re.match(r"\s*#\s*Entity\s+[A-Z]", file.head))
-
-
-def _refuse_dcgmi(file: InputFile) -> Iterator[Record]:
-    raise file.error(
-        "dcgmi dmon prints no times and no host, so its rows cannot be counted in GPU-hours",
-        "Export dcgm-exporter's metrics from Prometheus, or record with: "
-        "nvidia-smi dmon -s pucm -o DT",
-    )
-
 
 _CURE = (
     "Record with: nvidia-smi --query-gpu=timestamp,index,uuid,name,utilization.gpu,"
@@ -239,6 +79,166 @@ _FIELD_OF_CELL = {
 }
 
 
+@dataclass(frozen=True)
+class _Layout:
+    """What a header says of the rows below it. The numbers are column positions."""
+
+    width: int
+    split: Callable[[pa.Array], pa.Array]
+    time: tuple[int, ...]  # one column, or the date's and the time's
+    names: Mapping[str, int]  # columns of SERIES
+    readings: Mapping[Reading, int]
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    header: str  # patterns of lines
+    filler: str
+    parse_header: Callable[[str, int], _Layout]
+    cure: str
+
+
+def _read_rows(
+    file: InputFile, dialect: _Dialect, layout: _Layout | None = None
+) -> Iterator[Record]:
+    """`layout` serves the rows before the first header."""
+    bad, good, clock, header = BadRows(file), 0, LogClock(file.zone), ""
+    for block in blocks(file):
+        lines = pc.ascii_trim_whitespace(
+            pc.replace_substring(block.lines.cast(pa.string()), "\xa0", " ")
+        )
+        is_header = matching(lines, dialect.header)
+        is_row = ~is_header & ~matching(lines, dialect.filler)
+        # A header that repeats the one before it starts no new table.
+        changes: dict[int, str] = {}
+        positions = np.flatnonzero(is_header)
+        for position, text in zip(positions, lines.take(positions).to_pylist(), strict=True):
+            if text != header:
+                changes[int(position)] = header = text
+        for start, end in pairwise(sorted({0, *changes, len(lines)})):
+            if start in changes:
+                layout = dialect.parse_header(changes[start], block.first_line + start)
+            positions = start + np.flatnonzero(is_row[start:end])
+            rows, numbers = lines.take(positions), positions + block.first_line
+            if not layout:  # a title, unless it reads like a sample
+                timed = matching(rows, r"^\W*\d.*\d:\d\d:\d\d")
+                bad.add_all(numbers[timed], "the row comes before any header")
+            elif len(rows):
+                may_be_cut = block.unterminated and positions[-1] == len(lines) - 1
+                table = _table(layout, rows, numbers, may_be_cut, clock, bad)
+                good += len(table)
+                if len(table):
+                    yield Samples(_with_host(table, file))
+    yield from bad.finish(good, dialect.cure)
+    if not good:
+        raise file.error("there are no samples below the header", dialect.cure)
+
+
+def _table(
+    layout: _Layout,
+    rows: pa.Array,
+    line_numbers: np.ndarray,
+    may_be_cut: bool,
+    clock: LogClock,
+    bad: BadRows,
+) -> pa.Table:
+    cells = layout.split(rows)
+    offsets = cells.offsets.to_numpy()
+    whole = np.diff(offsets) == layout.width
+    bad.add_all(line_numbers[~whole], f"the row does not have {layout.width} columns")
+    if may_be_cut and whole[-1] and _last_cell_is_cut(cells, layout):
+        bad.add(int(line_numbers[-1]), CUT_SHORT)
+        whole[-1] = False
+    starts, line_numbers = offsets[:-1][whole], line_numbers[whole]
+
+    def column(position: int) -> pa.Array:
+        return pc.ascii_trim(cells.values.take(starts + position), ' \t"')
+
+    stamps = pc.binary_join_element_wise(*map(column, layout.time), " ")
+    # A spreadsheet may have dropped the seconds, or all but them.
+    times_ms = clock.to_ms(pc.if_else(matching(stamps, r"\d[ T]+\d\d?:\d\d:\d\d"), stamps, ""))
+    keep = ~np.isnan(times_ms)
+    if not keep.all():
+        stamp = stamps[int(keep.argmin())].as_py()[:40]
+        cause = f"the time {stamp!r} is not of the form YYYY/MM/DD HH:MM:SS"
+        bad.add_all(line_numbers[~keep], cause)
+    columns = {"time_ms": np.nan_to_num(times_ms).astype(np.int64)}
+    for name, position in layout.names.items():
+        text = column(position)
+        known = pc.if_else(pc.match_substring_regex(text, _BLANK), None, text)
+        columns[name] = known.dictionary_encode()
+    for reading, position in layout.readings.items():
+        values, readable = _readings(column(position))
+        bad.add_all(line_numbers[keep & ~readable], f"{reading.metric} is not a number")
+        keep &= readable
+        columns[reading.metric] = values / reading.divisor
+    return pa.table(columns).filter(keep)
+
+
+def _last_cell_is_cut(cells: pa.Array, layout: _Layout) -> bool:
+    """A cell that ends the file is in doubt if it is shorter than the one above it."""
+    last = layout.width - 1
+    if len(cells) < 2 or last not in (*layout.readings.values(), *layout.names.values()):
+        return False
+    above, cell = (str(cells[row].as_py()[-1]) for row in (-2, -1))
+    return len(cell) < len(above) and not cell.endswith(("%", "W", "MiB", "MHz", "]"))
+
+
+def _readings(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The values, NaN for a blank, and which cells are either. Each distinct cell is read once."""
+    encoded = cells.dictionary_encode()
+    distinct, rows = encoded.dictionary, encoded.indices.to_numpy()
+    bare = pc.replace_substring_regex(distinct, r"\s*(%|W|MiB|MHz|C)$", "")
+    values, readable = to_floats(pc.replace_substring_regex(bare, r",(\d\d?)$", r".\1"))
+    values = values.copy()
+    masks = matching(distinct, r"^0x[0-9a-fA-F]{1,16}$")
+    values[masks] = [int(text, 16) for text in distinct.filter(masks).to_pylist()]
+    readable = readable | masks | matching(distinct, _BLANK)
+    return values[rows], readable[rows]
+
+
+def _with_host(table: pa.Table, file: InputFile) -> pa.Table:
+    default = default_host(file)
+    hosts, guessed = repeated_text(default.name, len(table)), pa.repeat(default.guessed, len(table))
+    if "host" in table.column_names:  # nvidia-smi's own hostname field is usually N/A
+        named = table["host"].cast(pa.string())
+        hosts = named.fill_null(default.name).dictionary_encode()
+        guessed = pc.and_(named.is_null(), default.guessed)
+        table = table.drop_columns("host")
+    return table.append_column("host", hosts).append_column("host_guessed", guessed)
+
+
+def _is_dmon(file: InputFile) -> bool:
+    return any(re.match(_DMON_HEADER, line.strip()) for line in file.head.split("\n", 100)[:100])
+
+
+def _read_dmon(file: InputFile) -> Iterator[Record]:
+    return _read_rows(
+        file, _Dialect(_DMON_HEADER, r"^(#|$)", partial(_dmon_layout, file), _DMON_CURE)
+    )
+
+
+def _dmon_layout(file: InputFile, header: str, line: int) -> _Layout:
+    names = header.lstrip("#").lower().split()
+    if names[:3] != ["date", "time", "gpu"]:
+        lacking = "date" if "time" in names else "time"
+        raise file.error(f"this nvidia-smi dmon output has no {lacking} column", _DMON_CURE, line)
+    readings = {_DMON_READINGS[name]: at for at, name in enumerate(names) if name in _DMON_READINGS}
+    return _Layout(len(names), pc.ascii_split_whitespace, (0, 1), {"gpu": 2}, readings)
+
+
+def _is_dcgmi(file: InputFile) -> bool:
+    return bool(re.match(r"\s*#\s*Entity\s+[A-Z]", file.head))
+
+
+def _refuse_dcgmi(file: InputFile) -> Iterator[Record]:
+    raise file.error(
+        "dcgmi dmon prints no times and no host, so its rows cannot be counted in GPU-hours",
+        "Export dcgm-exporter's metrics from Prometheus, or record with: "
+        "nvidia-smi dmon -s pucm -o DT",
+    )
+
+
 def _is_csv(file: InputFile) -> bool:
     lines = file.head.lstrip().split("\n", 20)[:20]
     if _FIRST_ROW.match(lines[0]):
@@ -256,12 +256,12 @@ def _read_csv(file: InputFile) -> Iterator[Record]:
             f"{file.path.name} has no header, so going by its cells it was read as: {header}. "
             "If that is wrong, put the --query-gpu list on its first line.",
         )
-    dialect = Dialect(_HEADER, r'^[,;\s"]*$|^sep=', partial(_layout, file), _CURE)
-    records = _with_gpu(read_rows(file, dialect, layout), file)
-    yield from settle_scale(records, file.options, file.path.name, only_if_doubtful=True)
+    dialect = _Dialect(_HEADER, r'^[,;\s"]*$|^sep=', partial(_layout, file), _CURE)
+    records = _with_gpu(_read_rows(file, dialect, layout), file)
+    yield from settle_scale(records, file.options, file.path.name, always_percent=True)
 
 
-def _layout(file: InputFile, header: str, line: int) -> Layout:
+def _layout(file: InputFile, header: str, line: int) -> _Layout:
     delimiter = max(",;\t", key=header.count)
     fields = [cell.partition("[")[0].strip(' "#').lower() for cell in header.split(delimiter)]
     if "timestamp" not in fields:
@@ -272,7 +272,7 @@ def _layout(file: InputFile, header: str, line: int) -> Layout:
             if present := [field for field in theirs.split() if field in fields]:
                 yield ours, fields.index(present[0])
 
-    return Layout(
+    return _Layout(
         width=len(fields),
         split=partial(_split, delimiter),
         time=(fields.index("timestamp"),),

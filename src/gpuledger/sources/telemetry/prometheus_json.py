@@ -14,6 +14,7 @@ import numpy as np
 
 from gpuledger.errors import InputError, Notice
 from gpuledger.parsing.files import InputFile
+from gpuledger.parsing.text import json_documents
 from gpuledger.sources.formats import Format
 from gpuledger.sources.telemetry.consumers import series_reader
 from gpuledger.sources.telemetry.series import Series, json_numbers
@@ -21,7 +22,6 @@ from gpuledger.sources.telemetry.series import Series, json_numbers
 CHUNK_BYTES = 2**20
 
 _VALUES = re.compile(rb'"values"\s*:\s*(?=\[)')
-_SPACE = re.compile(r"\s*")
 _REPLY = re.compile(r'"resultType"\s*:|"errorType"\s*:|"result"\s*:\s*\[\s*\{\s*"metric"')
 _CURE = "Save the whole reply to a query for raw samples, such as DCGM_FI_DEV_GPU_UTIL[1d]."
 
@@ -40,7 +40,7 @@ def decode(stream: IO[bytes], source: str | Path) -> Iterator[Series | Notice]:
     name = source.name if isinstance(source, Path) else source
     try:
         results: list[dict[str, Any]] = []
-        for reply in _replies(_outline(stream)):
+        for reply in json_documents(_outline(stream)):
             results += _results(reply, source)
             warnings = reply.get("warnings") or []
             for warning in warnings if isinstance(warnings, list) else [warnings]:
@@ -76,13 +76,6 @@ def _outline(stream: IO[bytes]) -> str:
             position = end
         data, offset = data[position:], offset + position
     return b"".join([*pieces, data]).decode("utf-8-sig", errors="replace")
-
-
-def _replies(text: str) -> Iterator[Any]:
-    position, decoder = 0, json.JSONDecoder()
-    while (space := _SPACE.match(text, position)) and space.end() < len(text):
-        reply, position = decoder.raw_decode(text, space.end())
-        yield reply
 
 
 def _results(reply: Any, source: str | Path) -> list[dict[str, Any]]:

@@ -19,7 +19,6 @@ from gpuledger.sources.telemetry.series import (
     Block,
     Series,
     blocks,
-    count_bad,
     to_floats,
 )
 
@@ -79,8 +78,8 @@ class _Batch:
             numbers[-1] = _COMMENT
         stamps = stamps * np.where(np.abs(stamps) < FIRST_MS_STAMP, 1000, 1)
         readable &= ~((stamps < 0) | (stamps >= LAST_TIME_MS))
-        count_bad(bad, line_numbers[numbers == _UNREADABLE], "the labels cannot be read")
-        count_bad(bad, line_numbers[(numbers >= 0) & ~readable], "bad value or time stamp")
+        bad.add_all(line_numbers[numbers == _UNREADABLE], "the labels cannot be read")
+        bad.add_all(line_numbers[(numbers >= 0) & ~readable], "bad value or time stamp")
         keep = (numbers >= 0) & readable
         # Samples without a stamp are set apart under the odd numbers.
         self.columns.append(((numbers * 2 + np.isnan(stamps))[keep], stamps[keep], values[keep]))
@@ -122,7 +121,7 @@ def _split(block: Block, bad: BadRows) -> tuple[pa.Array, pa.Array, np.ndarray]:
     # A series without labels names no GPU, so it is passed over like a comment.
     harmless = rf"^\s*(#|$|{_NAME}\s+[-+.0-9NI])"
     fine = matching(lines.take(others), harmless)
-    count_bad(bad, others[~fine] + block.first_line, "the line is not a whole sample")
+    bad.add_all(others[~fine] + block.first_line, "the line is not a whole sample")
     starts = offsets[:-1][labelled]
     line_numbers = np.flatnonzero(labelled) + block.first_line
     return parts.values.take(starts), parts.values.take(starts + 1), line_numbers

@@ -1,6 +1,5 @@
-"""The form that every Prometheus-like wire format is decoded into."""
+"""The series that every Prometheus-like format is decoded into, and the parts of decoding."""
 
-import codecs
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,9 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.parsing.arrays import to_mask
-from gpuledger.parsing.files import BadRows, InputFile
+from gpuledger.parsing.files import InputFile
 
 LAST_TIME_MS = 7_258_118_400_000  # the year 2200; a later stamp is in another unit
+
+_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+
+BLOCK_BYTES = 8 * 2**20
+CUT_SHORT = "the last line looks cut short"
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,6 @@ def _valid_text(value: object) -> str:
     return str(value).encode(errors="replace").decode()
 
 
-_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
-
-
 def to_floats(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The numbers, and which cells held one. The others are NaN."""
     try:
@@ -69,10 +70,6 @@ def json_numbers(arrays: Sequence[bytes]) -> list[np.ndarray | None]:
     ]
 
 
-BLOCK_BYTES = 8 * 2**20
-CUT_SHORT = "the last line looks cut short"
-
-
 @dataclass(frozen=True)
 class Block:
     lines: pa.Array  # binary, each with its line ending
@@ -81,12 +78,11 @@ class Block:
 
 
 def blocks(file: InputFile) -> Iterator[Block]:
+    """The lines of a large text file, as Arrow arrays."""
     first_line = 1
     with file.open_bytes() as stream:
         while data := stream.read(BLOCK_BYTES):
             data += stream.readline(BLOCK_BYTES)
-            if first_line == 1:
-                data = data.removeprefix(codecs.BOM_UTF8)
             newline = b"\n" if b"\n" in data else b"\r"
             ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(newline)) + 1
             unterminated = not data.endswith(newline)
@@ -101,8 +97,3 @@ def blocks(file: InputFile) -> Iterator[Block]:
             lines = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
             yield Block(lines, first_line, unterminated)
             first_line += len(lines)
-
-
-def count_bad(bad: BadRows, line_numbers: np.ndarray, cause: str) -> None:
-    if len(line_numbers):
-        bad.add(int(line_numbers[0]), cause, len(line_numbers))

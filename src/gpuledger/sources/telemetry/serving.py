@@ -12,56 +12,8 @@ import pyarrow as pa
 from gpuledger.errors import Notice
 from gpuledger.records.batch import Batch, Record
 from gpuledger.records.schemas import GAUGES, SERVING_SAMPLES
-from gpuledger.sources.telemetry.exporter_labels import normalised
+from gpuledger.sources.telemetry.exporter_labels import first_label, normalised
 from gpuledger.sources.telemetry.series import Series
-
-
-def _histogram(metric: str, *names: str) -> dict[str, str]:
-    return {f"{name}_{part}": f"{metric}_{part}" for name in names for part in ("sum", "count")}
-
-
-_COMMON = {
-    "prompt_tokens_total": "prompt_tokens",  # cache hits included
-    "generation_tokens_total": "generated_tokens",
-    **_histogram("ttft", "time_to_first_token_seconds"),
-    **_histogram("itl", "inter_token_latency_seconds", "time_per_output_token_seconds"),
-    **_histogram("latency", "e2e_request_latency_seconds"),
-}
-_METRICS = {
-    "vllm": _COMMON
-    | {
-        "prompt_tokens_cached_total": "cached_tokens",
-        "prefix_cache_queries_total": "prefix_queries",
-        "gpu_prefix_cache_queries_total": "prefix_queries",
-        "prefix_cache_hits_total": "prefix_hits",
-        "gpu_prefix_cache_hits_total": "prefix_hits",
-        "request_success_total": "requests",
-        "num_preemptions_total": "preemptions",
-        "num_requests_running": "running",
-        "num_requests_waiting": "waiting",
-        "kv_cache_usage_perc": "cache_use",  # 0-1, despite its name
-        "gpu_cache_usage_perc": "cache_use",
-    },
-    "sglang": _COMMON
-    | {
-        "cached_tokens_total": "cached_tokens",
-        "num_requests_total": "requests",
-        "num_running_reqs": "running",
-        "num_queue_reqs": "waiting",
-        "token_usage": "cache_use",
-    },
-}
-
-# Selects every metric that is read, as in {__name__=~"..."}. Some collectors rewrite the colon.
-NAME_PATTERN = "|".join(f"{name}[:_]({'|'.join(names)})" for name, names in _METRICS.items())
-
-
-def metric_of(name: str) -> tuple[str, str] | None:
-    """The software, and our name for the metric."""
-    software, *rest = re.split("[:_]", name, maxsplit=1)
-    metric = _METRICS.get(software, {}).get("".join(rest))
-    return (software, metric) if metric else None
-
 
 # These tell who scraped a server, or which of the ranks that share one batch reported it.
 _COPIES = {
@@ -75,52 +27,6 @@ _NAMESPACE = ("exported_namespace", "namespace", "kubernetes_namespace", "k8s_na
 _NODE = ("kubernetes_node", "node", "node_name", "nodename", "k8s_node_name", "hostname", "host")
 _ROLE = ("engine_type", "llm_d_ai_role", "dynamo_component", "role")
 
-
-def describe(name: str, software: str, metric: str, labels: Mapping[str, str]) -> dict[str, Any]:
-    """A row of `SERVING_SERIES`."""
-
-    def first(keys: tuple[str, ...]) -> str | None:
-        return next((labels[key] for key in keys if key in labels), None)
-
-    job, pod, namespace, address = (
-        first(_JOB),
-        first(_POD),
-        first(_NAMESPACE),
-        labels.get("instance"),
-    )
-    pods = [f"{namespace}/{pod}", pod] if pod and namespace else [pod]
-    copies = _COPIES if pod or address else _COPIES - {"job", "service", "endpoint", "container"}
-    # Thanos names its scrapers so; without an address it may name the server.
-    copies = copies | {"replica"} if address else copies
-    own = {key: value for key, value in labels.items() if key not in copies}
-    host = first(_NODE) or (address and re.sub(r":[0-9]+$", "", address).strip("[]"))
-    return {
-        "cluster": labels.get("cluster"),
-        "series": _digest(name, labels),
-        "quantity": _digest(f"{software} {metric}", own),
-        "metric": metric,
-        "software": software,
-        "model": first(("model_name", "model", "name")) or "unknown",
-        "namespace": namespace,
-        "server": pods[0] or address or host or job or "unknown",
-        "host": host,
-        "job_ids": [id_ for id_ in (job, *pods) if id_],
-        "role": _role(first(_ROLE) or "") or _role(pod or ""),
-    }
-
-
-def _role(name: str) -> str | None:
-    roles = re.findall("prefill|decode(?!r)", name.lower())
-    return roles[-1] if roles else None
-
-
-def _digest(name: str, labels: Mapping[str, str]) -> int:
-    text = json.dumps([name, sorted(labels.items())])
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
-
-
-__all__ = ["NAME_PATTERN", "ServingSeries"]
-
 _BATCH_ROWS = 1_000_000
 _LARGEST = 2.0**53
 
@@ -133,7 +39,7 @@ class ServingSeries:
         self._rows = self._unstamped = self._impossible = 0
 
     def add(self, series: Series) -> bool:
-        if not (known := metric_of(series.name)):
+        if not (known := _metric_of(series.name)):
             return False
         software, metric = known
         labels, values = normalised(series.labels), series.values
@@ -141,7 +47,7 @@ class ServingSeries:
             self._unstamped += len(values)
         # SGLang repeats a gauge's total, split by priority.
         elif not (metric in GAUGES and "priority" in labels):
-            row = describe(series.name, software, metric, labels)
+            row = _describe(series.name, software, metric, labels)
             valid = (values >= 0) & (values <= (1.001 if metric == "cache_use" else _LARGEST))
             self._impossible += int((~valid & ~np.isnan(values)).sum())
             self._series[row["series"]] = row
@@ -184,3 +90,85 @@ class ServingSeries:
         if len(whose):
             yield Batch("serving_samples", pa.table(columns, schema=SERVING_SAMPLES))
         self._series, self._samples, self._rows = {}, [], 0
+
+
+def _histogram(metric: str, *names: str) -> dict[str, str]:
+    return {f"{name}_{part}": f"{metric}_{part}" for name in names for part in ("sum", "count")}
+
+
+_COMMON = {
+    "prompt_tokens_total": "prompt_tokens",  # cache hits included
+    "generation_tokens_total": "generated_tokens",
+    **_histogram("ttft", "time_to_first_token_seconds"),
+    **_histogram("itl", "inter_token_latency_seconds", "time_per_output_token_seconds"),
+    **_histogram("latency", "e2e_request_latency_seconds"),
+}
+_METRICS = {
+    "vllm": _COMMON
+    | {
+        "prompt_tokens_cached_total": "cached_tokens",
+        "prefix_cache_queries_total": "prefix_queries",
+        "gpu_prefix_cache_queries_total": "prefix_queries",
+        "prefix_cache_hits_total": "prefix_hits",
+        "gpu_prefix_cache_hits_total": "prefix_hits",
+        "request_success_total": "requests",
+        "num_preemptions_total": "preemptions",
+        "num_requests_running": "running",
+        "num_requests_waiting": "waiting",
+        "kv_cache_usage_perc": "cache_use",  # 0-1, despite its name
+        "gpu_cache_usage_perc": "cache_use",
+    },
+    "sglang": _COMMON
+    | {
+        "cached_tokens_total": "cached_tokens",
+        "num_requests_total": "requests",
+        "num_running_reqs": "running",
+        "num_queue_reqs": "waiting",
+        "token_usage": "cache_use",
+    },
+}
+
+# Selects every metric that is read, as in {__name__=~"..."}. Some collectors rewrite the colon.
+NAME_PATTERN = "|".join(f"{name}[:_]({'|'.join(names)})" for name, names in _METRICS.items())
+
+
+def _metric_of(name: str) -> tuple[str, str] | None:
+    """The software, and our name for the metric."""
+    software, *rest = re.split("[:_]", name, maxsplit=1)
+    metric = _METRICS.get(software, {}).get("".join(rest))
+    return (software, metric) if metric else None
+
+
+def _describe(name: str, software: str, metric: str, labels: Mapping[str, str]) -> dict[str, Any]:
+    """A row of `SERVING_SERIES`."""
+    job, pod, namespace = (first_label(labels, *keys) for keys in (_JOB, _POD, _NAMESPACE))
+    address = labels.get("instance")
+    pods = [f"{namespace}/{pod}", pod] if pod and namespace else [pod]
+    copies = _COPIES if pod or address else _COPIES - {"job", "service", "endpoint", "container"}
+    # Thanos names its scrapers so; without an address it may name the server.
+    copies = copies | {"replica"} if address else copies
+    own = {key: value for key, value in labels.items() if key not in copies}
+    host = first_label(labels, *_NODE) or (address and re.sub(r":[0-9]+$", "", address).strip("[]"))
+    return {
+        "cluster": labels.get("cluster"),
+        "series": _digest(name, labels),
+        "quantity": _digest(f"{software} {metric}", own),
+        "metric": metric,
+        "software": software,
+        "model": first_label(labels, "model_name", "model", "name") or "unknown",
+        "namespace": namespace,
+        "server": pods[0] or address or host or job or "unknown",
+        "host": host,
+        "job_ids": [id_ for id_ in (job, *pods) if id_],
+        "role": _role(first_label(labels, *_ROLE) or "") or _role(pod or ""),
+    }
+
+
+def _role(name: str) -> str | None:
+    roles = re.findall("prefill|decode(?!r)", name.lower())
+    return roles[-1] if roles else None
+
+
+def _digest(name: str, labels: Mapping[str, str]) -> int:
+    text = json.dumps([name, sorted(labels.items())])
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1

@@ -1,17 +1,12 @@
-"""Running Slurm's commands."""
+"""Running Slurm's commands, and what a cluster's settings hide from them."""
 
-import io
 import os
 import re
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import IO
-from zoneinfo import ZoneInfo
 
 from gpuledger.config.collect import SlurmSource
-from gpuledger.parsing.files import InputFile, ReadOptions
 from gpuledger.records.times import DAWN_MS, DAY_MS, DUSK_MS, HOUR_MS, from_ms
 from gpuledger.sources.live import Check, SourceError
 
@@ -22,22 +17,18 @@ _PREFERENCES = (
 )
 _DAEMONS = {"sacct": "slurmdbd", "sacctmgr": "slurmdbd"}
 
-
-@dataclass
-class Printed(InputFile):
-    """A command's output, for the readers of files."""
-
-    text: str = ""
-
-    @classmethod
-    def of(cls, command: str, text: str = "") -> "Printed":
-        return cls(Path(command), ReadOptions(ZoneInfo("UTC")), text=text)
-
-    def open_bytes(self) -> IO[bytes]:
-        return io.BytesIO(self.text.encode())
+NO_ACCOUNTING = (
+    "Slurm keeps no accounting database, so it has no record of jobs.",
+    "Run slurmdbd, and set AccountingStorageType=accounting_storage/slurmdbd in slurm.conf.",
+)
+PRIVATE = "PrivateData"
+_NEEDED = {"jobs", "nodes", "events", "reservations"}
+_PURGE_UNITS_MS = {"hours": HOUR_MS, "days": DAY_MS, "months": 30 * DAY_MS}
 
 
 class SlurmClient:
+    """Runs Slurm's commands for one cluster, without the user's own defaults."""
+
     def __init__(self, source: SlurmSource) -> None:
         self._source = source
 
@@ -78,20 +69,14 @@ class SlurmClient:
 
 
 def argument_time(time_ms: int) -> str:
+    """A time for -S or Start=, in the UTC that the commands are run in."""
     return f"{from_ms(time_ms):%Y-%m-%dT%H:%M:%S}"
-
-
-NO_ACCOUNTING = (
-    "Slurm keeps no accounting database, so it has no record of jobs.",
-    "Run slurmdbd, and set AccountingStorageType=accounting_storage/slurmdbd in slurm.conf.",
-)
-PRIVATE = "PrivateData"
-_NEEDED = {"jobs", "nodes", "events", "reservations"}
-_PURGE_UNITS_MS = {"hours": HOUR_MS, "days": DAY_MS, "months": 30 * DAY_MS}
 
 
 @dataclass(frozen=True)
 class Settings:
+    """What `scontrol show config` says of a cluster."""
+
     cluster: str
     version: str
     has_accounting: bool

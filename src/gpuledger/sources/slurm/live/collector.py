@@ -10,7 +10,6 @@ from gpuledger.records.batch import Batch, Record
 from gpuledger.records.covers import cover
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window
 from gpuledger.sources.live import Check, Coverage, Cursor, Pace, Piece, Reach, SourceError, rewound
-from gpuledger.sources.slurm.live import jobs as accounting
 from gpuledger.sources.slurm.live import outages
 from gpuledger.sources.slurm.live.client import (
     NO_ACCOUNTING,
@@ -21,7 +20,7 @@ from gpuledger.sources.slurm.live.client import (
     jobs_complete_since_ms,
     visibility,
 )
-from gpuledger.sources.slurm.live.jobs import Queue
+from gpuledger.sources.slurm.live.jobs import Queue, job_records, jobs_by_id, jobs_in
 from gpuledger.sources.slurm.live.nodes import NodeListing
 
 REACH = Reach(overlap_ms=HOUR_MS // 4, second_reading_ms=6 * HOUR_MS)
@@ -78,9 +77,9 @@ class SlurmCollector:
         while span := coverage.next_slice(DAY_MS):
             records: list[Record] = [*notices]
             with pace.turn():
-                queue.match(jobs := accounting.jobs_in(client, span))
+                queue.match(jobs := jobs_in(client, span))
             if span.end_ms == coverage.now_ms:
-                queue.match(others := accounting.jobs_by_id(client, queue.awaited()))
+                queue.match(others := jobs_by_id(client, queue.awaited()))
                 jobs += others
             if is_first:
                 # These are few, so one request serves all the slices.
@@ -91,7 +90,7 @@ class SlurmCollector:
                 # Up to now, or those under way would seem to have vanished.
                 records += reservations.read(client, Window(unread.start_ms, coverage.now_ms))
                 is_first = False
-            records += accounting.job_records(jobs, now_ms, saved.get("accounted_since_ms"))
+            records += job_records(jobs, now_ms, saved.get("accounted_since_ms"))
             if span.start_ms < complete_ms < now_ms:
                 records.append(Notice("slurm_purged", f"{self.name}: {_PURGED}"))
             if complete_ms < span.end_ms:

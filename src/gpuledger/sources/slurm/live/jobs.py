@@ -1,4 +1,4 @@
-"""Jobs from sacct."""
+"""Jobs from sacct, with the GPU indices that only the controller knows."""
 
 import hashlib
 import re
@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from gpuledger.errors import InputError
-from gpuledger.parsing.files import BadRows
+from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Record
 from gpuledger.records.times import DAY_MS, Window
 from gpuledger.sources.live import Cursor, SourceError
 from gpuledger.sources.slurm.attempts import Attempts
-from gpuledger.sources.slurm.live.client import Printed, SlurmClient, argument_time
+from gpuledger.sources.slurm.live.client import SlurmClient, argument_time
 from gpuledger.sources.slurm.scontrol import listed_jobs
 from gpuledger.sources.slurm.values import HOLDING, WAITING, JobRows, state_word
 
@@ -28,18 +28,24 @@ _COLUMNS = (
 )
 _CURE = "Look at these jobs with sacct -D."
 
+PATIENCE_MS = 7 * DAY_MS
+_UNFINISHED = (*WAITING, *HOLDING)
+
 
 def jobs_in(client: SlurmClient, span: Window) -> list[Job]:
+    """Every attempt that sacct shows as eligible or running in the span."""
     return _sacct(client, "-S", argument_time(span.start_ms), "-E", argument_time(span.end_ms))
 
 
 def jobs_by_id(client: SlurmClient, raw_ids: Sequence[str]) -> list[Job]:
+    """Every attempt of these jobs, at any time."""
     firsts = range(0, len(raw_ids), IDS_AT_ONCE)
     lists = (",".join(raw_ids[first : first + IDS_AT_ONCE]) for first in firsts)
     return [job for ids in lists for job in _sacct(client, "-j", ids)]
 
 
 def job_records(jobs: list[Job], now_ms: int, accounted_since_ms: int | None) -> Iterator[Record]:
+    """Their attempts. From `accounted_since_ms` on, a job that names no GPU had none."""
     by_accounting: dict[bool, list[Job]] = {}
     for job in jobs:
         job["seen"] = str(now_ms // 1000)
@@ -49,7 +55,7 @@ def job_records(jobs: list[Job], now_ms: int, accounted_since_ms: int | None) ->
         accounted = accounted_since_ms is not None and began_ms >= accounted_since_ms
         by_accounting.setdefault(accounted, []).append(job)
     for accounted, rows in by_accounting.items():
-        attempts = Attempts(Printed.of("sacct"), "sacct", _CURE, gpus_accounted=accounted)
+        attempts = Attempts(InputFile.printed("sacct"), "sacct", _CURE, gpus_accounted=accounted)
         attempts.add(JobRows.of(rows, [0] * len(rows)))
         try:
             yield from attempts.finish()
@@ -77,12 +83,11 @@ def _sacct(client: SlurmClient, *selection: str) -> list[Job]:
     return [dict(zip(_COLUMNS, row, strict=True)) for row in rows]
 
 
-PATIENCE_MS = 7 * DAY_MS
-_UNFINISHED = (*WAITING, *HOLDING)
-
-
 class Queue:
-    """A name can forge a whole job in scontrol's text, so no job is ever taken from there."""
+    """What only the controller knows of jobs, kept until accounting has caught up with it.
+
+    A name can forge a whole job in scontrol's text, so no job is ever taken from there.
+    """
 
     def __init__(self, saved: Cursor, now_ms: int) -> None:
         self._now_ms = now_ms
@@ -99,7 +104,7 @@ class Queue:
         }
 
     def look(self, client: SlurmClient) -> None:
-        listing = Printed.of(
+        listing = InputFile.printed(
             "scontrol", client.run("scontrol", "--local", "-a", "-d", "show", "job")
         )
         jobs = [job for _, job in listed_jobs(listing, BadRows(listing))]

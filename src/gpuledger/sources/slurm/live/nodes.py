@@ -1,4 +1,4 @@
-"""What gres.conf says of the order in which Slurm numbers each node's GPUs."""
+"""Nodes as they come, change and go, with their racks and the order of their GPUs."""
 
 import hashlib
 import re
@@ -8,96 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from gpuledger.errors import Notice
+from gpuledger.parsing.files import InputFile
 from gpuledger.records.batch import Batch, Record
 from gpuledger.records.hostlist import expand_hosts
 from gpuledger.sources.live import Check, SourceError
-from gpuledger.sources.slurm.live.client import Printed, Settings, SlurmClient
+from gpuledger.sources.slurm.live.client import Settings, SlurmClient
 from gpuledger.sources.slurm.scontrol import key_values, read_node_listing
-
-
-def read_gpu_orders(config: Mapping[str, str], nodes: Collection[str]) -> dict[str, str]:
-    """Each node's `gpu_order`; empty where this machine cannot read the file.
-
-    `config` is `scontrol show config`. No command prints gres.conf, which lies beside slurm.conf.
-    """
-    try:
-        path = Path(config["SLURM_CONF"]).with_name("gres.conf")
-        return gpu_orders(path.read_text(encoding="utf-8", errors="replace"), nodes)
-    except (KeyError, OSError, ValueError):
-        return {}
-
-
-def gpu_orders(text: str, nodes: Collection[str]) -> dict[str, str]:
-    """With AutoDetect=nvml Slurm keeps the driver's order; with no detection it sorts by File."""
-    default, detection, files = "off", dict[str, str](), dict[str, list[str]]()
-    for line in re.sub(r"#.*", "", text).replace("\\\n", "").splitlines():
-        if re.match(r"\s*include\s", line, re.IGNORECASE):
-            return dict.fromkeys(nodes, "other")  # any node's lines may be there
-        fields = {key.lower(): value.strip('"') for key, value in key_values(line).items()}
-        named = expand_hosts(fields["nodename"]) if "nodename" in fields else None
-        if "autodetect" in fields and named is None:
-            default = fields["autodetect"].lower()
-        elif "autodetect" in fields:
-            detection |= dict.fromkeys(named or (), fields["autodetect"].lower())
-        if fields.get("name", "").lower() == "gpu":
-            # Links, like detection, put the GPUs in an order of their own.
-            file = "" if "links" in fields else fields.get("file", "")
-            for node in nodes if named is None else named:
-                files.setdefault(node, []).append(file)
-
-    def order(node: str) -> str:
-        how = detection.get(node, default)
-        by_minor = all(re.search(r"/nvidia[\[0-9]", file) for file in files.get(node, [""]))
-        return "driver" if how == "nvml" else "minor" if how == "off" and by_minor else "other"
-
-    return {node: order(node) for node in nodes}
-
 
 _FIRST_WITH_YAML = (25, 5)
 
 
-def names_a_plugin(config: Mapping[str, str]) -> bool:
-    """Whether slurm.conf itself asks for switches or blocks."""
-    return bool(re.search("tree|block", config.get("TopologyPlugin", "")))
-
-
-def read_racks(client: SlurmClient, config: Mapping[str, str]) -> dict[str, str]:
-    """By the cluster's default topology, then by those that partitions name.
-
-    `config` is `scontrol show config`, which does not show whether there is a topology.yaml.
-    """
-    if not _reads_yaml(config):
-        named = names_a_plugin(config)
-        return racks_of(client.run("scontrol", "show", "topology")) if named else {}
-    partitions = client.run("scontrol", "-a", "-o", "show", "partition").splitlines()
-    names = {key_values(line).get("Topology", "") for line in partitions} - {""}
-    racks: dict[str, str] = {}
-    for name in [(), *((name,) for name in sorted(names))]:
-        with suppress(SourceError):  # a flat topology has nothing to show
-            racks = racks_of(client.run("scontrol", "show", "topology", *name)) | racks
-    return racks
-
-
-def racks_of(topology: str) -> dict[str, str]:
-    """Each node's leaf switch, or its block."""
-    racks: dict[str, str] = {}
-    for fields in map(key_values, topology.splitlines()):
-        leaf = fields.get("SwitchName") if fields.get("Level") == "0" else None
-        if rack := leaf or fields.get("BlockName"):
-            racks = dict.fromkeys(expand_hosts(fields.get("Nodes", "")), rack) | racks
-    return racks
-
-
-def _reads_yaml(config: Mapping[str, str]) -> bool:
-    version = re.match(r"(\d+)\.(\d+)", config.get("SLURM_VERSION", ""))
-    return bool(version and (int(version[1]), int(version[2])) >= _FIRST_WITH_YAML)
-
-
 class NodeListing:
+    """The nodes as scontrol shows them now."""
+
     def __init__(self, client: SlurmClient, settings: Settings) -> None:
         text = client.run("scontrol", "-a", "show", "node")
         racks, self._cluster = read_racks(client, settings.config), settings.cluster
-        records = list(read_node_listing(Printed.of("scontrol show node", text)))
+        records = list(read_node_listing(InputFile.printed("scontrol show node", text)))
         self._notices = [record for record in records if isinstance(record, Notice)]
         self._nodes: dict[str, dict[str, Any]] = {}
         for record in records:
@@ -141,3 +68,78 @@ class NodeListing:
             return Check("nodes", "ok", f"{sum(counts):,g} GPUs on {nodes}.")
         cure = "Set GresTypes=gpu, and Gres= for each node, in slurm.conf."
         return Check("nodes", "problem", "No node lists a GPU.", cure)
+
+
+def read_gpu_orders(config: Mapping[str, str], nodes: Collection[str]) -> dict[str, str]:
+    """Each node's `gpu_order`; empty where this machine cannot read the file.
+
+    `config` is `scontrol show config`. No command prints gres.conf, which lies beside slurm.conf.
+    """
+    try:
+        path = Path(config["SLURM_CONF"]).with_name("gres.conf")
+        return gpu_orders(path.read_text(encoding="utf-8", errors="replace"), nodes)
+    except (KeyError, OSError, ValueError):
+        return {}
+
+
+def gpu_orders(text: str, nodes: Collection[str]) -> dict[str, str]:
+    """With AutoDetect=nvml Slurm keeps the driver's order; with no detection it sorts by File."""
+    default, detection, files = "off", dict[str, str](), dict[str, list[str]]()
+    for line in re.sub(r"#.*", "", text).replace("\\\n", "").splitlines():
+        if re.match(r"\s*include\s", line, re.IGNORECASE):
+            return dict.fromkeys(nodes, "other")  # any node's lines may be there
+        fields = {key.lower(): value.strip('"') for key, value in key_values(line).items()}
+        named = expand_hosts(fields["nodename"]) if "nodename" in fields else None
+        if "autodetect" in fields and named is None:
+            default = fields["autodetect"].lower()
+        elif "autodetect" in fields:
+            detection |= dict.fromkeys(named or (), fields["autodetect"].lower())
+        if fields.get("name", "").lower() == "gpu":
+            # Links, like detection, put the GPUs in an order of their own.
+            file = "" if "links" in fields else fields.get("file", "")
+            for node in nodes if named is None else named:
+                files.setdefault(node, []).append(file)
+
+    def order(node: str) -> str:
+        how = detection.get(node, default)
+        by_minor = all(re.search(r"/nvidia[\[0-9]", file) for file in files.get(node, [""]))
+        return "driver" if how == "nvml" else "minor" if how == "off" and by_minor else "other"
+
+    return {node: order(node) for node in nodes}
+
+
+def names_a_plugin(config: Mapping[str, str]) -> bool:
+    """Whether slurm.conf itself asks for switches or blocks."""
+    return bool(re.search("tree|block", config.get("TopologyPlugin", "")))
+
+
+def read_racks(client: SlurmClient, config: Mapping[str, str]) -> dict[str, str]:
+    """By the cluster's default topology, then by those that partitions name.
+
+    `config` is `scontrol show config`, which does not show whether there is a topology.yaml.
+    """
+    if not _reads_yaml(config):
+        named = names_a_plugin(config)
+        return racks_of(client.run("scontrol", "show", "topology")) if named else {}
+    partitions = client.run("scontrol", "-a", "-o", "show", "partition").splitlines()
+    names = {key_values(line).get("Topology", "") for line in partitions} - {""}
+    racks: dict[str, str] = {}
+    for name in [(), *((name,) for name in sorted(names))]:
+        with suppress(SourceError):  # a flat topology has nothing to show
+            racks = racks_of(client.run("scontrol", "show", "topology", *name)) | racks
+    return racks
+
+
+def racks_of(topology: str) -> dict[str, str]:
+    """Each node's leaf switch, or its block."""
+    racks: dict[str, str] = {}
+    for fields in map(key_values, topology.splitlines()):
+        leaf = fields.get("SwitchName") if fields.get("Level") == "0" else None
+        if rack := leaf or fields.get("BlockName"):
+            racks = dict.fromkeys(expand_hosts(fields.get("Nodes", "")), rack) | racks
+    return racks
+
+
+def _reads_yaml(config: Mapping[str, str]) -> bool:
+    version = re.match(r"(\d+)\.(\d+)", config.get("SLURM_VERSION", ""))
+    return bool(version and (int(version[1]), int(version[2])) >= _FIRST_WITH_YAML)

@@ -4,19 +4,21 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gpuledger.parsing.files import InputFile
 from gpuledger.records.batch import Batch, Record
 from gpuledger.records.hostlist import expand_hosts
 from gpuledger.records.times import Window
 from gpuledger.sources.live import Cursor
 from gpuledger.sources.slurm.events import is_events, read_events
-from gpuledger.sources.slurm.live.client import Printed, SlurmClient, argument_time
+from gpuledger.sources.slurm.live.client import SlurmClient, argument_time
 
 _RESERVATION = re.compile(r"^(\d+)\|(\d+|Unknown)\|([^|]*)\|([^|]*)\|([^|]*)\|(.*)", re.MULTILINE)
 
 
 def events(client: SlurmClient, cluster: str, span: Window) -> Iterator[Record]:
+    """The times in the span at which nodes were down or drained."""
     text = _show(client, "event", cluster, span, "Cluster,NodeName,Start,End,State,Reason")
-    if is_events(printed := Printed.of("sacctmgr show event", text)):
+    if is_events(printed := InputFile.printed("sacctmgr show event", text)):
         for record in read_events(printed):
             if not isinstance(record, Batch) or len(record.rows):
                 yield record
