@@ -1,4 +1,5 @@
 import csv
+import html
 import io
 import shutil
 import subprocess
@@ -55,6 +56,17 @@ def test_the_heat_map_sums_each_node(admin):
     page = admin.get("/nodes").text
     # (16 + 2) of the 40 GPU-hours that were held were active.
     assert 'aria-label="n1: GPU-hours held: 40, unallocated: 17%, activity: 45%' in page
+
+
+@pytest.mark.parametrize("path", ["/jobs", "/nodes"])
+def test_a_list_has_the_warnings_of_its_window(admin, nlp, path):
+    beyond = {"start": "2026-03-01", "end": "2026-03-03"}
+    for viewer in (admin, nlp):
+        caveats = viewer.get("/api/v1/report", params=beyond).json()["caveats"]
+        grave = [one["text"].split("`")[0] for one in caveats if not one["routine"]]
+        page = html.unescape(viewer.get(path, params=beyond).text)
+        assert grave and all(text in page for text in grave)
+    assert "shown to admins only" in page
 
 
 def test_findings_of_one_kind(admin):

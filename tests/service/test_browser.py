@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from gpuledger.service.app import make_app, web_server
+from tests.commands import run, write
 from tests.rigs.rig import require
 from tests.service.cluster import HOSTILE, TOKENS, configure
 
@@ -133,12 +134,57 @@ def test_the_keyboard_zooms_and_the_window_follows_from_page_to_page(page, url):
     assert "node=n1&start=" in page.get_by_role("link", name="Bills").get_attribute("href")
 
 
-def test_every_page_fits_a_phone_in_the_dark(page):
+# What a reader would have to scroll sideways for, and numbers that are cut or broken over lines.
+UNREADABLE = """() => {
+  const width = document.documentElement.clientWidth, faults = [];
+  for (const box of [document.documentElement, ...document.querySelectorAll("div:has(> table)")])
+    if (box.scrollWidth > box.clientWidth) faults.push(`scrolls: ${box.innerText.slice(0, 80)}`);
+  for (const cell of document.querySelectorAll("tbody :is(td, th), .value")) {
+    const text = document.createRange();
+    text.selectNodeContents(cell);
+    const own = cell.getBoundingClientRect(), drawn = text.getBoundingClientRect();
+    const isNumber = /^\\W?[\\d,.]+%?$/.test(cell.textContent);
+    const isHidden = !own.width && cell.textContent && !cell.matches(".meaning");
+    const isCut = drawn.right > Math.min(own.right + 1, width) || drawn.left < own.left - 1;
+    const isBroken = isNumber && drawn.height > 1.5 * text.getClientRects()[0]?.height;
+    if (isHidden || (drawn.width && isCut) || isBroken) faults.push(cell.textContent);
+  }
+  return faults;
+}"""
+PLANS = (
+    "buy --price 500k-700k --gpus 8 --on-demand 4 --reserved 3 --spot 2 --utilization 70%",
+    "ladder --knowledge 300pages --changes monthly --queries 100k/mo --rate 2.50",
+    "serve --model llama-3-8b --requests 20/s --input-tokens 1500 --output-tokens 300 --gpu h100=2",
+    "size --budget 1M --rate 2 --served 10T --api-price 3",
+    "train --model llama-3-70b --gpus 1024 --gpu h100 --tokens 15T --rate 2",
+)
+
+
+def test_every_page_can_be_read_on_a_phone(page, config):
     page.set_viewport_size({"width": 360, "height": 700})
     page.emulate_media(color_scheme="dark")
-    for address in ("", "jobs", f"job?id={quote(HOSTILE)}", "nodes", "findings", "bills"):
+    lists = ("", "jobs", "nodes", "findings", "bills", "bills?team=nlp")
+    for address in (*lists, "job?id=1", f"job?id={quote(HOSTILE)}"):
         if address:
             page.goto(f"./{address}")
-        assert page.evaluate("document.documentElement.scrollWidth") == 360, address
+        assert page.evaluate(UNREADABLE) == [], address
         expect(page.locator("img")).to_have_count(0)
     expect(page.locator("body")).to_have_css("background-color", "rgb(12, 16, 22)")
+
+    # At this rate the small cluster costs what a large one does.
+    site = ("--store", config.store, "--rate", 123_456.78)
+    policy = write("policy.yaml", "{name: a policy with a long name, backfill: skip}")
+    commands = (
+        ("report", *site, "--by", "user", "--compare", "2026-03-02..2026-03-02T12:00"),
+        ("job", 5, *site),
+        ("findings", *site),
+        ("bill", *site, "--start", "2026-03-02", "--end", "2026-03-03"),
+        ("replay", *site, "--policy", policy),
+        *(("plan", *plan.split()) for plan in PLANS),
+    )
+    with page.context.browser.new_page(viewport=page.viewport_size) as alone:
+        for command in commands:
+            outcome = run(*command, "--format", "html")
+            assert "<table" in outcome.out, outcome.err
+            alone.set_content(outcome.out)
+            assert alone.evaluate(UNREADABLE) == [], command

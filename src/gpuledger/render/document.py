@@ -1,7 +1,7 @@
 """The one model of what a command or a page shows.
 
 A subject builds a Document out of the blocks here. Blocks hold finished text and plain numbers,
-and the renderers lay them out: terminal.py, pages.py and mail.py. A colour is the name of a
+and the renderers lay them out: terminal.py, html.py and mail.py. A colour is the name of a
 variable in templates/style.css, such as `idle`.
 """
 

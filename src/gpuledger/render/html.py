@@ -17,7 +17,7 @@ from gpuledger.render.text import printable
 _PHONE, _PAGE = 38, 125
 _LONGEST_NUMBER = 20  # a longer cell is words, and wraps
 _WRAPPED_TEXT = 12
-_NARROWEST_CELL = 8
+_LABEL_SIZE = 0.75  # a letter of a column's label, against a digit
 
 
 def page(document: Document) -> str:
@@ -60,7 +60,7 @@ def environment() -> Environment:
         routine_notes=_routine_notes,
         table_parts=_table_parts,
         table_layout=_table_layout,
-        widest_cell=_widest_cell,
+        stacked_widths=_stacked_widths,
         legend_of=_legend_of,
         svg=_svg,
         trend_outlines=_trend_outlines,
@@ -110,17 +110,19 @@ def _table_layout(table: Table) -> str:
             longest = min(longest, _WRAPPED_TEXT)
         if not column and not table.tree and any(row.detail for row in table.rows):
             longest = _LONGEST_NUMBER
-        # A header's type is smaller, and it wraps between words.
-        widths.append(max([longest, *(0.75 * len(word) for word in title.split())]) + 1)
+        # A label wraps between its words.
+        widths.append(max([longest, *(_LABEL_SIZE * len(word) for word in title.split())]) + 1)
     if sum(widths) <= _PHONE:
         return ""
     return "folded" if sum(widths[1:]) <= _PHONE else "stacked"
 
 
-def _widest_cell(table: Table) -> int:
-    """How many characters a stacked table gives each cell."""
-    lengths = (len(cell) for row in table.rows for cell in row.cells[1:])
-    return max([_NARROWEST_CELL, *(length for length in lengths if length <= _LONGEST_NUMBER)])
+def _stacked_widths(table: Table) -> list[float]:
+    """How many digits each column needs under its label, so that stacked rows line up."""
+    return [
+        max([_LABEL_SIZE * len(title), *(len(row.cells[column]) for row in table.rows)])
+        for column, title in enumerate(table.header)
+    ]
 
 
 def _legend_of(bars: Iterable[Sequence[Segment]]) -> dict[str, str]:
