@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from pytest import approx
 
-from gpuledger.service import api, jobs
+from gpuledger.service import answers, api
 from tests.commands import answer
 from tests.rigs.rig import require
 from tests.service.cluster import HOSTILE
@@ -83,7 +83,7 @@ def test_a_download_has_every_row_and_no_formula(admin):
 
 
 def test_a_download_past_the_limit_is_refused_and_not_cut(admin, monkeypatch):
-    monkeypatch.setattr(jobs, "MOST_ROWS", 5)
+    monkeypatch.setattr(answers, "MOST_ROWS", 5)
     reply = admin.get("/api/v1/jobs?format=csv&sort=mfu")
     assert (reply.status_code, "would list over" in reply.json()["cause"]) == (400, True)
 

@@ -12,7 +12,7 @@ from fastapi.testclient import TestClient
 
 from gpuledger.ingest.files import Inputs
 from gpuledger.ingest.importing import import_files
-from gpuledger.service import jobs
+from gpuledger.service import answers
 from gpuledger.service.app import make_app
 from gpuledger.store.transaction import writing
 from tests.commands import run
@@ -44,9 +44,9 @@ def test_answers_are_kept_until_the_records_change(monkeypatch):
     config, asked, list_jobs = (
         configure(".", budgets=[BUDGET], dashboard={"open": True}),
         [],
-        jobs.list_jobs,
+        answers.list_jobs,
     )
-    monkeypatch.setattr(jobs, "list_jobs", lambda *given: asked.append(1) or list_jobs(*given))
+    monkeypatch.setattr(answers, "list_jobs", lambda *given: asked.append(1) or list_jobs(*given))
     with TestClient(make_app(config), "http://localhost") as client:
         assert client.get("/api/v1/jobs").status_code == 404
         add_job(config, "1")

@@ -1,6 +1,7 @@
 """One job: its attempts, its ledger, and each of its GPUs."""
 
 import re
+from dataclasses import dataclass
 from datetime import datetime
 
 from gpuledger.errors import InputError
@@ -21,20 +22,47 @@ TIMELINE_STEPS = 60
 
 _MATCHES = """
     SELECT job_key, any_value(cluster) AS cluster, any_value(job_id) AS job_id,
-        min(coalesce(start_ms, submit_ms)) AS first_ms, bool_or(job_id = $id) AS exact
-    FROM owners
+        min(coalesce(start_ms, submit_ms)) AS first_ms, max(coalesce(end_ms, dusk_ms())) AS end_ms,
+        bool_or(job_id = $id) AS exact
+    FROM {attempts}
     WHERE $id IN (job_id, raw_id, alias)
         AND coalesce(start_ms, submit_ms, dawn_ms()) < $end
         AND coalesce(end_ms, dusk_ms()) >= $start
         AND (len($clusters::VARCHAR[]) = 0 OR list_contains($clusters::VARCHAR[], cluster))
         AND (len($users::VARCHAR[]) = 0
             OR list_contains($users::VARCHAR[], coalesce("user", 'unknown')))
-    GROUP BY job_key ORDER BY exact DESC, first_ms DESC, job_key"""
+    GROUP BY job_key QUALIFY exact = bool_or(exact) OVER () ORDER BY first_ms DESC, job_key"""
 _PARTS = """
     SELECT DISTINCT job_id FROM owners
     WHERE job_id <> $id AND (starts_with(job_id, $id || '_') OR starts_with(job_id, $id || '+'))
     ORDER BY length(job_id), job_id LIMIT 6"""
 _FACTS = ("job_id", "name", "user", "team", "queue", "kind", "state")
+
+
+@dataclass(frozen=True)
+class Match:
+    """One of the jobs that have had an id."""
+
+    job_key: int
+    cluster: str
+    job_id: str
+    first_ms: int | None  # its start, or its submission if it has none
+    end_ms: int  # DUSK_MS where no record ends it
+    exact: bool  # the id is its own, and not an alias or the scheduler's raw id
+
+
+def jobs_of_id(
+    book: Book, job_id: str, question: Question, attempts: str = "owners"
+) -> list[Match]:
+    """Those in the question's window, clusters and users, the latest first."""
+    values = {
+        "id": job_id,
+        "start": DAWN_MS if question.start_ms is None else question.start_ms,
+        "end": DUSK_MS if question.end_ms is None else question.end_ms,
+        "clusters": book.names.wanted("cluster", question.where.get("cluster", [])),
+        "users": book.names.wanted("user", question.where.get("user", [])),
+    }
+    return [Match(**row) for row in book.db.rows(_MATCHES.format(attempts=attempts), values)]
 
 
 def make_job_report(book: Book, job_id: str, question: Question) -> JobReport:
@@ -135,16 +163,7 @@ def _load(book: Book, job_key: int, window: Window, cuts_ms: list[int]) -> Hours
 
 
 def _find(book: Book, job_id: str, question: Question) -> tuple[int, list[str]]:
-    matches = book.db.rows(
-        _MATCHES,
-        {
-            "id": job_id,
-            "start": DAWN_MS if question.start_ms is None else question.start_ms,
-            "end": DUSK_MS if question.end_ms is None else question.end_ms,
-            "clusters": book.names.wanted("cluster", question.where.get("cluster", [])),
-            "users": book.names.wanted("user", question.where.get("user", [])),
-        },
-    )
+    matches = jobs_of_id(book, job_id, question)
     # A task that still waits is recorded only in its array's range, such as 100_[4-99].
     whole = job_id if matches else re.sub(r"[_+][0-9]+$", "", job_id)
     parts = ", ".join(row["job_id"] for row in book.db.rows(_PARTS, {"id": whole}))
@@ -152,8 +171,7 @@ def _find(book: Book, job_id: str, question: Question) -> tuple[int, list[str]]:
         cure = f"Name one of the parts of {whole}, such as {parts}."
         cure = cure if parts else "`report --by job` lists them."
         raise InputError(f"there is no job {job_id!r} in these records", cure)
-    matches = [match for match in matches if match["exact"] == matches[0]["exact"]]
-    if len(clusters := sorted({match["cluster"] for match in matches})) > 1:
+    if len(clusters := sorted({match.cluster for match in matches})) > 1:
         raise InputError(
             f"there is a job {job_id!r} on each of {', '.join(clusters)}",
             "Choose one with --where cluster=NAME.",
@@ -164,7 +182,7 @@ def _find(book: Book, job_id: str, question: Question) -> tuple[int, list[str]]:
             f"{len(matches)} jobs have had the id {job_id}. This is the latest; --end picks an "
             "earlier one."
         )
-    return matches[0]["job_key"], texts
+    return matches[0].job_key, texts
 
 
 def _window(book: Book, job_key: int, question: Question) -> Window:
@@ -197,7 +215,7 @@ def _gpus(entries: Selection) -> list[GpuUse]:
         )
     }
     rows = sorted(
-        entries.sums(keys), key=lambda row: _natural(f"{row['node']} {row['gpu'] or '~'}")
+        entries.sums(keys), key=lambda row: natural_order(f"{row['node']} {row['gpu'] or '~'}")
     )
     return [
         GpuUse(
@@ -212,7 +230,8 @@ def _gpus(entries: Selection) -> list[GpuUse]:
     ]
 
 
-def _natural(text: str) -> str:
+def natural_order(text: str) -> str:
+    """A sort key by which n2 comes before n10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), text)
 
 

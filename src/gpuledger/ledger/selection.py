@@ -114,12 +114,25 @@ class Selection:
     def by_model_and_kind(self) -> list[Row]:
         return self.sums(["gpu_model", "kind"])
 
-    def sums(self, by: Sequence[str] = (), where: str = "true", rest: str = "") -> list[Row]:
-        """The sums of each group. `where` and `rest` (ORDER BY, LIMIT) are SQL of our own."""
+    def sums(
+        self, by: Sequence[str] = (), where: str = "true", rest: str = "", rows: str = "entries"
+    ) -> list[Row]:
+        """The sums of each group of columns.
+
+        The others are SQL of our own: a test, an ORDER BY or LIMIT, and `entries` with additions.
+        """
         columns = "".join(f'"{key}", ' for key in by)
-        by_rate = f"SELECT {columns}{_BY_RATE} FROM entries WHERE {where} GROUP BY {columns}rate"
+        by_rate = f"SELECT {columns}{_BY_RATE} FROM {rows} WHERE {where} GROUP BY {columns}rate"
         groups = f"SELECT {columns}{_TOTALS} FROM ({by_rate}) GROUP BY ({columns[:-2]})"
         return self.db.rows(f"FROM ({groups}) {rest}")
+
+    def count_jobs(self) -> int:
+        return int(self.db.value("SELECT count(DISTINCT job_key) FROM entries"))
+
+    def count_groups(self, by: Sequence[str]) -> int:
+        """How many rows `sums` would give, without holding them."""
+        groups = f"SELECT DISTINCT {keys.columns(by)} FROM entries"
+        return int(self.db.value(f"SELECT count(*) FROM ({groups})"))
 
     def figures(self, sums: Row) -> Figures:
         of_jobs = self.chooses_jobs or not _JOB_KEYS.isdisjoint(sums)

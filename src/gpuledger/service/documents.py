@@ -6,7 +6,9 @@ from dataclasses import replace
 from gpuledger.findings import Finding, Findings
 from gpuledger.findings.document import findings_document, job_part, kind_name
 from gpuledger.ledger import lines
+from gpuledger.ledger.heat import Heat
 from gpuledger.ledger.job_document import job_document
+from gpuledger.ledger.job_list import JobList
 from gpuledger.ledger.report_document import job_table, report_document
 from gpuledger.ledger.results import Group, JobReport
 from gpuledger.ledger.serving.document import serving_part
@@ -27,10 +29,10 @@ from gpuledger.render.document import (
     Text,
     Warnings,
 )
+from gpuledger.service.answers import JobDetail, Overview
 from gpuledger.service.controls import Extras, choices, download, link, linked, pager, with_extras
 from gpuledger.service.frame import WINDOW, Frame, Links
 from gpuledger.service.heat_map import heat_section
-from gpuledger.service.results import Heat, JobDetail, JobList, Overview
 
 JOBS_ON_OVERVIEW, JOBS_PER_PAGE, FINDINGS_PER_PAGE = 8, 50, 25
 _GROUPINGS = ("team", "user", "project", "queue", "kind", "gpu_model", "day")

@@ -7,6 +7,7 @@ from itertools import pairwise
 from math import ceil
 
 from gpuledger.ledger import blocks, lines, ratios
+from gpuledger.ledger.heat import Band, Heat
 from gpuledger.ledger.results import Figures
 from gpuledger.render import numbers
 from gpuledger.render.document import (
@@ -21,7 +22,6 @@ from gpuledger.render.document import (
 )
 from gpuledger.service.controls import choices
 from gpuledger.service.frame import Links
-from gpuledger.service.results import Band, Heat
 
 # The edges between tones. MFU has its own, since the best runs reach about a half.
 _TONES = {"activity": (0.05, 0.3, 0.6, 0.85), "mfu": (0.05, 0.15, 0.25, 0.35)}

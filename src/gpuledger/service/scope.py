@@ -13,16 +13,17 @@ from gpuledger.billing.results import Bill, Job, Period
 from gpuledger.config.globs import fitting
 from gpuledger.errors import InputError
 from gpuledger.findings import Findings, finder
+from gpuledger.ledger import heat
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.heat import Heat
+from gpuledger.ledger.job_list import JobList, TeamJobs
 from gpuledger.ledger.question import Question
 from gpuledger.records.times import Window
-from gpuledger.service import heat, jobs, redaction
+from gpuledger.service import answers, redaction
 from gpuledger.service.access import Viewer
+from gpuledger.service.answers import JobDetail, Overview
 from gpuledger.service.cache import Shelf
 from gpuledger.service.errors import NoPrices, Refusal
-from gpuledger.service.job import job_detail
-from gpuledger.service.overview import check_groups, overview
-from gpuledger.service.results import Heat, JobDetail, JobList, Overview
 
 Answer = TypeVar("Answer")
 STATEMENT_JOBS = 25
@@ -39,15 +40,14 @@ class Scope:
 
     def overview(self, question: Question, *, with_timeline: bool = False) -> Overview:
         def answer(book: Book, question: Question) -> Overview:
-            found = overview(book, question, self.teams, with_timeline=with_timeline)
+            found = answers.overview(book, question, self.teams, with_timeline=with_timeline)
             return replace(found, report=replace(found.report, generated=self.generated))
 
         return self._ask(("overview", with_timeline), question, answer)
 
     def jobs(self, question: Question, order: str, offset: int, limit: int) -> JobList:
         def answer(book: Book, question: Question) -> JobList:
-            jobs.see_attempts(book, self.teams)
-            return jobs.list_jobs(book, question, order, offset, limit)
+            return answers.list_jobs(book, question, self.teams, order, offset, limit)
 
         return self._ask(("jobs", order, offset, limit), question, answer)
 
@@ -55,7 +55,7 @@ class Scope:
         return self._ask(
             ("job", job_id, repr(gpus)),
             question,
-            lambda book, question: job_detail(book, job_id, question, self.teams, gpus),
+            lambda book, question: answers.job_detail(book, job_id, question, self.teams, gpus),
         )
 
     def nodes(self, question: Question, nodes: slice) -> Heat:
@@ -74,7 +74,7 @@ class Scope:
 
     def bill(self, question: Question, *, with_jobs: bool = False) -> Bill:
         def answer(book: Book, question: Question) -> Bill:
-            check_groups(book, question)
+            answers.check_groups(book, question)
             order = Order(question, None, STATEMENT_JOBS * with_jobs, round(time.time() * 1000))
             bill = make_bill(book, order)
             return bill if self.teams is None else redaction.own_bill(bill, self.teams)
@@ -85,8 +85,7 @@ class Scope:
 
     def job_filters(self, bill: Bill, billed: Sequence[Job]) -> dict[Job, dict[str, str]]:
         def answer(book: Book, _: Question) -> dict[Job, dict[str, str]]:
-            jobs.see_attempts(book, self.teams)
-            return jobs.filters_of(book, billed, bill.heading.period.end)
+            return answers.job_filters(TeamJobs(book, self.teams), billed, bill.heading.period.end)
 
         key = "job filters", bill.heading.period, *billed
         return self._ask(key, Question(), answer) if billed else {}

@@ -1,0 +1,158 @@
+"""The ledger's answers, as far as they are some teams' and fit in one reply."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from gpuledger.billing.results import Job
+from gpuledger.findings import Findings, find
+from gpuledger.ledger import heat
+from gpuledger.ledger.book import Book
+from gpuledger.ledger.heat import Heat
+from gpuledger.ledger.job import Match, job_and_entries
+from gpuledger.ledger.job_list import JobList, TeamJobs
+from gpuledger.ledger.question import Question
+from gpuledger.ledger.report import TIMELINE_STEPS, report_and_entries, window_of
+from gpuledger.ledger.results import JobReport, Report
+from gpuledger.ledger.selection import Selection
+from gpuledger.ledger.serving import Service, services
+from gpuledger.records.times import DUSK_MS, HOUR_MS, from_ms, iso_utc, to_ms
+from gpuledger.service import redaction
+from gpuledger.service.errors import MOST_ROWS, Refusal, too_many
+
+
+@dataclass(frozen=True)
+class Overview:
+    report: Report
+    services: list[Service]
+
+
+@dataclass(frozen=True)
+class JobDetail:
+    report: JobReport
+    heat: Heat | None
+    findings: Findings | None
+    services: list[Service]
+
+
+def overview(
+    book: Book, question: Question, teams: Sequence[str] | None, *, with_timeline: bool
+) -> Overview:
+    check_groups(book, question)
+    report, entries = report_and_entries(book, question)
+    served = services(entries)
+    if teams is not None:
+        # A training run is shown whole, and a part of it may be another team's.
+        report = replace(report, warnings=redaction.own_warnings(entries), training=[])
+        served = redaction.own_services(served, teams)
+    if with_timeline:
+        starts_ms = heat.step_starts(book, entries.window, TIMELINE_STEPS)
+        if any(start_ms % HOUR_MS for start_ms in starts_ms[1:]):
+            entries = Selection.load(book, question, entries.window, starts_ms)
+        report = replace(report, timeline=entries.timeline(starts_ms))
+    return Overview(report, served)
+
+
+def check_groups(book: Book, question: Question) -> None:
+    """Every group is held in memory, and the jobs of a large store would fill it."""
+    if "job" in question.by or len(question.by) > 1:
+        entries = Selection.load(book, question, window_of(book, question))
+        if entries.count_groups(question.by) > MOST_ROWS:
+            raise too_many("groups")
+
+
+def list_jobs(
+    book: Book, question: Question, teams: Sequence[str] | None, order: str, offset: int, limit: int
+) -> JobList:
+    entries = Selection.load(book, question, window_of(book, question))
+    if limit > MOST_ROWS and entries.count_jobs() > MOST_ROWS:
+        raise too_many("jobs")
+    return TeamJobs(book, teams).page(entries, order, offset, limit)
+
+
+def job_filters(
+    jobs: TeamJobs, billed: Sequence[Job], until: datetime
+) -> dict[Job, dict[str, str]]:
+    """What picks each job of a bill among those of its id. One whose record is gone has none."""
+    of_id = defaultdict(list)
+    for seen in jobs.latest([job.job_id for job in billed]).values():
+        of_id[seen.cluster or None, seen.job_id].append(seen)
+    found = {}
+    for job in billed:
+        namesakes = of_id[job.cluster, job.job_id]
+        starts_ms = sorted(seen.first_ms or 0 for seen in namesakes if seen.user == job.user)
+        if not starts_ms:
+            continue
+        # A bill of format 1 keeps no starts.
+        at_ms = to_ms(job.start) if job.start else to_ms(until) - 1
+        later_ms = [start_ms for start_ms in starts_ms[1:] if start_ms > at_ms]
+        filters = {
+            "cluster": job.cluster,
+            "user": job.user if len(starts_ms) < len(namesakes) else None,
+            "end": iso_utc(from_ms(later_ms[0])) if later_ms else None,
+        }
+        found[job] = {key: value for key, value in filters.items() if value}
+    return found
+
+
+def job_detail(
+    book: Book, job_id: str, question: Question, teams: Sequence[str] | None, gpus: slice
+) -> JobDetail:
+    """`gpus` are those on the heat map."""
+    jobs = TeamJobs(book, teams)
+    if not (matches := jobs.of_id(job_id, question)):
+        raise _no_such_job()
+    if len(clusters := sorted({match.cluster for match in matches})) > 1:
+        cause = f"there is a job of this id on each of {', '.join(clusters)}"
+        raise Refusal(400, cause, "Add cluster=NAME to the address.")
+    if teams is None:
+        report, entries = job_and_entries(book, job_id, question)
+    else:
+        report, entries = _own_part(book, jobs, matches, question)
+    if not report.timeline:
+        return JobDetail(report, None, None, [])
+    found = find(entries)
+    served = [
+        replace(service, figures=replica.figures, replicas=[replica])
+        for service in services(entries)
+        for replica in service.replicas
+        if replica.job_key == matches[0].job_key
+    ]
+    if teams is not None:
+        found, served = redaction.own_findings(found, teams), redaction.own_services(served, teams)
+    starts_ms = [to_ms(period.start) for period in report.timeline]
+    return JobDetail(report, heat.gpu_heat(entries, starts_ms, gpus), found, served)
+
+
+def _own_part(
+    book: Book, jobs: TeamJobs, matches: list[Match], question: Question
+) -> tuple[JobReport, Selection]:
+    match, *earlier = matches
+    # The ledger takes the latest job of an id, which may be another team's.
+    end_ms = max(match.end_ms, (match.first_ms or 0) + 1)
+    end_ms = min(end_ms, DUSK_MS if question.end_ms is None else question.end_ms)
+    where = question.where | ({"cluster": [match.cluster]} if match.cluster else {})
+    pinned = Question(question.start_ms, None if end_ms == DUSK_MS else end_ms, (), where)
+    report, entries = job_and_entries(book, match.job_id, pinned)
+    attempts = jobs.among(match.job_key, report.attempts)
+    seen = jobs.latest([match.job_id])[match.job_key]
+    if not attempts or seen.user != report.job.user:
+        raise _no_such_job()
+    whole = jobs.hold_all(entries) and len(attempts) == len(report.attempts)
+    texts = [] if whole else ["Only your team's part of this job is shown."]
+    texts += ["Earlier jobs have had this id; the list of jobs links to each."] if earlier else []
+    own = replace(
+        report,
+        job=seen.shown(report.job),
+        attempts=attempts,
+        warnings=[*texts, *redaction.own_warnings(entries)],
+        training=report.training if whole else None,
+    )
+    return own, entries
+
+
+def _no_such_job() -> Refusal:
+    """The same words whether the job is another team's or was never there."""
+    cause = "there is no such job among those that you can see"
+    return Refusal(404, cause, "Check the id. A part of an array is written as 4711_3.")
