@@ -14,6 +14,7 @@ from gpuledger.ledger.pricing import has_rates
 from gpuledger.records.times import Window
 from gpuledger.service.errors import NoRecords
 from gpuledger.store import inbox
+from gpuledger.store.damage import naming_damage
 from gpuledger.store.snapshot import Snapshot
 
 MOST_ANSWERS = 64
@@ -77,7 +78,9 @@ class Shelf:
         desk = self._slow if slow else self._quick
 
         def in_turn() -> Answer:
-            with desk.lock:  # whoever held it may have just made this answer
+            # Whoever held the lock may have just made this answer. The book outlives the question,
+            # so it cannot itself tell that a failure came from a damaged file.
+            with desk.lock, naming_damage(self._store):
                 return self.keep((self._edition, key), lambda: question(desk.book(self._store)))
 
         return self.keep((self._edition, key), in_turn)
