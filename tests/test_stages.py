@@ -61,7 +61,7 @@ class Watcher:
     def _watched(self, method):
         real = getattr(Database, method)
 
-        def watched(db, text, *arguments):
+        def watched(db, text, *arguments, **named):
             frame = sys._getframe(1)
             while frame.f_globals["__name__"] in (Database.__module__, Stage.__module__):
                 frame = frame.f_back
@@ -71,7 +71,7 @@ class Watcher:
             else:
                 for statement in re.sub(r"--.*", "", text).split(";"):
                     self._note(statement, user)
-            return real(db, text, *arguments)
+            return real(db, text, *arguments, **named)
 
         return watched
 

@@ -107,7 +107,7 @@ def test_a_migration_that_is_killed_leaves_one_format_or_the_other():
     after = held()
     for is_committed in kills:
         assert held() == (after if is_committed else before)
-    assert (before[0], after[0], after[2]) == (1, 2, before[2])
+    assert (before[0], after[0], after[2]) == (1, 3, before[2])
     assert held_and_active() == (100, 22)
     compacting()
     assert (held(), held_and_active()) == (after, (102, 23))

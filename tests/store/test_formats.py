@@ -79,7 +79,7 @@ def test_format_1_is_left_alone_by_readers_and_migrated_by_the_first_writer():
     assert manifest.load(Path("store")).version == 1
 
     assert run("compact", *STORE).code == 0
-    assert manifest.load(Path("store")).version == 2
+    assert manifest.load(Path("store")).version == 3
     assert [event["action"] for event in answer("store", "log", *STORE)["events"]] == ["migrate"]
     assert not any(path.stat().st_mode & 0o007 for path in Path("store").rglob("*"))
     assert (

@@ -18,6 +18,7 @@ from gpuledger.config.rates import Rate
 from gpuledger.errors import InputError
 from gpuledger.ledger.book import Book, open_book
 from gpuledger.ledger.question import Question
+from gpuledger.ledger.rollups import jobs_digest
 from gpuledger.records.times import DAY_MS, Window, to_ms
 from gpuledger.store.origins import log_event
 from gpuledger.store.snapshot import Snapshot
@@ -119,10 +120,10 @@ def records_digest(book: Book, window: Window) -> str | None:
         return None
     first_day, last_day = window.start_ms // DAY_MS, window.end_ms // DAY_MS
     files = [file for file in book.store.files("hours") if first_day <= int(file.part) <= last_day]
-    files += [file for file in book.store.files("attempts") if int(file.part) * 7 <= last_day]
     files += [file for file in book.store.files("usage") if int(file.part) * 32 <= last_day]
     made = [(file.path, file.made_from) for file in files]
-    facts = made, book.config.billing.credits, book.recorded.within(window)
+    jobs = jobs_digest(book.db, book.store, window.end_ms)
+    facts = made, jobs, book.config.billing.credits, book.recorded.within(window)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 

@@ -44,10 +44,11 @@ _CHANGED = f"""
 # Only a table can mean either: Slurm gives a requeued job a new submit time.
 _RUN_AGAIN = """
     SELECT DISTINCT n.job_id FROM (FROM after ANTI JOIN before USING (holder)) n
-    JOIN (FROM before SEMI JOIN after USING (holder)) o USING (cluster, job_id, submit_ms)
+    JOIN all_before o USING (cluster, job_id, submit_ms)
     WHERE n.source = 'table' AND n.finished AND o.finished
         AND (n.start_ms >= o.end_ms OR n.end_ms <= o.start_ms)
         AND coalesce(o.state, 'COMPLETED') = 'COMPLETED'
+        AND o.holder NOT IN (SELECT holder FROM before ANTI JOIN after USING (holder))
     ORDER BY length(job_id), job_id"""
 _HOURS = """
     SELECT coalesce(sum(gpus * (end_ms - start_ms)) / 3.6e6, 0) FROM {}
@@ -55,12 +56,17 @@ _HOURS = """
 
 
 def corrections(before: Snapshot, after: Snapshot) -> Corrections:
-    old, new = (store.file("resolved", "holders") for store in (before, after))
-    if not old or not new or old.path == new.path:
+    # Formats 1 and 2 kept the holders in one file.
+    old = {*before.files("holders"), *filter(None, [before.file("resolved", "holders")])}
+    new = set(after.files("holders"))
+    if not old or not (added := new - old):
         return Corrections()
     with Database() as db:
-        db.view_files("before", [before.path(old)])
-        db.view_files("after", [after.path(new)])
+        # Only the parts that differ, and one more, which gives the columns if there are none.
+        unchanged = sorted(old & new, key=lambda file: file.row_count)[:1]
+        db.view_files("before", map(before.path, [*(old - new), *unchanged]))
+        db.view_files("after", map(after.path, [*added, *unchanged]))
+        db.view_files("all_before", map(before.path, old))
         db.run(_CHANGED)
         examples = db.rows(
             "SELECT job_id, changes FROM changed ORDER BY length(job_id), job_id, holder LIMIT ?",

@@ -11,6 +11,7 @@ from gpuledger.config.settings import store_of, zone_of
 from gpuledger.ingest.compaction import merge
 from gpuledger.ingest.corrections import corrections
 from gpuledger.ingest.files import Inputs, read_into
+from gpuledger.ledger.resolve.incremental import BOOKKEEPING
 from gpuledger.records.covers import spans_ms
 from gpuledger.store.forgotten import Forgotten, forgotten_people, without_names
 from gpuledger.store.manifest import DatedNotice
@@ -22,7 +23,7 @@ from gpuledger.store.writer import FileRead, Imported
 
 MOST_PATHS = 20  # as they were named; the kind `files` has every one
 # Their rows carry an import's number or basis. The resolved tables show whether that matters.
-_RESOLVED_KINDS = ("attempts", "covers", "open_jobs")
+_RESOLVED_KINDS = ("attempts", "covers", "open_jobs", *BOOKKEEPING)
 
 
 def import_files(

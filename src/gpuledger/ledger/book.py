@@ -18,6 +18,7 @@ from gpuledger.ledger.names import Names
 from gpuledger.ledger.owners import assign_owners
 from gpuledger.ledger.recorded import Recorded
 from gpuledger.ledger.resolve import resolve
+from gpuledger.ledger.resolve.tables import InMemory, view_resolved
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window
 from gpuledger.store.damage import naming_damage
 from gpuledger.store.database import Database, parquet
@@ -71,10 +72,10 @@ class Book:
         self.expired = Expired.of(store.manifest)
         self.has_rollups = rollups.is_current(store, config)
         if self.has_rollups:
-            rollups.view_resolved(db, store)
+            view_resolved(db, store)
         else:
             resolve(db, store, config, zone)
-            frozen.keep_names(db, store)
+            frozen.keep_names(db, store, store, InMemory(db))
         assign_owners(db, config.rules, zone)
         self.names = Names(db, store, config, zone)
         self.extent = rollups.extent(db)

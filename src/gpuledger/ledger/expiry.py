@@ -12,6 +12,7 @@ from gpuledger.ledger import frozen
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.parts import sample_window
+from gpuledger.ledger.resolve.tables import InMemory
 from gpuledger.records.times import DAY_MS, Window
 from gpuledger.store.expired import Expired
 from gpuledger.store.origins import split_kind
@@ -63,7 +64,7 @@ def expire(
             cuts_ms += inside_ms
     Expired(span.start_ms, span.end_ms, sorted(cuts_ms)).save(transaction.manifest)
     db.view("stored_sample_days", transaction.read_all("sample_days", SAMPLE_DAYS))
-    frozen.changed_days(db, transaction)
+    frozen.changed_days(db, transaction, InMemory(db))
     needed_ms = sample_window(db, Window(span.end_ms, book.extent.end_ms)).start_ms
     for kind, part in list(transaction.manifest.files):
         if split_kind(kind)[0] == "samples" and int(part.partition("_")[0]) < needed_ms // DAY_MS:

@@ -1,9 +1,16 @@
-"""Holding frozen rollups beside records that can still change."""
+"""Days whose samples have expired: their frozen rollups, beside records that can still change.
+
+When such a day's records change, it is restated. Who held what is worked out again, as that needs
+no samples. What was measured is carried over from the rollups as they were frozen, which are kept,
+so that undoing the change brings them back.
+"""
 
 import json
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from itertools import product
+from itertools import accumulate, product
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,36 +18,47 @@ from gpuledger.config import Config
 from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.measures import MEASURES
 from gpuledger.ledger.engine.run import ROLLUP_COLUMNS, run_engine
+from gpuledger.ledger.resolve.tables import Tables, edges_by_day
 from gpuledger.records.times import DAY_MS, Window
 from gpuledger.store.database import Database
 from gpuledger.store.expired import Expired
-from gpuledger.store.manifest import Manifest
+from gpuledger.store.manifest import Manifest, StoredFile
 from gpuledger.store.snapshot import Snapshot, conform
 from gpuledger.store.transaction import Transaction
 
-_NAMED_BY = {"holders": "holder", "node_names": "node_id"}
 
+def keep_names(
+    db: Database, former: Snapshot, store: Snapshot, tables: Tables, restated: Collection[int] = ()
+) -> None:
+    """Add to newly resolved tables the holders and nodes that only frozen rows still name.
 
-def keep_names(db: Database, store: Snapshot, restated: Collection[int] = ()) -> None:
-    """Add to newly resolved tables the holders and nodes that only frozen rows still name."""
+    `former` has the tables from before, and `store` the frozen rows.
+    """
     expired = Expired.of(store.manifest)
     days = set(expired.days).difference(restated)
     if not (frozen := [file for file in store.files("hours") if int(file.part) in days]):
         return
     db.view_files("frozen_hours", map(store.path, frozen))
-    for table, key in _NAMED_BY.items():
-        if not (file := store.file("resolved", table)):
+    kept = set(store.files("holders")) if store is not former else set()
+    for table, key in (("holders", "holder"), ("node_names", "node_id")):
+        if not (files := [file for file in _name_files(former, table) if file not in kept]):
             continue
-        db.view("former_keys", store.read(file, [key]))
-        lost = db.arrow(f"SELECT {key} FROM former_keys ANTI JOIN {table} USING ({key})")
-        if len(lost):
-            db.view("lost_keys", lost)
-            db.view("former", conform(store.read(file), db.arrow(f"FROM {table} LIMIT 0").schema))
-            # A holder that no record shows any more must not seem to run on.
-            ended = f"REPLACE (least(end_ms, {expired.end_ms}) AS end_ms)" * (table == "holders")
-            db.run(f"""
-                INSERT INTO {table} BY NAME SELECT * {ended} FROM former
-                SEMI JOIN lost_keys USING ({key}) SEMI JOIN frozen_hours USING ({key})""")
+        db.view_files("former_named", map(former.path, files))
+        lost = db.arrow(f"FROM former_named ANTI JOIN {table} USING ({key})")
+        if not len(lost):
+            continue
+        db.view("lost", conform(lost, db.arrow(f"FROM {table} LIMIT 0").schema))
+        named = f"FROM lost SEMI JOIN frozen_hours USING ({key})"
+        if table == "holders":  # one that no record shows any more must not seem to run on
+            ended = f"least(end_ms, {expired.end_ms}) AS end_ms, NULL AS id_key, NULL AS last_day"
+            tables.add(table, f"SELECT * REPLACE ({ended}) {named}")
+        else:
+            db.run(f"INSERT INTO {table} {named}")
+
+
+def _name_files(store: Snapshot, table: str) -> list[StoredFile]:
+    """Formats 1 and 2 kept `holders` in one file."""
+    return [*store.files(table), *filter(None, [store.file("resolved", table)])]
 
 
 def add_evidence(db: Database, store: Snapshot, day: int, window: Window) -> None:
@@ -65,34 +83,30 @@ def add_evidence(db: Database, store: Snapshot, day: int, window: Window) -> Non
 _ROLLUPS = ("hours", *ACTIVITY_COLUMNS)
 _FORMER_NAMES = "frozen_names"
 _RUNS = "start_ms IS NOT NULL AND NOT inferred AND NOT runaway AND gpus IS DISTINCT FROM 0"
-# What each day's records say, by state key. Not a rollup's digest, which also changes with the
-# configuration and the release.
+_HELD = "start_ms, coalesce(end_ms, dusk_ms()) AS end_ms FROM {rows} WHERE " + _RUNS
+# What each day's records say, by state key: queries with the table of jobs that each is on, if any.
+# Not a rollup's digest, which also changes with the configuration and the release.
 _FACTS = {
-    "expired/records": f"""
-        SELECT holder AS id, gpus, start_ms, coalesce(end_ms, dusk_ms()) AS end_ms FROM holders
-        WHERE {_RUNS}
-        UNION ALL SELECT node_id, gpus, start_ms, end_ms FROM capacity WHERE basis <> 'telemetry'
-        UNION ALL SELECT node_id // 2, 1, start_ms, end_ms FROM downtime""",
-    "expired/details": f"""
-        SELECT stable_id([job_id, gpu_model] || nodes) AS id, 1 AS gpus, start_ms,
-            coalesce(end_ms, dusk_ms()) AS end_ms FROM holders WHERE {_RUNS}
-        UNION ALL SELECT stable_id([node, gpu_model, team]), 1, start_ms, end_ms FROM capacity
-        WHERE basis <> 'telemetry'
-        UNION ALL SELECT 0, gpus, start_ms, end_ms FROM waits""",
-    "expired/samples": """
-        SELECT series AS id, 1 AS gpus, first_ms AS start_ms, last_ms + 1 AS end_ms
-        FROM stored_sample_days""",
+    "expired/records": {
+        "holders": f"SELECT holder AS id, gpus, {_HELD}",
+        "": """SELECT node_id AS id, gpus, start_ms, end_ms FROM capacity WHERE basis <> 'telemetry'
+            UNION ALL SELECT node_id // 2, 1, start_ms, end_ms FROM downtime""",
+    },
+    "expired/details": {
+        "holders": f"SELECT stable_id([job_id, gpu_model] || nodes) AS id, 1 AS gpus, {_HELD}",
+        "waits": "SELECT 0 AS id, gpus, start_ms, end_ms FROM {rows}",
+        "": """SELECT stable_id([node, gpu_model, team]) AS id, 1 AS gpus, start_ms, end_ms
+            FROM capacity WHERE basis <> 'telemetry'""",
+    },
+    "expired/samples": {
+        "": """SELECT series AS id, 1 AS gpus, first_ms AS start_ms, last_ms + 1 AS end_ms
+            FROM stored_sample_days"""
+    },
 }
-_MARKS = """
-    WITH days AS (
-        SELECT *, unnest(range(floor_to(greatest(start_ms, $start), day_ms()), least(end_ms, $end),
-            day_ms())) AS from_ms
-        FROM ({facts}) WHERE start_ms < $end AND end_ms > $start
-    )
-    SELECT from_ms // day_ms() AS day,
-        sum((id % 1000003 + 1) * round(coalesce(gpus, -1) * 1000)::HUGEINT
-            * (least(end_ms, from_ms + day_ms()) - greatest(start_ms, from_ms)))::VARCHAR AS mark
-    FROM days GROUP BY day"""
+# A day's mark is the sum of each fact's weight times its milliseconds in that day.
+_WEIGHT = "sign * (id % 1000003 + 1) * round(coalesce(gpus, -1) * 1000)::HUGEINT"
+_MARK_SUMS = f"""sum({_WEIGHT})::DECIMAL(38, 0) AS step,
+    sum({_WEIGHT} * (floor_to(time_ms, day_ms()) + day_ms() - time_ms))::DECIMAL(38, 0) AS own"""
 _HELD_MEASURES = (*MEASURES, "pooled_s")
 _HOURS = f"""
     SELECT n.* REPLACE ({
@@ -107,24 +121,36 @@ _HOURS = f"""
     ORDER BY node_id, holder, time_ms, gpu_model"""
 
 
-def changed_days(db: Database, transaction: Transaction) -> dict[int, bool]:
+def changed_days(db: Database, transaction: Transaction, tables: Tables) -> dict[int, bool]:
     """The frozen days whose records are not as they were, and whether their samples' are not.
 
     A day that is seen frozen for the first time has its records noted.
     """
-    expired, state = Expired.of(transaction.manifest), transaction.manifest.state
+    days, state = Expired.of(transaction.manifest).days, transaction.manifest.state
     changed: dict[int, bool] = {}
     for key, facts in _FACTS.items():
         known = json.loads(state.pop(key, "{}"))
-        if not expired.days:
+        if not days:
             continue
-        bounds = {"start": expired.start_ms, "end": expired.end_ms}
-        rows = db.rows(_MARKS.format(facts=facts), bounds)
-        marks = dict.fromkeys(expired.days, "") | {row["day"]: row["mark"] for row in rows}
-        first = {day: known.get(str(day), mark) for day, mark in marks.items()}
-        changed |= {day: key == "expired/samples" for day in marks if marks[day] != first[day]}
+        queries = [edges_by_day(facts[""], _MARK_SUMS)]
+        for table in filter(None, facts):
+            name = f"{key.partition('/')[2]}_of_{table}"
+            tables.summarise(name, table, edges_by_day(facts[table], _MARK_SUMS))
+            queries.append(f"FROM {name}")
+        marks = _marks(db.rows(" UNION ALL ".join(queries)), days)
+        first = {day: known.get(str(day), marks[day]) or "0" for day in days}
+        changed |= {day: key == "expired/samples" for day in days if marks[day] != first[day]}
         state[key] = json.dumps(first, sort_keys=True)
     return changed
+
+
+def _marks(edges: Iterable[Mapping[str, Any]], days: range) -> dict[int, str]:
+    steps, own = Counter[int](), Counter[int]()
+    for row in edges:
+        steps[max(row["day"], days.start - 1)] += int(row["step"])
+        own[row["day"]] += int(row["own"])
+    levels = accumulate(steps[day - 1] for day in days)
+    return {day: str(level * DAY_MS + own[day]) for day, level in zip(days, levels, strict=True)}
 
 
 def drop_marks(manifest: Manifest) -> None:
@@ -132,10 +158,12 @@ def drop_marks(manifest: Manifest) -> None:
         manifest.state.pop(key, None)
 
 
-def set_aside(db: Database, transaction: Transaction, changed: dict[int, bool]) -> None:
+def set_aside(
+    db: Database, former: Snapshot, transaction: Transaction, changed: dict[int, bool]
+) -> None:
     """Keep the frozen rollups of newly changed days, and bring back those of the others.
 
-    Call before the resolved tables are replaced: they name what the frozen rows hold.
+    The resolved tables of `former` name what the frozen rows hold.
     """
     listed = transaction.manifest  # format 1 only warned of such changes
     listed.notices = {notice for notice in listed.notices if notice.code != "late_records"}
@@ -154,7 +182,7 @@ def set_aside(db: Database, transaction: Transaction, changed: dict[int, bool]) 
         for kind in _ROLLUPS:
             if file := transaction.file(kind, str(day)):
                 transaction.keep(replace(file, kind=f"frozen_{kind}"))
-        transaction.put(_FORMER_NAMES, str(day), _former_names(db, transaction, day))
+        transaction.put(_FORMER_NAMES, str(day), _former_names(db, former, day))
 
 
 def restate(
@@ -215,8 +243,8 @@ def _former_names(db: Database, store: Snapshot, day: int) -> pa.Table:
         "SELECT NULL::BIGINT AS id, NULL::VARCHAR AS job_id, NULL::VARCHAR AS node WHERE false"
     ]
     for table, key, name in (("holders", "holder", "job_id"), ("node_names", "node_id", "node")):
-        if file := store.file("resolved", table):
-            db.view(f"earlier_{table}", store.read(file, [key, name]))
+        if files := _name_files(store, table):
+            db.view_files(f"earlier_{table}", map(store.path, files))
             queries.append(f"""
                 SELECT {key} AS id, {name} FROM earlier_{table}
                 SEMI JOIN former_hours USING ({key})""")

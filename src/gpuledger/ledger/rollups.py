@@ -5,21 +5,34 @@ late data of any kind rebuilds just the days that it touches. A day whose sample
 frozen: it changes only with its own records, and is then restated.
 """
 
-import hashlib
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
-from itertools import product
+from itertools import accumulate, product
 from pathlib import Path
 from zoneinfo import ZoneInfo
+
+import duckdb
+import pyarrow as pa
 
 from gpuledger.config import Config
 from gpuledger.ledger import frozen
 from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.parts import sample_window
 from gpuledger.ledger.engine.run import check_size, run_engine
-from gpuledger.ledger.resolve import RESOLVED_TABLES, resolve
-from gpuledger.records.times import DAY_MS, Window
+from gpuledger.ledger.resolve.incremental import update_resolved
+from gpuledger.ledger.resolve.jobs import find_vacancies
+from gpuledger.ledger.resolve.tables import (
+    OPEN,
+    SITE_TABLES,
+    Tables,
+    day_of,
+    digest,
+    edges_by_day,
+    split_days,
+    view_resolved,
+)
+from gpuledger.records.times import DAWN_MS, DAY_MS, DUSK_MS, Window
 from gpuledger.store.database import Database
 from gpuledger.store.expired import Expired
 from gpuledger.store.samples import SHARDS, sample_files
@@ -28,41 +41,48 @@ from gpuledger.store.transaction import Transaction
 
 MAX_DAYS_AT_ONCE = 32
 MAX_SAMPLES_AT_ONCE = 100_000_000
+MAX_HOLDINGS_AT_ONCE = 1_000_000
+MAX_NODE_DAYS_AT_ONCE = 100_000
 
-# Each daily rollup: the table that a run leaves it in, and the order of its rows.
+# Each daily rollup: its rows after a run, and the order of its rows.
 _DAILY = {
-    "hours": ("rolled", "node_id, holder, time_ms"),
-    **{kind: (f"new_{kind}", "ALL") for kind in ACTIVITY_COLUMNS},
+    "hours": ("FROM rolled", "day, node_id, holder, time_ms"),
+    **{kind: (f"FROM new_{kind}", "ALL") for kind in ACTIVITY_COLUMNS},
 }
 
 # The engine's inputs, each with the time in which a row bears on the ledger.
-_INPUTS = (
-    "FROM holdings",
-    "FROM capacity",
-    "FROM downtime",
-    "FROM waits",
-    "FROM lanes JOIN lane_series USING (lane)",
-    "FROM lane_models",
-    "SELECT * EXCLUDE (basis) FROM numbering",
-    """SELECT lane, usual_ms, day_ms - 4 * usual_ms AS start_ms,
+_JOB_INPUTS = ("holdings", "waits")
+_SITE_INPUTS = {
+    "capacity": "FROM capacity",
+    "downtime": "FROM downtime",
+    "no_jobs": "SELECT subject, start_ms, end_ms FROM doubts WHERE code = 'no_jobs'",
+}
+_SAMPLE_INPUTS = {
+    "lanes": "FROM lanes JOIN lane_series USING (lane)",
+    "lane_models": "FROM lane_models",
+    "numbering": "SELECT * EXCLUDE (basis) FROM numbering",
+    "lane_days": """SELECT lane, usual_ms, day_ms - 4 * usual_ms AS start_ms,
         day_ms + day_ms() + 4 * usual_ms AS end_ms FROM lane_days""",
-    """SELECT lane, label, recorded, first_ms - 3 * usual_ms AS start_ms, last_ms AS end_ms
+    "labels": """SELECT lane, label, recorded, first_ms - 3 * usual_ms AS start_ms,
+            last_ms AS end_ms
         FROM label_spans JOIN (SELECT lane, max(usual_ms) AS usual_ms FROM lane_days GROUP BY lane)
         USING (lane)""",
-    "FROM doubts WHERE code = 'no_jobs'",
-)
-_DAY_DIGESTS = """
-    WITH days AS (
-        SELECT *, unnest(range(floor_to(greatest(start_ms, $start), day_ms()), least(end_ms, $end),
-            day_ms())) AS day_start_ms
-        FROM ({rows}) WHERE start_ms < $end AND end_ms > $start
-    ), clipped AS (
-        SELECT * REPLACE (greatest(start_ms, day_start_ms, $start) AS start_ms,
-            least(end_ms, day_start_ms + day_ms(), $end) AS end_ms)
-        FROM days
-    )
-    SELECT day_start_ms // day_ms() AS day, sum(hash(clipped)) AS digest
-    FROM clipped GROUP BY day"""
+}
+_VACANCY_INPUTS = ("holdings", "capacity", "downtime")
+_HASHED = "SELECT hash(*COLUMNS(* EXCLUDE (start_ms, end_ms))) AS fact, start_ms, end_ms FROM ({})"
+# 40 bits of each hash, so that the sum for millions of rows fits in 64.
+_EDGE_SUMS = """sum(sign * (fact >> 24)::BIGINT)::BIGINT AS step,
+    sum(sign * (hash(fact, time_ms) >> 24)::BIGINT)::BIGINT AS own"""
+_VACANCIES_BY_DAY = """
+    SELECT * REPLACE (greatest(start_ms, day * day_ms()) AS start_ms,
+        least(end_ms, (day + 1) * day_ms()) AS end_ms)
+    FROM (SELECT *, unnest(range(floor_to(start_ms, day_ms()) // day_ms(),
+        floor_to(end_ms - 1, day_ms()) // day_ms() + 1)) AS day FROM new_vacancies)
+    ORDER BY day, node_id, start_ms"""
+
+# For each UTC day and input: a sum of the rows that span its first midnight, and one of the starts
+# and ends within it. They change if and only if what the input says of that day does.
+Facts = dict[int, dict[str, tuple[int, int]]]
 
 
 def is_current(store: Snapshot, config: Config) -> bool:
@@ -78,35 +98,35 @@ def extent(db: Database) -> Window | None:
 
 def refresh(transaction: Transaction, config: Config, zone: ZoneInfo) -> None:
     """Call after adding records, in the same transaction."""
-    rules = _rules_digest(config)
+    rules, former = _rules_digest(config), Snapshot(transaction.folder, transaction.manifest.copy())
+    expired = Expired.of(transaction.manifest)
     with Database() as db:
-        resolve(db, transaction, config, zone)
-        changed = frozen.changed_days(db, transaction)
-        frozen.set_aside(db, transaction, changed)
-        frozen.keep_names(db, transaction, changed)
-        for table in RESOLVED_TABLES:
-            order = "holder" if table == "holders" else "ALL"
-            transaction.put("resolved", table, db.arrow(f"FROM {table} ORDER BY {order}"), rules)
+        tables = update_resolved(db, transaction, config, zone, rules)
+        changed = frozen.changed_days(db, transaction, tables)
+        frozen.set_aside(db, former, transaction, changed)
+        frozen.keep_names(db, former, transaction, tables, changed)
+        for table in SITE_TABLES:
+            transaction.put("resolved", table, db.arrow(f"FROM {table} ORDER BY ALL"), rules)
+
         whole = extent(db) or Window(0, 0)
-        expired = Expired.of(transaction.manifest)
-        digests: dict[int, str] = {}
-        for span in expired.outside(whole):
-            check_size(db, span)
-            digests |= _day_digests(db, transaction, span, rules)
         stored = {int(file.part): file.made_from for file in transaction.files("hours")}
-        for day in stored.keys() - digests.keys() - set(expired.days):
-            for kind in _DAILY:
-                transaction.drop(kind, str(day))
+        if len(_days(whole)) > len(stored) + 1:
+            for span in expired.outside(whole):
+                check_size(db, span)
+        facts = _facts(db, transaction, tables, [*_days(whole), *changed])
+        _update_vacancies(db, transaction, _days(whole), facts, rules)
         for day, unsampled in changed.items():
-            span = Window(day * DAY_MS, (day + 1) * DAY_MS)
-            digest = _digest(_day_digests(db, transaction, span, rules), unsampled)
-            if digest != stored.get(day):
-                frozen.restate(db, transaction, config, day, digest, unsampled=unsampled)
-    stale = sorted(day for day in digests if digests[day] != stored.get(day))
-    windows = [
-        Window(max(days[0] * DAY_MS, whole.start_ms), min((days[-1] + 1) * DAY_MS, whole.end_ms))
-        for days in _stretches(transaction, stale)
-    ]
+            if (made_from := digest(rules, facts.get(day), unsampled)) != stored.get(day):
+                frozen.restate(db, transaction, config, day, made_from, unsampled=unsampled)
+        digests = {
+            day: digest(rules, facts[day], _within([day], whole), _samples(db, transaction, day))
+            for day in _days(whole)
+            if day in facts and day not in expired.days
+        }
+    for day, kind in product(stored.keys() - digests.keys() - set(expired.days), _DAILY):
+        transaction.drop(kind, str(day))
+    stale = [day for day in digests if digests[day] != stored.get(day)]
+    windows = [_within(days, whole) for days in _stretches(transaction, stale)]
     build = partial(_build, config=config, digests=digests)
     if transaction.workers:
         list(transaction.workers.run(transaction, build, windows))
@@ -115,16 +135,21 @@ def refresh(transaction: Transaction, config: Config, zone: ZoneInfo) -> None:
             build(transaction, window)
 
 
+def jobs_digest(db: Database, store: Snapshot, end_ms: int) -> str:
+    """Changes with any job that was submitted before a moment. The rollups must be current."""
+    day = end_ms // DAY_MS
+    later = db.value(
+        """SELECT sum(hash(h)) FROM holders h
+        WHERE (last_day >= ? OR last_day IS NULL) AND coalesce(submit_ms, start_ms, 0) < ?""",
+        [day, end_ms],
+    )
+    return digest([file.path for file in store.files("holders") if day_of(file) < day], later)
+
+
 def drop_all(transaction: Transaction) -> None:
     """For a store with no record left."""
     transaction.manifest.files.clear()
     frozen.drop_marks(transaction.manifest)
-
-
-def view_resolved(db: Database, store: Snapshot) -> None:
-    for file in store.files("resolved"):
-        if file.part in RESOLVED_TABLES:
-            db.view_files(file.part, [store.path(file)])
 
 
 def _build(
@@ -132,54 +157,106 @@ def _build(
 ) -> None:
     """Replace the rollups of the days that the window touches."""
     with Database() as db:
-        view_resolved(db, transaction)
-        _put_days(db, transaction, config, window, digests)
+        view_resolved(db, transaction, window.start_ms)
+        db.view("rolled", run_engine(db, transaction, config, window, activity=True))
+        for kind, (rows, order) in _DAILY.items():
+            ordered = db.arrow(f"""
+                SELECT floor_to(time_ms, day_ms()) // day_ms() AS day, * FROM ({rows})
+                ORDER BY {order}""")
+            found = {part: rows.drop_columns("day") for part, rows in split_days(ordered, "day")}
+            for day in _days(window):
+                if kind == "hours":  # its digest shows the day to be current
+                    found.setdefault(str(day), ordered[:0].drop_columns("day"))
+                transaction.drop(kind, str(day))
+                if str(day) in found:
+                    transaction.put(kind, str(day), found[str(day)], digests[day])
 
 
-def _put_days(
-    db: Database,
-    transaction: Transaction,
-    config: Config,
-    window: Window,
-    digests: Mapping[int, str],
+def _facts(db: Database, store: Snapshot, tables: Tables, days: Collection[int]) -> Facts:
+    """For the days from the first to the last of these; one that nothing bears on is left out."""
+    queries = {}
+    for table in _JOB_INPUTS:
+        rows = _HASHED.format("SELECT * EXCLUDE (id_key, last_day) FROM {rows}")
+        tables.summarise(f"{table}_edges", table, edges_by_day(rows, _EDGE_SUMS))
+        queries[table] = f"FROM {table}_edges"
+    inputs = _SITE_INPUTS | (_SAMPLE_INPUTS if store.files("series") else {})
+    for name, rows in inputs.items():
+        queries[name] = edges_by_day(_HASHED.format(rows), _EDGE_SUMS)
+    span = range(min(days, default=0), max(days, default=-1) + 1)
+    steps, own = (defaultdict[str, Counter[int]](Counter) for _ in range(2))
+    named = (f"SELECT '{name}' AS input, * FROM ({query})" for name, query in queries.items())
+    for row in db.rows(" UNION ALL ".join(named)):
+        steps[row["input"]][max(row["day"], span.start - 1)] += row["step"]
+        own[row["input"]][row["day"]] += row["own"]
+    facts: Facts = defaultdict(dict)
+    variants = store.file("resolved", "model_variants")
+    for name in sorted(steps):
+        for day, level in zip(span, accumulate(steps[name][d - 1] for d in span), strict=True):
+            if level or own[name][day]:
+                facts[day][name] = level, own[name][day]
+                if variants and name == "holdings":  # the summary is of the names before them
+                    facts[day][variants.path] = 0, 0
+    return dict(facts)
+
+
+def _samples(db: Database, store: Snapshot, day: int) -> list[str]:
+    """The files of samples that bear on a day."""
+    if not store.files("series"):
+        return []
+    near = sample_window(db, Window(day * DAY_MS, (day + 1) * DAY_MS))
+    return [file.path for file in sample_files(store, near, range(SHARDS))]
+
+
+def _update_vacancies(
+    db: Database, store: Transaction, days: range, facts: Facts, rules: str
 ) -> None:
-    db.view("rolled", run_engine(db, transaction, config, window, activity=True))
-    days = range(window.start_ms // DAY_MS, -(-window.end_ms // DAY_MS))
-    for day, (kind, (table, order)) in product(days, _DAILY.items()):
-        rows = db.arrow(
-            f"FROM {table} WHERE time_ms >= ? AND time_ms < ? ORDER BY {order}",
-            [day * DAY_MS, (day + 1) * DAY_MS],
-        )
-        if len(rows) or kind == "hours":
-            transaction.put(kind, str(day), rows, digests[day])
-        else:
-            transaction.drop(kind, str(day))
+    """Each of these days has a part, and the time before and after them is the open one."""
+    digests = {
+        str(day): digest(rules, [facts[day].get(name) for name in _VACANCY_INPUTS])
+        for day in days
+        if "capacity" in facts.get(day, ())
+    }
+    current = {f.part for f in store.files("vacancies") if f.made_from == digests.get(f.part)}
+    for file in store.files("vacancies"):
+        if file.part not in current:
+            store.drop("vacancies", file.part)
+    outside = []
+    for from_ms, until_ms in ((DAWN_MS, days.start * DAY_MS), (days.stop * DAY_MS, DUSK_MS)):
+        find_vacancies(db, from_ms=from_ms, until_ms=until_ms)
+        outside.append(db.arrow("FROM new_vacancies ORDER BY node_id, start_ms"))
+    store.put("vacancies", OPEN, pa.concat_tables(outside), rules)
+    for stale in _stretches(store, [int(part) for part in digests if part not in current]):
+        find_vacancies(db, from_ms=stale[0] * DAY_MS, until_ms=(stale[-1] + 1) * DAY_MS)
+        found = dict(split_days(rows := db.arrow(_VACANCIES_BY_DAY), "day"))
+        for part in map(str, stale):
+            of_day = found.get(part, rows[:0]).drop_columns("day")
+            store.put("vacancies", part, of_day, digests[part])
 
 
-def _day_digests(db: Database, store: Snapshot, whole: Window, rules: str) -> dict[int, str]:
-    facts: dict[int, list[object]] = defaultdict(list)
-    for number, rows in enumerate(_INPUTS):
-        bounds = {"start": whole.start_ms, "end": whole.end_ms}
-        for row in db.rows(_DAY_DIGESTS.format(rows=rows), bounds):
-            facts[row["day"]].append((number, row["digest"]))
-    for day, known in facts.items() if store.files("series") else ():
-        near = sample_window(db, Window(day * DAY_MS, (day + 1) * DAY_MS))
-        known += [file.path for file in sample_files(store, near, range(SHARDS))]
-    return {day: _digest(rules, known) for day, known in facts.items()}
+def _days(window: Window) -> range:
+    return range(window.start_ms // DAY_MS, -(-window.end_ms // DAY_MS))
+
+
+def _within(days: Sequence[int], whole: Window) -> Window:
+    return Window(max(days[0] * DAY_MS, whole.start_ms), min((days[-1] + 1) * DAY_MS, whole.end_ms))
 
 
 def _stretches(store: Transaction, days: list[int]) -> Iterator[list[int]]:
     """Days in a row that are built together: on other machines, each by itself."""
     most_days = 1 if store.workers else MAX_DAYS_AT_ONCE
     stretch: list[int] = []
-    samples = 0
+    load = 0.0
     for day in days:
         files = sample_files(store, Window(day * DAY_MS, day * DAY_MS), range(SHARDS))
-        samples += (of_day := sum(file.row_count for file in files))
-        full = len(stretch) == most_days or samples > MAX_SAMPLES_AT_ONCE
-        if stretch and (day != stretch[-1] + 1 or full):
+        of_day = sum(file.row_count for file in files) / MAX_SAMPLES_AT_ONCE
+        if holdings := store.file("holdings", str(day)):
+            of_day += holdings.row_count / MAX_HOLDINGS_AT_ONCE
+        if nodes := store.file("resolved", "node_names"):
+            of_day = max(of_day, nodes.row_count / MAX_NODE_DAYS_AT_ONCE)
+        load += of_day
+        if stretch and (day != stretch[-1] + 1 or len(stretch) == most_days or load > 1):
             yield stretch
-            stretch, samples = [], of_day
+            stretch, load = [], of_day
         stretch.append(day)
     if stretch:
         yield stretch
@@ -187,7 +264,9 @@ def _stretches(store: Transaction, days: list[int]) -> Iterator[list[int]]:
 
 def _rules_digest(config: Config) -> str:
     settings = config.model_dump(include={"gpus", "hosts", "trust_gpu_indices", "power"})
-    return _digest(_code_digest(), settings, config.findings.samples.model_dump())
+    return digest(
+        _code_digest(), duckdb.__version__, settings, config.findings.samples.model_dump()
+    )
 
 
 @cache
@@ -196,8 +275,4 @@ def _code_digest() -> str:
     here = Path(__file__).parent
     folders = here / "resolve", here / "engine", here.parent / "catalog"
     files = [file for folder in folders for file in sorted(folder.glob("*.*")) if file.is_file()]
-    return _digest(*(file.read_bytes() for file in files))
-
-
-def _digest(*things: object) -> str:
-    return hashlib.sha256(repr(things).encode()).hexdigest()[:32]
+    return digest(*(file.read_bytes() for file in files))

@@ -23,13 +23,14 @@ from gpuledger.records.training import LOG_EVENTS, LOGS
 class Table:
     """Of rows with one `key` (default: all columns), the greatest by `rank`, then value, stays.
 
-    All three are SQL. The schema has a `cluster` column.
+    All four are SQL. The schema has a `cluster` column.
     """
 
     schema: pa.Schema
-    part: str = "''"  # names the file, and is the same for all rows of a key
+    part: str = "''"  # names the file; rows replace each other only within one
     key: str | None = None
     rank: str = "1"
+    order: str | None = None  # of the rows in a file; default: by key
 
 
 _FACTS = ", ".join(f'"{name}"' for name in ATTEMPTS.names if name != "import_number")
@@ -40,7 +41,11 @@ TABLES = {
     # rest.
     "attempts": Table(
         ATTEMPTS,
-        part="(coalesce(submit_ms, start_ms, 0) // (7 * day_ms()))::VARCHAR",
+        # By their last day, so that a collector adds only to the newest file, however long jobs run.
+        # Those that run and state no last moment go by the week of their start.
+        part="""if(end_ms IS NULL AND start_ms IS NOT NULL, 'o' || start_ms // (7 * day_ms()),
+            'd' || coalesce(end_ms, submit_ms, 0) // day_ms())""",
+        order="coalesce(submit_ms, start_ms), job_id",
         key=f"""source, cluster, job_id, raw_id, submit_ms, start_ms, nodes, "user", placement,
             gpu_ids, averages IS NULL, if(finished, hash({_FACTS}), NULL)""",
         rank="(coalesce(end_ms, dawn_ms()), gpus IS NOT NULL, coalesce(import_number, 0))",

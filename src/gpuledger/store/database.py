@@ -102,9 +102,9 @@ class Database:
         self.view_rows("shared_rows", rows, schema)
         self.run(f"CREATE OR REPLACE TABLE {name} AS FROM shared_rows")
 
-    def view_files(self, name: str, paths: Iterable[Path]) -> None:
+    def view_files(self, name: str, paths: Iterable[Path], *, alike: bool = False) -> None:
         """Every cursor sees this view."""
-        self.run(f'CREATE OR REPLACE VIEW "{name}" AS FROM {parquet(paths)}')
+        self.run(f'CREATE OR REPLACE VIEW "{name}" AS FROM {parquet(paths, alike=alike)}')
 
 
 def literal(text: str) -> str:
@@ -112,8 +112,8 @@ def literal(text: str) -> str:
     return "('" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
 
 
-def parquet(paths: Iterable[Path]) -> str:
-    """SQL for the rows of these files, to follow FROM."""
+def parquet(paths: Iterable[Path], *, alike: bool = False) -> str:
+    """SQL for the rows of these files, to follow FROM. `alike`: all have the same columns."""
     patterns = ", ".join(literal(glob.escape(str(path.resolve()))) for path in paths)
     # Frozen rollups lack the columns that were added after them.
-    return f"read_parquet([{patterns}], hive_partitioning = false, union_by_name = true)"
+    return f"read_parquet([{patterns}], hive_partitioning = false, union_by_name = {not alike})"

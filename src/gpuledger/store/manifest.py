@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuledger.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_NAME = "gpuledger.sqlite"
 
 _SCHEMA = (

@@ -1,6 +1,7 @@
-"""From store format 1 to 2. No record file is rewritten, so the step is one commit of the list.
+"""From earlier store formats to today's. No file is rewritten, so that is one commit of the list.
 
-Readers take it in memory, and the first writer commits it.
+Readers take it in memory, and the first writer commits it. Format 2 added origins. Format 3 keeps
+new job records by day, beside any weekly files from before.
 """
 
 import json
@@ -24,6 +25,13 @@ def upgraded(old: Manifest) -> Manifest:
     new.version = FORMAT_VERSION
     if not old.files:
         return new
+    if old.version == 1:
+        _add_origins(old, new)
+    log_event(new, "migrate", f"from format {old.version} to {FORMAT_VERSION}")
+    return new
+
+
+def _add_origins(old: Manifest, new: Manifest) -> None:
     replace(new_origin(new), id=FORMAT_1).with_notices(old.notices).save(new)
     waiting = new_origin(new, "c")
     for key, file in old.files.items():
@@ -42,5 +50,3 @@ def upgraded(old: Manifest) -> Manifest:
         if key.startswith(_CURSOR)
     }
     new.state[SPANS_OWED] = json.dumps(cursors)
-    log_event(new, "migrate", f"from format {old.version} to {FORMAT_VERSION}")
-    return new

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
 from difflib import SequenceMatcher
@@ -10,12 +11,15 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpuledger.errors import InputError
 from gpuledger.records.schemas import ATTEMPTS
-from gpuledger.store.database import Database
-from gpuledger.store.origins import FILES, FORMAT_1, Origin, origins, own_kind, shares_by_part
-from gpuledger.store.snapshot import Snapshot, conform
+from gpuledger.records.times import DAY_MS
+from gpuledger.store.database import Database, parquet
+from gpuledger.store.origins import FILES, FORMAT_1, Origin, origins, own_kind, split_kind
+from gpuledger.store.snapshot import Snapshot
+from gpuledger.store.tables import reaching
 
 _COLUMNS = [
     "cluster",
@@ -71,25 +75,23 @@ def refuse_repeats(store: Snapshot, new: Origin) -> None:
     """Call once the import's own files are listed."""
     known = origins(store.manifest)
     _check_files(store, new, known)
-    arriving = store.files(own_kind("attempts", new.id))
-    weeks = {str(int(file.part) + step) for file in arriving if file.part for step in (-1, 0, 1)}
-    shares, earliest = shares_by_part(store.manifest, "attempts"), {}
-    for origin_id in reversed(known):
-        for week in weeks if origin_id != new.id else ():
-            if file := shares[week].get(origin_id):
-                earliest[file.path] = file, origin_id
+    files = store.files(own_kind("attempts", new.id))
+    others = [store.files(own_kind("attempts", each)) for each in known if each != new.id]
+    if not (files and any(others)):
+        return
+    arriving = store.read_all(own_kind("attempts", new.id), _RUNS)
+    if (first_ms := pc.min(arriving["start_ms"]).as_py()) is None:
+        return
+    earliest = {f.path: f for of in reversed(others) for f in reaching(of, first_ms - DAY_MS)}
     if not earliest:
         return
+    paths = defaultdict(list)
+    for file in earliest.values():
+        paths[split_kind(file.kind)[1]].append(store.path(file))
+    stored = (f"SELECT *, '{key}' AS origin FROM {parquet(of)}" for key, of in paths.items())
     with Database() as db:
-        runs = (conform(store.read(file, _COLUMNS), _RUNS) for file in arriving)
-        db.view("arriving", pa.concat_tables(runs))
-        stored = (
-            conform(store.read(file, _COLUMNS), _RUNS).append_column(
-                "origin", pa.repeat(origin_id, file.row_count)
-            )
-            for file, origin_id in earliest.values()
-        )
-        db.view("stored", pa.concat_tables(stored))
+        db.view("arriving", arriving)
+        db.run(f"CREATE TEMP VIEW stored AS {' UNION ALL BY NAME '.join(stored)}")
         db.run(_PAIRS)
         for row in db.rows(_UNDER_ANOTHER_NAME):
             names = f"as cluster {row['stored_cluster']!r}, and not {row['cluster']!r}"

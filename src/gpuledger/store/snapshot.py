@@ -13,6 +13,9 @@ from gpuledger.store.manifest import Manifest, StoredFile
 from gpuledger.store.migration import upgraded
 from gpuledger.store.origins import split_kind
 
+# Derived files of a day that need none of its samples.
+_OF_RECORDS_ALONE = ("holdings", "waits", "doubts", "vacancies", "job_runs", "job_digests")
+
 
 class Snapshot:
     def __init__(self, folder: Path, listed: Manifest) -> None:
@@ -51,14 +54,16 @@ class Snapshot:
             raise self.damaged(file, f"cannot be read ({error})") from error
 
     def read_all(self, kind: str, schema: pa.Schema) -> pa.Table:
-        tables = [conform(self.read(file), schema) for file in self.files(kind)]
+        tables = [conform(self.read(file, schema.names), schema) for file in self.files(kind)]
         return pa.concat_tables([schema.empty_table(), *tables])
 
     def can_rebuild(self, file: StoredFile) -> bool:
         """Frozen rollups cannot be, nor the names that they use."""
         days = Expired.of(self.manifest).days
-        frozen = {*map(str, days), "holders", "node_names"} if days else set()
-        return bool(file.made_from) and file.kind != "bills" and file.part not in frozen
+        if days and not {"holders", "node_names"}.isdisjoint((file.kind, file.part)):
+            return False
+        is_frozen = file.part in set(map(str, days)) and file.kind not in _OF_RECORDS_ALONE
+        return bool(file.made_from) and file.kind != "bills" and not is_frozen
 
     def damaged(self, file: StoredFile, how: str) -> InputError:
         cure = "Restore it from a backup, or import the sources into a new store."
@@ -71,6 +76,8 @@ class Snapshot:
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     """Rows in exactly this schema, so that files written before a column existed still read."""
+    if rows.schema.equals(schema):
+        return rows
     present = set(rows.column_names)
     return pa.table(
         [

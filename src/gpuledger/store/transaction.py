@@ -7,7 +7,7 @@ import secrets
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
@@ -22,7 +22,7 @@ from gpuledger.store.manifest import Manifest, StoredFile
 from gpuledger.store.migration import upgraded
 from gpuledger.store.origins import split_kind
 from gpuledger.store.snapshot import Snapshot
-from gpuledger.store.threads import Item, Result
+from gpuledger.store.threads import Item, Result, in_threads
 
 LOCK_WAIT_S = 1800
 # A reader may still hold the list that named a replaced file.
@@ -30,6 +30,7 @@ REPLACED_FILE_GRACE_S = 1800
 
 _LOCK_NAME = "write.lock"
 _OUR_FILE = re.compile(r".*\.[0-9a-f]{20}\.(parquet|partial)")
+_FEW_ROWS = 20_000  # are written sooner than threads start
 _RISING_COLUMNS = ("time_ms", "energy_j")
 
 
@@ -59,6 +60,12 @@ class Transaction(Snapshot):
     def put(self, kind: str, part: str, rows: pa.Table, made_from: str = "") -> None:
         """Replace one part. A file is named by its content, so the same rows change nothing."""
         self.keep(self.write(kind, part, rows, made_from))
+
+    def put_all(self, kind: str, parts: Mapping[str, pa.Table], made_from: str = "") -> None:
+        """As `put` for each part, on several cores."""
+        run = in_threads if sum(map(len, parts.values())) > _FEW_ROWS else map
+        for file in run(lambda part: self.write(kind, part, parts[part], made_from), parts):
+            self.keep(file)
 
     def write(self, kind: str, part: str, rows: pa.Table, made_from: str = "") -> StoredFile:
         """Write a file that is removed at the end, unless it is given to `keep`."""
@@ -128,7 +135,7 @@ def writing(folder: Path, workers: Workers | None = None) -> Iterator[Transactio
             if not manifest.is_made(folder):
                 permissions.make_file(folder, folder / manifest.FILE_NAME)
                 manifest.commit(folder, before, before)
-            if before.version < manifest.FORMAT_VERSION:
+            if before.version == 1:
                 permissions.remove_others_rights(folder)
             transaction = Transaction(folder, upgraded(before), workers)
             try:

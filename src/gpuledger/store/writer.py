@@ -23,6 +23,7 @@ from gpuledger.store.snapshot import conform
 from gpuledger.store.tables import add_rows, merge_rows
 from gpuledger.store.transaction import Transaction
 
+_MERGED_WHEN_RESOLVED = ("attempts", "covers")
 _LATE_SAMPLES = Notice(
     "late_samples",
     "Samples came for days whose samples had expired, and were left out. If they are new, "
@@ -152,7 +153,10 @@ class RecordWriter:
                 table, batches = self._tables.popitem()
                 if self._origin_of is None:
                     rows = pa.concat_tables(rows for _, rows in batches)
-                    merge_rows(self._transaction, db, table, table, rows)
+                    if table in _MERGED_WHEN_RESOLVED:
+                        self._transaction.put(table, "", rows)
+                    else:
+                        merge_rows(self._transaction, db, table, table, rows)
                 elif by_origin := self._by_origin(table, batches, self._origin_of):
                     add_rows(self._transaction, db, table, by_origin)
 

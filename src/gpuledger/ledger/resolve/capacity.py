@@ -13,12 +13,14 @@ from gpuledger.ledger.resolve.node_models import (
     Era,
     Node,
     NodeModels,
+    ShownModels,
     Sighting,
     by_node,
     reports_in,
 )
 from gpuledger.records.times import DAWN_MS, DAY_MS, DUSK_MS, HOUR_MS
 from gpuledger.store.database import Database
+from gpuledger.store.stages import stage
 
 Row = dict[str, Any]
 
@@ -43,23 +45,36 @@ _RECORDS = """
     SELECT * FROM node_records n WHERE gpus IS NOT NULL
     ORDER BY seen_ms NULLS FIRST, from_ms NULLS FIRST, until_ms NULLS LAST, gpus, n"""
 _FIRST_JOBS = """
-    SELECT cluster, node, min(start_ms) AS start_ms
-    FROM (SELECT cluster, unnest(nodes) AS node, start_ms FROM attempts WHERE NOT runaway)
-    GROUP BY ALL HAVING min(start_ms) IS NOT NULL"""
+    SELECT cluster, node, min(first_ms) AS start_ms FROM job_nodes
+    WHERE started AND NOT runaway GROUP BY ALL"""
 _SLOTS = """
     SELECT cluster, node, min(start_ms) AS start_ms, max(end_ms) AS end_ms,
         bool_or(infers) AS infers
     FROM lanes GROUP BY cluster, node, slot"""
 
 
-def resolve_capacity(db: Database, models: Models) -> NodeModels:
-    """Make `capacity`: spans that never overlap on a node."""
+@stage(
+    reads="""node_records lanes job_nodes known_runs lane_days lane_series series_slots
+        stored_sample_days""",
+    makes={
+        "capacity": """node_id BIGINT, cluster VARCHAR, node VARCHAR, start_ms BIGINT,
+            end_ms BIGINT, basis VARCHAR, gpus DOUBLE, gpu_units DOUBLE, shards DOUBLE, mps DOUBLE,
+            gpus_accounted BOOLEAN, gpu_model VARCHAR, rack VARCHAR, team VARCHAR,
+            contradicted BOOLEAN""",
+        "lane_models": """lane BIGINT, start_ms BIGINT, end_ms BIGINT, gpu_model VARCHAR,
+            tensor_clock_mhz DOUBLE, rated_power_w DOUBLE, resting_w DOUBLE""",
+    },
+    shared=True,
+)
+def resolve_capacity(db: Database, models: Models, shown: ShownModels) -> None:
+    """Make `capacity`, in spans that never overlap on a node, and `lane_models`. Fills `shown`."""
     records, slots = by_node(db.rows(_RECORDS)), by_node(db.rows(_SLOTS))
     first_jobs = {(row["cluster"], row["node"]): row["start_ms"] for row in db.rows(_FIRST_JOBS)}
     first_samples = db.rows("SELECT cluster, min(start_ms) AS start_ms FROM lanes GROUP BY cluster")
     first_samples_ms = {row["cluster"]: row["start_ms"] for row in first_samples}
     listings = _Listings(records)
-    nodes = NodeModels(db, models, {node: _listed(of, models) for node, of in records.items()})
+    listed = {node: _listed(of_node, models) for node, of_node in records.items()}
+    nodes = NodeModels(db, models, listed, shown)
     rows = []
     for node in records.keys() | slots.keys():
         starts_ms = [slot["start_ms"] for slot in slots.get(node, ())]
@@ -76,7 +91,7 @@ def resolve_capacity(db: Database, models: Models) -> NodeModels:
     db.run("""
         CREATE TABLE capacity AS SELECT stable_id([cluster, node]) AS node_id, *
         FROM capacity_spans WHERE start_ms < end_ms ORDER BY node_id, start_ms""")
-    return nodes
+    nodes.publish()
 
 
 def _listed(records: Sequence[Row], models: Models) -> list[Sighting]:
@@ -112,7 +127,7 @@ def _by_model(span: Row, node: Node, nodes: NodeModels, models: Models) -> Itera
             "node": node[1],
             "start_ms": start_ms,
             "end_ms": end_ms,
-            "gpu_model": models.name(nodes.variant(node[0], era.gpu_model)),
+            "gpu_model": models.name(nodes.shown.variant(node[0], era.gpu_model)),
             "contradicted": bool(differs and seen and span["basis"] == "listed"),
         }
 

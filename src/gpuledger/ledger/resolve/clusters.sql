@@ -2,25 +2,24 @@
 -- export, else of its node, else the only one that is named, unless none of the unnamed nodes is
 -- in that; '' is the unnamed cluster.
 
-CREATE TEMP TABLE named_nodes AS
-SELECT DISTINCT * FROM (
-    SELECT cluster, unnest(nodes) AS node FROM stored_attempts WHERE cluster IS NOT NULL
-    UNION ALL SELECT cluster, node FROM stored_nodes WHERE cluster IS NOT NULL
-    UNION ALL SELECT cluster, node FROM stored_outages WHERE cluster IS NOT NULL
-);
+CREATE TEMP TABLE mentioned_nodes AS
+SELECT cluster, node, true AS of_job, false AS of_outage FROM record_nodes
+UNION SELECT cluster, node, false, false FROM stored_nodes
+UNION SELECT cluster, node, false, true FROM stored_outages;
 
 CREATE TEMP TABLE node_homes AS
-SELECT node, min(cluster) AS cluster FROM named_nodes GROUP BY node HAVING count(*) = 1;
+SELECT node, min(cluster) AS cluster FROM mentioned_nodes WHERE node IS NOT NULL
+GROUP BY node HAVING count(DISTINCT cluster) = 1;
 
 SET VARIABLE only_cluster = (
-    WITH unnamed_nodes AS (
-        SELECT unnest(nodes) AS node FROM stored_attempts WHERE cluster IS NULL
-        UNION SELECT node FROM stored_nodes WHERE cluster IS NULL)
-    SELECT if(count(DISTINCT cluster) = 1 AND (
-            EXISTS (FROM unnamed_nodes SEMI JOIN named_nodes USING (node))
-            OR NOT EXISTS (FROM unnamed_nodes) OR NOT EXISTS (FROM named_nodes)),
-        min(cluster), '')
-    FROM (SELECT cluster FROM named_nodes UNION ALL SELECT cluster FROM stored_attempts)
+    SELECT if(min(first_cluster) = max(last_cluster) AND (bool_or(named AND unnamed)
+            OR NOT bool_or(unnamed) OR NOT bool_or(named)),
+        min(first_cluster), '')
+    FROM (
+        SELECT min(cluster) AS first_cluster, max(cluster) AS last_cluster,
+            node IS NOT NULL AND first_cluster IS NOT NULL AS named,
+            node IS NOT NULL AND bool_or(cluster IS NULL AND NOT of_outage) AS unnamed
+        FROM mentioned_nodes GROUP BY node)
 );
 
 CREATE TEMP TABLE node_records AS
@@ -32,24 +31,3 @@ SELECT o.* REPLACE (
     coalesce(o.cluster, home.cluster, getvariable('only_cluster')) AS cluster,
     coalesce(o.kind, 'down') AS kind)
 FROM stored_outages o LEFT JOIN node_homes home USING (node);
-
-CREATE TEMP TABLE attempt_records AS
-WITH twins AS (
-    SELECT job_id, coalesce(submit_ms, start_ms) AS time_ms, nodes, min(cluster) AS cluster
-    FROM stored_attempts
-    WHERE cluster IS NOT NULL AND job_id IN (SELECT job_id FROM stored_attempts WHERE cluster IS NULL)
-    GROUP BY ALL HAVING count(DISTINCT cluster) = 1
-)
-SELECT a.* REPLACE (
-    coalesce(a.cluster, twin.cluster, home.cluster, getvariable('only_cluster')) AS cluster,
-    coalesce(a.finished, a.end_ms IS NOT NULL) AS finished,
-    if(a.source = 'kube_state', 0, coalesce(a.import_number, 0)) AS import_number),
-    a.cluster IS NOT NULL AS named, false AS apart
-FROM stored_attempts a
-LEFT JOIN twins twin ON twin.job_id = a.job_id AND twin.time_ms = coalesce(a.submit_ms, a.start_ms)
-    AND twin.nodes IS NOT DISTINCT FROM a.nodes
-LEFT JOIN node_homes home ON home.node = a.nodes[1];
-
--- The GPUs that a record names, or null.
-CREATE TEMP MACRO named_gpus(gpu_ids, placement) AS nullif(coalesce(gpu_ids, flatten(list_transform(
-    placement, lambda place: list_transform(place.indices, lambda gpu: place.node || ':' || gpu)))), []);

@@ -1,7 +1,7 @@
--- Makes the records of one run agree on what attempts.sql matches them by, where a copy lost
+-- Makes the records of one run agree on what repeats.sql matches them by, where a copy lost
 -- something or a later import corrects it. Pods have ids of their own, and need none of this.
-CREATE TEMP MACRO conflict(a, b) AS coalesce(a <> b, false);
-CREATE TEMP MACRO disjoint(a, b) AS coalesce(NOT list_has_any(a, b), false);
+CREATE OR REPLACE TEMP MACRO conflict(a, b) AS coalesce(a <> b, false);
+CREATE OR REPLACE TEMP MACRO disjoint(a, b) AS coalesce(NOT list_has_any(a, b), false);
 
 -- A table's `7.0` was kept as written in format 1.
 UPDATE attempt_records SET job_id = job_id[:-3]
@@ -9,7 +9,7 @@ WHERE source = 'table' AND regexp_full_match(job_id, '[0-9]+\.0')
     AND job_id[:-3] IN (SELECT job_id FROM attempt_records);
 
 -- `step_ms`: the precision that its times seem to have.
-CREATE TEMP VIEW job_copies AS
+CREATE OR REPLACE TEMP VIEW job_copies AS
 WITH records AS (
     SELECT rowid AS record, *, list_sort(nodes) AS place, coalesce(start_ms, submit_ms) AS first_ms,
         if(source = 'table', named_gpus(gpu_ids, placement), NULL) AS own_gpus,
@@ -21,15 +21,15 @@ SELECT *, CASE WHEN divisor_ms = 60000 THEN 60000 WHEN divisor_ms % 1000 = 0 THE
     AS step_ms
 FROM records;
 
-CREATE TEMP TABLE doubled_ids AS
+CREATE OR REPLACE TEMP TABLE doubled_ids AS
 SELECT cluster, job_id FROM job_copies GROUP BY ALL
 HAVING min(step_ms) < max(step_ms) OR min(import_number) < max(import_number)
     OR min(named) < max(named);
 
-CREATE TEMP VIEW doubled AS FROM job_copies SEMI JOIN doubled_ids USING (cluster, job_id);
+CREATE OR REPLACE TEMP VIEW doubled AS FROM job_copies SEMI JOIN doubled_ids USING (cluster, job_id);
 
 -- A copy that lost its seconds takes them back from the original.
-CREATE TEMP MACRO restored(rough, exact, step_ms) AS
+CREATE OR REPLACE TEMP MACRO restored(rough, exact, step_ms) AS
     if(abs(rough - exact) < step_ms, exact, rough);
 
 UPDATE attempt_records r
@@ -75,7 +75,7 @@ UPDATE attempt_records SET apart = true WHERE rowid IN (
             OR same_submit AND (same_place OR other_owner = 0) OR same_place AND other_size = 0)));
 
 -- Each record with the finished one of the latest import that speaks of the same run.
-CREATE TEMP TABLE corrections AS
+CREATE OR REPLACE TEMP TABLE corrections AS
 WITH pairs AS (
     SELECT old.record, new.record AS new_record, new.import_number,
         new.* EXCLUDE (record, import_number),

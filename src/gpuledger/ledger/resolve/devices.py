@@ -1,4 +1,7 @@
-"""Series -> lanes. A lane is what one reading describes: a GPU, a MIG instance or a whole host."""
+"""Series -> devices: what one reading describes, a GPU, a MIG instance or a whole host.
+
+In the tables, a device is called a lane.
+"""
 
 from collections import defaultdict
 from itertools import combinations
@@ -10,6 +13,7 @@ from gpuledger.catalog import mig_share
 from gpuledger.ledger.resolve.models import Models
 from gpuledger.records.metrics import WHOLE_HOST
 from gpuledger.store.database import Database
+from gpuledger.store.stages import stage
 
 _SERIES = """
     SELECT s.* EXCLUDE (cluster), n.cluster, n.node, first_ms, last_ms
@@ -21,7 +25,7 @@ _SERIES = """
 _LISTED_MODELS = """
     WITH named AS (
         SELECT cluster, node, gpu_model, coalesce(seen_ms, from_ms, 0) AS seen_ms FROM node_records
-        UNION SELECT cluster, nodes[1], gpu_model, dawn_ms() FROM attempts
+        UNION SELECT cluster, node, gpu_model, dawn_ms() FROM job_nodes WHERE is_first
     ), instances AS (
         SELECT series, n.cluster, n.node, max(last_ms) AS last_ms
         FROM stored_series JOIN series_nodes n USING (series) JOIN stored_sample_days USING (series)
@@ -33,7 +37,7 @@ _LISTED_MODELS = """
 # A host's mean says something only of a known number of GPUs, held by known jobs.
 _HOST_SIZES = """
     SELECT cluster, node, min(gpus) AS gpus FROM node_records
-    WHERE gpus > 0 AND cluster IN (SELECT cluster FROM attempts)
+    WHERE gpus > 0 AND cluster IN (SELECT cluster FROM job_nodes)
     GROUP BY ALL HAVING min(gpus) = max(gpus)"""
 _SCHEMA = pa.schema(
     [
@@ -50,8 +54,22 @@ _SCHEMA = pa.schema(
 )
 
 
-def resolve_lanes(db: Database, models: Models) -> None:
-    """Make `series_slots`, from which lanes.sql goes on."""
+@stage(
+    reads="stored_series series_nodes stored_sample_days node_records job_nodes",
+    makes={
+        "lane_series": "series BIGINT, shard INT, lane BIGINT",
+        "lane_days": """lane BIGINT, day_ms BIGINT, first_ms BIGINT, last_ms BIGINT,
+            usual_ms BIGINT, first_usual_ms BIGINT""",
+        "lanes": """lane BIGINT, node_id BIGINT, cluster VARCHAR, node VARCHAR, slot VARCHAR,
+            instance VARCHAR, weight DOUBLE, gpu_model VARCHAR, start_ms BIGINT, end_ms BIGINT,
+            infers BOOLEAN, labelled BOOLEAN, logged_inside BOOLEAN""",
+        "lane_labels": "",
+        "series_slots": "",
+    },
+    shared=True,
+)
+def resolve_devices(db: Database, models: Models) -> None:
+    """Find the device that each series describes, from which devices.sql goes on."""
     listed = {row["series"]: row["gpu_model"] for row in db.rows(_LISTED_MODELS)}
     by_node = defaultdict(list)
     for series in db.rows(_SERIES):
@@ -60,7 +78,7 @@ def resolve_lanes(db: Database, models: Models) -> None:
     sizes = {(row["cluster"], row["node"]): row["gpus"] for row in db.rows(_HOST_SIZES)}
     for node, all_series in by_node.items():
         of_gpus = [series for series in all_series if series["gpu"] != WHOLE_HOST]
-        if not of_gpus and node in sizes:  # else doubts.sql reports the means
+        if not of_gpus and node in sizes:  # else node_issues.sql reports the means
             mean = {"slot": WHOLE_HOST, "instance": "mean", "weight": sizes[node]}
             rows += [s | mean | {"gpu_model": models.name(s["gpu_model"])} for s in all_series]
         indices = _indices_by_uuid(of_gpus)
@@ -71,7 +89,7 @@ def resolve_lanes(db: Database, models: Models) -> None:
             is_instance = series["instance"] or series["profile"]
             weight = mig_share(series["profile"] or "", model) if is_instance else 1.0
             if weight is None:
-                continue  # doubts.sql reports it
+                continue  # node_issues.sql reports it
             instance = f"{series['profile']} #{series['instance'] or 0}" if is_instance else ""
             rows.append(
                 series
@@ -83,6 +101,7 @@ def resolve_lanes(db: Database, models: Models) -> None:
                 }
             )
     db.view_rows("series_slots", rows, _SCHEMA)
+    db.script(__package__, "devices.sql")
 
 
 def _indices_by_uuid(all_series: list[dict[str, Any]]) -> dict[str, str] | None:

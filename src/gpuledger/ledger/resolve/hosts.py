@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from gpuledger.config.globs import closest, is_glob
 from gpuledger.store.database import Database
+from gpuledger.store.stages import stage
 
 Node = tuple[str, str]  # cluster, name
 
@@ -24,7 +25,7 @@ _SERIES = """
         FROM stored_sample_days GROUP BY series) USING (series)"""
 _KNOWN_NODES = """
     SELECT cluster, node, bool_or(has_gpus) AS has_gpus FROM (
-        SELECT cluster, unnest(nodes) AS node, gpus IS DISTINCT FROM 0 AS has_gpus FROM attempts
+        SELECT cluster, node, has_gpus FROM job_nodes WHERE node IS NOT NULL
         UNION ALL SELECT cluster, node, gpus > 0 FROM node_records)
     GROUP BY ALL"""
 _LABELLED_JOBS = """
@@ -52,6 +53,10 @@ class _Series:
         return not (self.guessed or _ADDRESS.fullmatch(name) or _NOT_A_NODE.fullmatch(name))
 
 
+@stage(
+    reads="stored_series stored_sample_days job_nodes node_records attempt_names",
+    makes="series_nodes",
+)
 def match_hosts(db: Database, aliases: Mapping[str, str]) -> None:
     """Make `series_nodes`: the cluster and node of each series, null where none matches."""
     all_series = [_Series(**row) for row in db.rows(_SERIES)]
@@ -67,7 +72,7 @@ def match_hosts(db: Database, aliases: Mapping[str, str]) -> None:
         _match_by_label(db, all_series)
         _match_to_only_node(all_series, [node for node, has_gpus in known.items() if has_gpus])
     else:
-        clusters = db.arrow("SELECT DISTINCT cluster FROM attempts")["cluster"].to_pylist()
+        clusters = db.arrow("SELECT DISTINCT cluster FROM job_nodes")["cluster"].to_pylist()
         _name_after_hosts(all_series, clusters[0] if len(clusters) == 1 else None)
     rows = [
         dict(zip(_SCHEMA.names, (series.series, *(series.node or (None, None))), strict=True))

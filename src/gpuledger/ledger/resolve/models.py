@@ -23,6 +23,7 @@ class Models:
         self._find = cache(catalog.find)
         self._variants = {gpu.name for gpu in catalog}
         self._spellings: set[str] = set()
+        self._published: set[str] | None = None
 
     def find(self, spelling: str | None) -> Gpu | None:
         return self._find(spelling) if spelling and " + " not in spelling else None
@@ -61,8 +62,11 @@ class Models:
 
     def publish(self, db: Database) -> None:
         """Make the table `models`, of the jobs' spellings and all names given out."""
-        of_jobs = db.arrow("SELECT DISTINCT gpu_model FROM attempts WHERE gpu_model IS NOT NULL")
-        for spelling in of_jobs["gpu_model"].to_pylist():
+        if self._published == self._spellings:
+            return
+        for spelling in filter(
+            None, db.value("SELECT list(DISTINCT gpu_model) FROM job_nodes") or ()
+        ):
             self._spellings.add(spelling)
             self.name(spelling)
         rows = [
@@ -74,4 +78,5 @@ class Models:
             }
             for spelling in sorted(self._spellings)
         ]
+        self._published = set(self._spellings)
         db.share_rows("models", rows, _SCHEMA)

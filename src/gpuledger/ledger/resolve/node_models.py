@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from gpuledger.ledger.resolve.models import Models
+from gpuledger.ledger.resolve.tables import VARIANTS
 from gpuledger.records.times import DAWN_MS, DUSK_MS, HOUR_MS
 from gpuledger.store.database import Database
 
@@ -18,7 +19,7 @@ _NODE_JOBS = """
     CREATE TEMP TABLE IF NOT EXISTS node_jobs AS
     SELECT cluster, unnest(nodes) AS node, gpu_model, start_ms,
         coalesce(end_ms, dusk_ms()) AS end_ms
-    FROM attempts WHERE start_ms IS NOT NULL AND NOT runaway AND gpus IS DISTINCT FROM 0
+    FROM known_runs WHERE start_ms IS NOT NULL AND NOT runaway AND gpus IS DISTINCT FROM 0
     ORDER BY cluster, node"""
 _JOBS_BETWEEN = """
     SELECT start_ms, end_ms, gpu_model FROM node_jobs
@@ -212,37 +213,54 @@ _OF_JOBS = """
         FROM (
             SELECT cluster, unnest(nodes) AS node, gpu_model, start_ms,
                 coalesce(end_ms, start_ms) AS end_ms
-            FROM attempts WHERE gpu_model IS NOT NULL AND start_ms IS NOT NULL AND NOT runaway)
+            FROM known_runs WHERE gpu_model IS NOT NULL AND start_ms IS NOT NULL AND NOT runaway)
         SEMI JOIN unnamed_nodes USING (cluster, node))
     GROUP BY cluster, node, gpu_model, n"""
+# The same, as long as each node's jobs name just one.
+_OF_ALL_JOBS = """
+    SELECT cluster, node, gpu_model, min(first_ms) AS first_ms, max(last_ms) AS last_ms
+    FROM job_nodes SEMI JOIN unnamed_nodes USING (cluster, node)
+    WHERE gpu_model IS NOT NULL AND started AND NOT runaway GROUP BY ALL"""
 _NODES = pa.schema({"cluster": pa.string(), "node": pa.string()})
+
+
+class ShownModels:
+    """What telemetry showed on the nodes to which a cluster's scheduler gives each model's name."""
+
+    def __init__(self, models: Models) -> None:
+        self._models = models
+        self.by_name: dict[tuple[str, str | None], set[str]] = defaultdict(set)
+
+    def variant(self, cluster: str, name: str | None) -> str | None:
+        """For a family's name: the one variant that telemetry shows on other nodes of that name."""
+        shown = self.by_name.get((cluster, name)) or self.by_name.get((cluster, None), set())
+        variants = {other for other in shown if other != name and self._models.fits(name, other)}
+        return variants.pop() if len(variants) == 1 else name
 
 
 class NodeModels:
     """`reports` are each node's rows of `_REPORTS`, and `eras` its models over all time."""
 
-    def __init__(self, db: Database, models: Models, listed: Mapping[Node, list[Sighting]]) -> None:
-        self._db, self._models, self.dating = db, models, Eras(db, models)
-        self.reports = by_node(db.rows(_REPORTS))
+    def __init__(
+        self,
+        db: Database,
+        models: Models,
+        listed: Mapping[Node, list[Sighting]],
+        shown: ShownModels,
+    ) -> None:
+        self._db, self._models, self.shown, self.dating = db, models, shown, Eras(db, models)
+        self.reports = {} if db.is_empty("lanes") else by_node(db.rows(_REPORTS))
         seen = {node: _by_driver(reports) for node, reports in self.reports.items()}
         self._of_jobs = self._named_by_jobs([node for node in seen if not listed.get(node)])
         self.eras = {
             node: self.dating.of_node(node, listed.get(node, []), seen.get(node, []))
             for node in listed.keys() | seen.keys()
         }
-        # By cluster, what telemetry showed on the nodes that the scheduler gives each name.
-        self._shown: dict[tuple[str, str | None], set[str]] = defaultdict(set)
         for node, sightings in seen.items():
             named = listed.get(node) or self._of_jobs.get(node, [])
             names: set[str | None] = {one.gpu_model for one in named}
             for name in names or {None}:
-                self._shown[node[0], name] |= {one.gpu_model for one in sightings}
-
-    def variant(self, cluster: str, name: str | None) -> str | None:
-        """For a family's name: the one variant that telemetry shows on other nodes of that name."""
-        shown = self._shown.get((cluster, name)) or self._shown.get((cluster, None), set())
-        variants = {other for other in shown if other != name and self._models.fits(name, other)}
-        return variants.pop() if len(variants) == 1 else name
+                shown.by_name[node[0], name] |= {one.gpu_model for one in sightings}
 
     def publish(self) -> None:
         """Make `lane_models`: each lane's model and its ratings, in spans that cover all time."""
@@ -265,48 +283,53 @@ class NodeModels:
                 yield era._asdict() | ratings | {"lane": lane, "gpu_model": name}
 
     def _own_model(self, node: Node, reports: Sequence[Row], era: Era) -> str | None:
-        of_node = self.variant(node[0], era.gpu_model)
+        of_node = self.shown.variant(node[0], era.gpu_model)
         own = [report["gpu_model"] for report in reports_in(reports, era) if report["gpu_model"]]
         if own and not self._models.fits(own[-1], of_node):
             return str(own[-1])
         return None if " + " in (of_node or "") else of_node
 
     def _named_by_jobs(self, nodes: Sequence[Node]) -> dict[Node, list[Sighting]]:
+        if not nodes:
+            return {}
         rows = (dict(zip(_NODES.names, node, strict=True)) for node in nodes)
         self._db.view_rows("unnamed_nodes", rows, _NODES)
+        found = by_node(self._db.rows(_OF_ALL_JOBS))
+        if any(len(stretches) > 1 for stretches in found.values()):
+            found = by_node(self._db.rows(_OF_JOBS))
         return {
             node: [
                 Sighting(row["first_ms"], row["last_ms"], str(self._models.name(row["gpu_model"])))
                 for row in rows
             ]
-            for node, rows in by_node(self._db.rows(_OF_JOBS) if nodes else []).items()
+            for node, rows in found.items()
         }
 
 
-def name_variants(db: Database, models: Models, nodes: NodeModels) -> None:
+def name_variants(db: Database, models: Models, shown: ShownModels) -> pa.Table:
     """Leave no family's bare name in `capacity` and `holdings` beside one of its variants.
 
-    As a filter or a link, that name would take in the variant too.
+    As a filter or a link, that name would take in the variant too. Returns the `VARIANTS` that
+    `holdings` are to take.
     """
-    for row in db.rows("SELECT DISTINCT cluster, gpu_model FROM holdings"):
-        if (variant := nodes.variant(row["cluster"], row["gpu_model"])) != row["gpu_model"]:
-            db.run(
-                "UPDATE holdings SET gpu_model = ? WHERE cluster = ? AND gpu_model = ?",
-                [variant, row["cluster"], row["gpu_model"]],
-            )
-    in_use = db.arrow("""
-        SELECT gpu_model FROM capacity WHERE gpus > 0
-        UNION SELECT gpu_model FROM holdings
-        WHERE node_id NOT IN (SELECT node_id FROM capacity WHERE NOT contains(gpu_model, ' + '))""")
-    names = set(in_use["gpu_model"].drop_null().to_pylist())
+    rows = db.rows("""
+        SELECT cluster, gpu_model, true AS held, bool_or(node_id NOT IN (
+            SELECT node_id FROM capacity WHERE NOT contains(gpu_model, ' + '))) AS in_use
+        FROM held_nodes WHERE gpu_model IS NOT NULL GROUP BY ALL
+        UNION SELECT cluster, gpu_model, false, true FROM capacity
+        WHERE gpus > 0 AND gpu_model IS NOT NULL ORDER BY ALL""")
+    for row in rows:
+        name = row["gpu_model"]
+        row["variant"] = shown.variant(row["cluster"], name) if row["held"] else name
+    names = {row["variant"] for row in rows if row["in_use"]}
     for name in filter(models.is_bare_family, names):
         if any(models.family(other) == name for other in names - {name}):
-            for table in ("capacity", "holdings"):
-                db.run(
-                    f"UPDATE {table} SET gpu_model = ? WHERE gpu_model = ?",
-                    [models.of_unknown_variant(name), name],
-                )
+            unknown = models.of_unknown_variant(name)
+            db.run("UPDATE capacity SET gpu_model = ? WHERE gpu_model = ?", [unknown, name])
+            rows = [row | {"variant": unknown} if row["variant"] == name else row for row in rows]
     models.publish(db)
+    renamed = [row for row in rows if row["held"] and row["variant"] != row["gpu_model"]]
+    return pa.Table.from_pylist(renamed, VARIANTS)
 
 
 def reports_in(reports: Sequence[Row], era: Era) -> list[Row]:

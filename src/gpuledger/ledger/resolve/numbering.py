@@ -15,6 +15,7 @@ from gpuledger.ledger.resolve import uses
 from gpuledger.records.times import DAY_MS, DUSK_MS
 from gpuledger.store.database import Database
 from gpuledger.store.snapshot import Snapshot
+from gpuledger.store.stages import sql_stage, stage
 
 # A witness weighs 2 against a number that no job held, and 1 against that of another job.
 WEIGHT_TO_RULE_OUT = 4
@@ -126,7 +127,7 @@ def _cells(allowed: list[int], numbers: int) -> list[Cell] | None:
 _MOST_BITS = 62
 _MOST_LISTED_GPUS = 1024
 _TEXTS = pa.list_(pa.string())
-# One row for each node, scheme (see numbers.sql) and time in which nothing more was learnt.
+# One row for each node, scheme (see stated_numbers.sql) and time in which nothing more was learnt.
 # `numbers[i]` means `slots[i]`, or another slot of the same cell; a number that is left out may
 # mean any GPU that is left out.
 _SCHEMA = pa.schema(
@@ -252,9 +253,39 @@ class _Node:
         return same and [one | other for one, other in zip(same, minor, strict=True)]
 
 
+_state_numbers = sql_stage(
+    __package__,
+    "stated_numbers.sql",
+    reads="holdings lanes label_spans",
+    makes={
+        "stated_numbers": """node_id BIGINT, scheme VARCHAR, numbers VARCHAR[], start_ms BIGINT,
+            end_ms BIGINT"""
+    },
+    needs="lanes",
+)
+
+
 def resolve_numbering(db: Database, store: Snapshot, trust: bool | None) -> None:
     """Make `numbering`. `trust` is the setting `trust_gpu_indices`."""
-    db.script(__package__, "numbers.sql")
+    _state_numbers(db)
+    if db.is_empty("stated_numbers"):
+        uses.drop_uses(store)
+        _number_nodes.skip(db)
+    else:
+        _number_nodes(db, store, trust)
+
+
+@stage(
+    reads="""stated_numbers lanes capacity node_records stored_sample_days stored_series lane_series
+        holdings label_attempts downtime""",
+    makes={
+        "numbering": """node_id BIGINT, scheme VARCHAR, start_ms BIGINT, end_ms BIGINT,
+            numbers VARCHAR[], slots VARCHAR[], cells INT[], gpus INT, basis VARCHAR"""
+    },
+    shared=True,
+)
+def _number_nodes(db: Database, store: Snapshot, trust: bool | None) -> None:
+    db.script(__package__, "numbering.sql")
     facts = defaultdict(list)
     for fact in db.rows("FROM numbering_facts ORDER BY time_ms, gpu_order"):
         facts[fact["node_id"]].append(fact)
@@ -278,7 +309,7 @@ def _hear_witnesses(db: Database, store: Snapshot, nodes: Sequence[_Node]) -> No
     )
     db.view_rows("number_bits", bits, _BITS)
     db.view("uses", uses.read_uses(store))
-    db.script(__package__, "witnesses.sql", reboot_ms=uses.SHORTEST_REBOOT_MS)
+    db.script(__package__, "numbering_votes.sql", reboot_ms=uses.SHORTEST_REBOOT_MS)
     by_key = {(node.node_id, node.scheme): node for node in nodes}
     for batch in db.arrow(_EVENTS).to_batches(100_000):
         for node_id, scheme, *event in zip(*batch.to_pydict().values(), strict=True):

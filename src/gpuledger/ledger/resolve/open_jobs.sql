@@ -1,6 +1,8 @@
+UPDATE attempts SET runaway = true WHERE end_ms IS NULL AND getvariable('horizon_ms') > overrun_ms;
+
 -- A job with no end runs to the end of the records, unless a span of complete job records lies
 -- beyond all that list it. It then ends with the last job, span or sample before that span.
-CREATE TEMP TABLE ended_jobs AS
+CREATE OR REPLACE TEMP TABLE ended_jobs AS
 WITH listed AS (
     SELECT holder, a.cluster, coalesce(max(listed_ms), any_value(a.start_ms)) AS listed_ms,
         coalesce(arg_max(has_span, (listed_ms, has_span)), false) AS has_span
@@ -37,7 +39,26 @@ WITH listed AS (
 SELECT holder, end_ms FROM seen JOIN ends USING (cluster, seen_ms);
 
 -- Nor do the later records make a runaway of it.
-UPDATE attempts a
-SET end_ms = e.end_ms,
-    runaway = a.runaway AND overruns(e.end_ms - a.start_ms, a.suspended_s, a.time_limit_s)
+UPDATE attempts a SET end_ms = e.end_ms, runaway = a.runaway AND e.end_ms > a.overrun_ms
 FROM ended_jobs e WHERE e.holder = a.holder;
+
+-- It holds its GPUs until the job's next attempt at the most, or else to the end of the cluster's
+-- records. An inferred span may reach on to a midnight, and is no record.
+CREATE OR REPLACE TEMP TABLE open_ends AS
+WITH records_ends AS (
+    SELECT cluster, max(end_ms) AS last_ms FROM (
+        SELECT cluster, last_ms AS end_ms FROM job_nodes WHERE NOT runaway
+        UNION ALL SELECT cluster, end_ms FROM lanes
+        UNION ALL SELECT cluster, end_ms FROM placed_covers WHERE basis <> 'inferred')
+    GROUP BY cluster
+), followed AS (
+    SELECT holder, cluster, last_day, end_ms, lead(start_ms) OVER (
+        PARTITION BY cluster, coalesce(raw_id, job_id),
+            if(parted, list_min(named_gpus(gpu_ids, placement)), NULL)
+        ORDER BY start_ms, holder) AS next_start_ms
+    FROM attempts LEFT JOIN parted_jobs USING (cluster, job_id)
+    WHERE (last_day IS NULL OR NOT lone) AND start_ms IS NOT NULL AND NOT runaway
+        AND (gpus IS DISTINCT FROM 0 OR shards > 0 OR mps > 0)
+)
+SELECT holder, coalesce(least(end_ms, next_start_ms), last_ms) AS end_ms
+FROM followed LEFT JOIN records_ends USING (cluster) WHERE last_day IS NULL;

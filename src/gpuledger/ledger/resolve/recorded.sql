@@ -1,7 +1,7 @@
 -- A span that names no cluster is of those that its jobs' nodes are in, or else of the only one.
-CREATE TEMP TABLE placed_covers AS
+CREATE TABLE placed_covers AS
 WITH homes AS (
-    SELECT nodes[1] AS node, cluster FROM attempt_records WHERE NOT named
+    SELECT node, cluster FROM job_nodes WHERE is_first AND NOT named
     UNION SELECT node, cluster FROM node_homes
 ), unnamed AS (
     SELECT row_number() OVER () AS number, * EXCLUDE (cluster) FROM stored_covers WHERE cluster IS NULL
@@ -10,7 +10,7 @@ WITH homes AS (
     FROM (SELECT number, unnest(nodes) AS node FROM unnamed) JOIN homes USING (node)
 ), sole AS (
     SELECT if(count(DISTINCT cluster) = 1, min(cluster), getvariable('only_cluster')) AS name
-    FROM (SELECT cluster FROM attempts UNION SELECT cluster FROM capacity)
+    FROM (SELECT cluster FROM job_nodes UNION SELECT cluster FROM capacity)
 )
 SELECT cluster, start_ms, end_ms, basis, jobless FROM stored_covers WHERE cluster IS NOT NULL
 UNION ALL
@@ -31,11 +31,3 @@ WITH marked AS (
 SELECT cluster, min(start_ms) AS start_ms, max(end_ms) AS end_ms,
     bool_or(basis = 'collected') AS collected
 FROM numbered GROUP BY cluster, span;
-
--- The end of each cluster's records. An inferred span may reach on to a midnight, and is no record.
-CREATE TEMP TABLE records_ends AS
-SELECT cluster, max(end_ms) AS last_ms FROM (
-    SELECT cluster, greatest(start_ms, end_ms) AS end_ms FROM attempts WHERE NOT runaway
-    UNION ALL SELECT cluster, end_ms FROM lanes
-    UNION ALL SELECT cluster, end_ms FROM placed_covers WHERE basis <> 'inferred')
-GROUP BY cluster;

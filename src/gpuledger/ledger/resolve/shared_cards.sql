@@ -14,7 +14,7 @@ WITH seen AS (
         AND gpus > cards AND gpus % cards = 0) AND min(gpus) = max(gpus)
 ), pods AS (
     SELECT a.cluster, node, gpus, start_ms, coalesce(end_ms, dusk_ms()) AS end_ms
-    FROM attempts a JOIN offering o ON o.cluster = a.cluster AND o.node = a.nodes[1]
+    FROM known_runs a JOIN offering o ON o.cluster = a.cluster AND o.node = a.nodes[1]
     WHERE source IN ('kubernetes', 'kube_state') AND start_ms IS NOT NULL
 ), held AS (
     SELECT cluster, node, sum(change) OVER (PARTITION BY cluster, node ORDER BY time_ms) AS held
@@ -26,10 +26,6 @@ ANTI JOIN (FROM pods WHERE gpus > 1) USING (cluster, node) WHERE held > cards;
 
 UPDATE node_records n SET gpus = cards FROM shared_cards s
 WHERE s.cluster = n.cluster AND s.node = n.node AND n.gpus > 0;
-
-UPDATE attempts a SET gpus = gpus * cards / units, requested_gpus = requested_gpus * cards / units,
-    gpus_untyped = false
-FROM shared_cards s WHERE s.cluster = a.cluster AND s.node = a.nodes[1] AND gpus = round(gpus);
 
 UPDATE outage_records o SET gpus = gpus * cards / units FROM shared_cards s
 WHERE s.cluster = o.cluster AND s.node = o.node;

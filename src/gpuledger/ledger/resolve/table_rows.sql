@@ -2,7 +2,7 @@
 
 -- Rows of one job that hold other GPUs of a node at the same time are parts of it, each named by
 -- its first GPU. The first part is not listed: records that name no GPUs join it.
-CREATE TEMP TABLE gpu_parts AS
+CREATE OR REPLACE TEMP TABLE gpu_parts AS
 WITH repeated AS (
     SELECT rowid AS record, cluster, job_id, list_min(nodes) AS node, finished, start_ms,
         coalesce(end_ms, dusk_ms()) AS end_ms,
@@ -20,6 +20,6 @@ WHERE own.node IS NOT DISTINCT FROM other.node
 GROUP BY own.record HAVING part > min(list_min(other.gpus));
 
 -- A later row of such a job ends no row that runs on other GPUs.
-CREATE TEMP TABLE parted_jobs AS
+CREATE OR REPLACE TEMP TABLE parted_jobs AS
 SELECT DISTINCT cluster, job_id, true AS parted FROM attempt_records
 WHERE rowid IN (SELECT record FROM gpu_parts);

@@ -1,7 +1,7 @@
 -- A table with no ids has its jobs named by their rows (sources/tables/jobs.py), so a job gets
 -- another id as it starts and as it ends. The Nth such job that is not over gives way once N are
 -- known to have gone further. Those that run go first, so that none counts twice for one that waits.
-CREATE TEMP VIEW unnamed_jobs AS
+CREATE OR REPLACE TEMP VIEW unnamed_jobs AS
 SELECT rowid AS record, job_id, finished, start_ms, try_cast(split_part(job_id, '-', 3) AS INT) AS n,
     hash(cluster, submit_ms, requested_gpus, "user", team, project, queue, name) AS submission,
     hash(start_ms, nodes, placement, gpu_ids) AS run

@@ -35,7 +35,7 @@ SELECT lane, day_ms, first_ms, last_ms,
     coalesce(own.first_usual_ms, usual_ms) AS first_usual_ms
 FROM own;
 
-CREATE TEMP TABLE lane_labels AS
+CREATE TABLE lane_labels AS
 SELECT lane, label, min(first_ms) AS first_ms, max(last_ms) AS last_ms
 FROM stored_sample_days JOIN lane_series USING (series) WHERE label <> '' GROUP BY ALL;
 
@@ -53,19 +53,7 @@ WITH facts AS (
     FROM lane_days GROUP BY lane
 )
 SELECT facts.* EXCLUDE (shard), start_ms, end_ms,
-    cluster NOT IN (SELECT cluster FROM attempts) AS infers,
-    bool_or(lane IN (SELECT lane FROM lane_labels)) OVER (PARTITION BY cluster) AS labelled
+    cluster NOT IN (SELECT cluster FROM job_nodes) AS infers,
+    bool_or(lane IN (SELECT lane FROM lane_labels)) OVER (PARTITION BY cluster) AS labelled,
+    false AS logged_inside
 FROM facts JOIN spans USING (lane) WHERE start_ms < end_ms;
-
--- When each label was first and last seen on a lane. `recorded`: a job record of about that
--- time answers to it, so it is no holder of its own.
-CREATE TEMP TABLE label_attempts AS
-SELECT span.*, lanes.node, lanes.weight, job.holder, job.start_ms, job.end_ms
-FROM lane_labels span JOIN lanes USING (lane)
-JOIN attempt_names job ON job.cluster = lanes.cluster AND job.label = span.label
-WHERE job.start_ms < span.last_ms + day_ms() AND span.first_ms < job.end_ms + day_ms();
-
-CREATE TABLE label_spans AS
-SELECT span.*, lanes.node_id, lanes.cluster, matched.lane IS NOT NULL AS recorded
-FROM lane_labels span JOIN lanes USING (lane)
-LEFT JOIN (SELECT DISTINCT lane, label FROM label_attempts) matched USING (lane, label);
