@@ -12,15 +12,7 @@ from operator import or_
 
 from gpuledger.replay.policy import Policy, Queue
 from gpuledger.replay.simulator.machine import Machine
-from gpuledger.replay.simulator.model import (
-    CAUSES,
-    Job,
-    Node,
-    NodeChange,
-    Outcome,
-    QuotaChange,
-    Run,
-)
+from gpuledger.replay.simulator.model import Job, Node, NodeChange, Outcome, QuotaChange
 from gpuledger.replay.simulator.placement import UNITS
 from gpuledger.replay.simulator.queues import Batch, Line, Quota, Task, make_tasks, to_units
 from gpuledger.replay.simulator.scheduler import Scheduler, shrink_to_maximum, stop_gathering
