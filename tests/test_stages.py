@@ -103,6 +103,7 @@ def test_stages_read_and_make_what_they_declare(watcher):
         ("job", "48100"),
         ("bill", *week),
         ("forecast", "--on-demand", "4"),
+        ("replay",),
         ("reclaim", "--end", "2026-03-06"),
     ]:
         outcome = run(*command, "--format", "json")

@@ -1,5 +1,6 @@
 """gpuledger policy"""
 
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
@@ -99,9 +100,9 @@ def apply(
     Example:
       gpuledger policy apply shared.yaml --slurm --yes
     """
-    from gpuledger.cli.output import Views, show, tell
+    from gpuledger.cli.output import show_document, tell
     from gpuledger.config.settings import settle
-    from gpuledger.policy import document as view
+    from gpuledger.policy.document import document
     from gpuledger.policy.run import Where, apply_policy, apply_undo
 
     settings, now = settle(config, timezone=timezone), datetime.now(UTC)
@@ -111,7 +112,7 @@ def apply(
     else:
         where = Where(_scheduler(slurm, kueue), cluster, gpus, plugin_namespace)
         applied = apply_policy(file, where, settings, folder, now)
-    show(applied, Views(view.draw, view.as_json, view.as_rows), format, None, applied.warnings)
+    show_document(document(applied), format)
     if applied.error:
         tell(f"error: {applied.error}")
         raise typer.Exit(1)
@@ -124,7 +125,11 @@ def _scheduler(slurm: bool, kueue: bool) -> Literal["slurm", "kueue"]:
 
 
 def _write(text: str, warnings: list[str], output: Path | None) -> None:
-    from gpuledger.cli.output import Views, show
+    from gpuledger.cli.output import save, warn
 
-    views = Views[str](lambda *_: None, lambda _: {}, lambda _: [], render=str)
-    show(text, views, "text", output, warnings)
+    if output:
+        save(output, text.encode(), "--output")
+    else:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
+    warn(warnings)

@@ -2,52 +2,54 @@
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rich.console import Console
-
 from gpuledger.policy.changes import CONF_TITLE, Applied, Change
-from gpuledger.render.screen import Screen
+from gpuledger.render.document import Blocks, Document, Headline, Section, Span, Style, Text
 
-_STYLES = {"create": "green", "change": "yellow", "delete": "red"}
+_STYLES: dict[str, Style] = {"create": "good", "change": "warning", "delete": "bad"}
 _OUTCOMES = {"pending": "not done", "done": "done", "failed": "FAILED"}
 
 
-def draw(applied: Applied, console: Console) -> None:
-    screen, count = Screen(console), len(applied.changes)
+def document(applied: Applied) -> Document:
+    return Document(
+        title="Policy",
+        blocks=lambda page: _blocks(applied),
+        json=lambda: _as_json(applied),
+        rows=lambda: _as_rows(applied),
+        warnings=applied.warnings,
+    )
+
+
+def _blocks(applied: Applied) -> Blocks:
+    count = len(applied.changes)
     where = f"{applied.scheduler.title()} at {applied.cluster}"
     objects = "1 object differs" if count == 1 else f"{count} objects differ"
-    screen.say(f"{where}: {objects if count else 'no difference'}.", "bold")
+    yield Headline(f"{where}: {objects if count else 'no difference'}.")
     for change in applied.changes:
         outcome = f" ({_OUTCOMES[change.status]})" if applied.undo_file else ""
-        action = screen.text(change.action, _STYLES[change.action])
-        screen.line(action, screen.text(f" {change.after.label}{outcome}"))
-        for line in _field_lines(change):
-            screen.line(screen.text(f"    {line}"))
-    lists = {
+        action = Span(change.action, _STYLES[change.action])
+        yield Text([action, f" {change.after.label}{outcome}"], wrap=False)
+        yield from (Text(line, indent=4, wrap=False) for line in _field_lines(change))
+    lists: dict[str, Sequence[object]] = {
         CONF_TITLE: applied.by_hand,
-        "Not applied, or only in part:": list(map(str, applied.omissions)),
+        "Not applied, or only in part:": applied.omissions,
     }
     for title, lines in lists.items():
         if lines:
-            screen.line()
-            screen.say(title, "bold")
-        for line in lines:
-            screen.say(line, lead=screen.text("  "))
-    if not count:
-        return
-    screen.line()
-    if applied.undo_file is None:
-        screen.say("Nothing was changed. Add --yes to make these changes.")
-        return
-    done = sum(change.status == "done" for change in applied.changes)
-    screen.say(f"{done} of {count} changed. To undo:")
-    file = shlex.quote(str(applied.undo_file))
-    screen.line(screen.text(f"  gpuledger policy apply --undo {file} --yes"))
+            yield Section(title, [Text(str(line), indent=2) for line in lines])
+    if applied.undo_file:
+        done = sum(change.status == "done" for change in applied.changes)
+        undo = f"gpuledger policy apply --undo {shlex.quote(str(applied.undo_file))} --yes"
+        yield Section(
+            "", [f"{done} of {count} changed. To undo:", Text(undo, indent=2, wrap=False)]
+        )
+    elif count:
+        yield Section("", ["Nothing was changed. Add --yes to make these changes."])
 
 
-def as_json(applied: Applied) -> dict[str, Any]:
+def _as_json(applied: Applied) -> dict[str, Any]:
     changes = [
         _identity(change) | {"before": change.before.fields, "after": change.after.fields}
         for change in applied.changes
@@ -64,7 +66,7 @@ def as_json(applied: Applied) -> dict[str, Any]:
     }
 
 
-def as_rows(applied: Applied) -> list[dict[str, Any]]:
+def _as_rows(applied: Applied) -> list[dict[str, Any]]:
     return [
         _identity(change) | {"difference": "; ".join(_field_lines(change))}
         for change in applied.changes

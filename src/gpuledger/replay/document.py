@@ -65,10 +65,11 @@ def _blocks(replay: Replay, page: bool) -> Blocks:
     yield Section("Outcomes", [_outcomes(replay)])
     if page:
         yield from _charts(replay)
-    groups = [_waits_by(replay, "GPUs", lambda column: column.by_size)]
     if replay.policies[0].by_team.keys() != {"unknown"}:
-        groups.insert(0, _waits_by(replay, "team", lambda column: column.by_team))
-    yield Section("Mean / p95 wait, by team and by size", groups)
+        teams = _waits_by(replay, "team", lambda column: column.by_team)
+        yield Section("Mean / p95 wait, by team", [teams])
+    sizes = _waits_by(replay, "GPUs", lambda column: column.by_size)
+    yield Section("Mean / p95 wait, by the GPUs of a job", [sizes])
     if stuck := _never_finished(replay):
         yield Section("Jobs that never finish", stuck)
 

@@ -1,8 +1,10 @@
-"""From an opened book to a workload."""
+"""The workload of a replay, from the records: its jobs, nodes, prices and measured activity."""
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
 
 from gpuledger.errors import InputError
 from gpuledger.ledger.book import Book
@@ -20,6 +22,8 @@ from gpuledger.replay.policy import Policy
 from gpuledger.replay.simulator.model import Job, Node
 from gpuledger.replay.simulator.queues import queue_of
 from gpuledger.replay.workload import Recorded, Server, Span, Workload
+from gpuledger.store.database import Database
+from gpuledger.store.stages import stage
 
 _RUNNABLE = "run_s IS NOT NULL AND NOT runaway"
 _CAVEATS = {
@@ -42,11 +46,103 @@ _JOBS = f"""
     ORDER BY ready_ms, file_position, length(coalesce(raw_id, job_id)), coalesce(raw_id, job_id),
         start_ms, holder"""
 
+_MOST_GPUS_ON_A_NODE = 1024
 
-def choose_jobs(book: Book, where: Mapping[str, list[str]], warnings: list[str]) -> str:
-    """Make the table `replay_jobs`, and return their one cluster."""
-    db = book.db
+_SERVERS = """
+    SELECT node, floor(gpus)::INT AS gpus, family, rack, team, cpus, memory_mib, c.gpu_model,
+        start_ms, end_ms
+    FROM capacity c LEFT JOIN models ON models.spelling = c.gpu_model
+    LEFT JOIN (
+        SELECT node, min(file_position) AS file_position, max(COLUMNS(['cpus', 'memory_mib']))
+        FROM replay_listings WHERE coalesce(cluster, $1) = $1 GROUP BY node) USING (node)
+    WHERE cluster = $1 AND (gpus >= 1 OR cpus > 0)
+    ORDER BY file_position, node, start_ms"""
+_OUTAGES = """
+    SELECT node, start_ms, end_ms FROM downtime WHERE cluster = ? AND kind = 'down' ORDER BY ALL"""
+
+_LEAST_COVERAGE, _MOST_HEAVY_SHARE = 0.9, 0.05
+
+# Slurm does not say when a job was suspended, so its idleness proves nothing.
+_SPANS = """
+    SELECT holder, state, start_ms, end_ms FROM spans
+    ANTI JOIN (FROM holders WHERE suspended_s > 0) USING (holder)
+    WHERE state IN ('idle', 'unmeasured') ORDER BY holder, start_ms"""
+_USE = f"""
+    SELECT holder, any_value(gpu_model) AS gpu_model, max(peak_memory_mib) AS memory_mib,
+        coalesce(sum(sm_s) / nullif(sum(sm_known_s), 0), sum(active_s) / sum(judged_s)) AS compute
+    FROM gpu_days JOIN replay_jobs USING (holder) WHERE replay_jobs.gpus = 1 GROUP BY holder
+    HAVING sum(judged_s) > {_LEAST_COVERAGE} * any_value(run_s) AND max(peak_memory_mib) > 0
+        AND sum(heavy_s) <= {_MOST_HEAVY_SHARE} * sum(judged_s)"""
+_UNUSED = """
+    SELECT holder, floor_to(time_ms, hour_ms()) // 1000 AS hour_s,
+        sum(measured_s - active_s) AS gpu_s
+    FROM hours WHERE holder IN (SELECT unnest(?::BIGINT[])) GROUP BY ALL ORDER BY ALL"""
+
+
+def read_workload(book: Book, question: Question, policies: Sequence[Policy]) -> Workload:
+    """The jobs and nodes of one cluster. Samples are read only if a policy needs them."""
+    question.window(None)
+    asked = Window(question.start_ms or DAWN_MS, question.end_ms or DUSK_MS)
+    warnings = bearing_on(CAPACITY | HELD | IDLE, of_sources(book, asked))
+    _list_requests(book.db, book.store.read_all("nodes", NODES))
+    cluster = _choose_jobs(book, question.where, warnings)
+    servers = _read_servers(book, cluster, question.where)
+    jobs, recorded = _read_jobs(book, [server.node for server in servers], warnings)
+    workload = Workload(jobs, recorded, servers, book.zone, cluster, warnings=warnings)
+    if (question.start_ms, question.end_ms) != (None, None):
+        workload = workload.between(
+            -math.inf if question.start_ms is None else question.start_ms / 1000,
+            math.inf if question.end_ms is None else question.end_ms / 1000,
+        )
+    if question.start_ms is None and workload.own_job_count and workload.has_history:
+        workload = _from_first_span(book, workload, warnings)
+    if not workload.own_job_count:
+        raise InputError("no GPU job was submitted in this window", "Widen --start and --end.")
+    if not any(s.node.gpus and s.until_s > workload.begin_s for s in servers):
+        raise InputError("no node was in service for these jobs", "Check the nodes' `until`.")
+    if workload.has_history:
+        _note_gaps(book, workload, warnings)
+    workload.rates = _read_rates(book, cluster, workload)
+    _read_activity(book, workload, policies)
+    workload.warnings = sorted(set(warnings))
+    return workload
+
+
+def _from_first_span(book: Book, workload: Workload, warnings: list[str]) -> Workload:
+    """Jobs that began before an export would meet an empty cluster, and seem never to wait."""
+    first_ms = round(min(record.start_s or 0 for record in workload.recorded) * 1000)
+    spans = book.recorded.within(Window(first_ms, DUSK_MS))
+    start_ms = next((span.start_ms for span, whose in spans if whose == workload.cluster), first_ms)
+    if (
+        start_ms == first_ms
+        or not (rest := workload.between(start_ms / 1000, math.inf)).own_job_count
+    ):
+        return workload
+    start = moment_text(start_ms, book.zone)
+    text = f"The replay begins at {start}, as the records do. Older jobs only hold their GPUs."
+    warnings.append(routine(f"the replay begins with the records, at {start}", text))
+    return rest
+
+
+def _note_gaps(book: Book, workload: Workload, warnings: list[str]) -> None:
+    arrivals = Window(round(workload.begin_s * 1000), round(workload.jobs[-1].submit_s * 1000))
+    if gaps := book.recorded.gaps(arrivals, [workload.cluster or "unknown"]):
+        workload.unrecorded = [(gap.span.start_ms / 1000, gap.span.end_ms / 1000) for gap in gaps]
+        warnings.append(
+            f"The records do not cover {book.recorded.describe(gaps)}. That time is in no "
+            "occupancy, and the jobs in it meet no others."
+        )
+
+
+@stage(reads="owners holdings capacity models extent", makes="replay_jobs replay_listings")
+def _list_requests(db: Database, node_listings: pa.Table) -> None:
     db.script(__package__, "jobs.sql")
+    db.view("replay_listings", node_listings)
+
+
+def _choose_jobs(book: Book, where: Mapping[str, list[str]], warnings: list[str]) -> str:
+    """Keep in `replay_jobs` those that fit `where`, and return their one cluster."""
+    db = book.db
     for key, values in where.items():
         test, wanted = _test(book, key, book.names.wanted(key, values))
         db.run(f"DELETE FROM replay_jobs WHERE NOT coalesce({test}, false)", [wanted])
@@ -70,7 +166,7 @@ def choose_jobs(book: Book, where: Mapping[str, list[str]], warnings: list[str])
     return clusters[0]
 
 
-def read_jobs(
+def _read_jobs(
     book: Book, nodes: Sequence[Node], warnings: list[str]
 ) -> tuple[list[Job], list[Recorded]]:
     counts = ", ".join(f"count(*) FILTER ({test})" for test in _CAVEATS)
@@ -94,14 +190,14 @@ def read_jobs(
     return list(map(Job._make, jobs)), list(map(Recorded._make, recorded))
 
 
-def wanted_nodes(values: Sequence[str]) -> list[str]:
+def _wanted_nodes(values: Sequence[str]) -> list[str]:
     try:
         return [host for value in values for host in expand_hosts(value)]
     except ValueError as error:
         raise InputError(f"--where node: {error}", "Write it as node=gpu[01-08].") from None
 
 
-def wanted_families(book: Book, values: Sequence[str]) -> list[str]:
+def _wanted_families(book: Book, values: Sequence[str]) -> list[str]:
     models = Models(book.config.catalog())
     return [models.family(value) or "unknown" for value in values]
 
@@ -110,34 +206,18 @@ def _test(book: Book, key: str, values: list[str]) -> tuple[str, list[str]]:
     if key in TIME_KEYS:
         raise InputError(f"a replay cannot choose by {key}", "Use --start and --end.")
     if key == "node":
-        return "list_has_any(nodes, ?)", wanted_nodes(values)
+        return "list_has_any(nodes, ?)", _wanted_nodes(values)
     if key == "job":
         return "list_has_any([job_id, raw_id], ?)", values
     if key == "gpu_model":
-        return "list_contains(?, coalesce(family, 'unknown'))", wanted_families(book, values)
+        return "list_contains(?, coalesce(family, 'unknown'))", _wanted_families(book, values)
     if key == "cluster":
         return "list_contains(?, coalesce(nullif(cluster, ''), 'unknown'))", values
     kept = f"SELECT holder FROM owners WHERE list_contains(?, {job_value(key)})"
     return f"holder IN ({kept})", spellings(key, values)
 
 
-MOST_GPUS_ON_A_NODE = 1024
-
-_SERVERS = """
-    SELECT node, floor(gpus)::INT AS gpus, family, rack, team, cpus, memory_mib, c.gpu_model,
-        start_ms, end_ms
-    FROM capacity c LEFT JOIN models ON models.spelling = c.gpu_model
-    LEFT JOIN (
-        SELECT node, min(file_position) AS file_position, max(COLUMNS(['cpus', 'memory_mib']))
-        FROM replay_listings WHERE coalesce(cluster, $1) = $1 GROUP BY node) USING (node)
-    WHERE cluster = $1 AND (gpus >= 1 OR cpus > 0)
-    ORDER BY file_position, node, start_ms"""
-_OUTAGES = """
-    SELECT node, start_ms, end_ms FROM downtime WHERE cluster = ? AND kind = 'down' ORDER BY ALL"""
-
-
-def read_servers(book: Book, cluster: str, where: Mapping[str, list[str]]) -> list[Server]:
-    book.db.view("replay_listings", book.store.read_all("nodes", NODES))
+def _read_servers(book: Book, cluster: str, where: Mapping[str, list[str]]) -> list[Server]:
     outages: dict[str, list[Span]] = defaultdict(list)
     for row in book.db.rows(_OUTAGES, [cluster]):
         outages[row["node"]].append((_seconds(row["start_ms"]), _seconds(row["end_ms"])))
@@ -145,17 +225,17 @@ def read_servers(book: Book, cluster: str, where: Mapping[str, list[str]]) -> li
     for row in book.db.rows(_SERVERS, [cluster]):
         *facts, gpu_model, start_ms, end_ms = row.values()
         node, from_s, until_s = Node(*facts), _seconds(start_ms), _seconds(end_ms)
-        if node.gpus > MOST_GPUS_ON_A_NODE:
-            cause = f"node {node.name} has {node.gpus:,} GPUs, over {MOST_GPUS_ON_A_NODE:,}"
+        if node.gpus > _MOST_GPUS_ON_A_NODE:
+            cause = f"node {node.name} has {node.gpus:,} GPUs, over {_MOST_GPUS_ON_A_NODE:,}"
             raise InputError(cause, "List each node, as with the host list gpu[001-128].")
         if servers and (servers[-1].node, servers[-1].until_s) == (node, from_s):
             from_s = servers.pop().from_s
         servers.append(Server(node, gpu_model, from_s, until_s, tuple(outages[node.name])))
     if "node" in where:
-        names = set(wanted_nodes(book.names.wanted("node", where["node"])))
+        names = set(_wanted_nodes(book.names.wanted("node", where["node"])))
         servers = [server for server in servers if server.node.name in names]
     if "gpu_model" in where:
-        families = wanted_families(book, book.names.wanted("gpu_model", where["gpu_model"]))
+        families = _wanted_families(book, book.names.wanted("gpu_model", where["gpu_model"]))
         servers = [server for server in servers if (server.node.model or "unknown") in families]
     if not any(server.node.gpus for server in servers):
         raise InputError(
@@ -167,7 +247,7 @@ def read_servers(book: Book, cluster: str, where: Mapping[str, list[str]]) -> li
     return servers
 
 
-def read_rates(book: Book, cluster: str, workload: Workload) -> dict[str | None, float | None]:
+def _read_rates(book: Book, cluster: str, workload: Workload) -> dict[str | None, float | None]:
     """Money per GPU-hour of each family, as at the last submission."""
     config = book.config
     models = {(s.node.model, s.gpu_model) for s in workload.servers if s.node.gpus}
@@ -186,26 +266,8 @@ def _seconds(time_ms: int) -> float:
     return -math.inf if time_ms <= DAWN_MS else math.inf if time_ms >= DUSK_MS else time_ms / 1000
 
 
-LEAST_COVERAGE, MOST_HEAVY_SHARE = 0.9, 0.05
-
-# Slurm does not say when a job was suspended, so its idleness proves nothing.
-_SPANS = """
-    SELECT holder, state, start_ms, end_ms FROM spans
-    ANTI JOIN (FROM holders WHERE suspended_s > 0) USING (holder)
-    WHERE state IN ('idle', 'unmeasured') ORDER BY holder, start_ms"""
-_USE = f"""
-    SELECT holder, any_value(gpu_model) AS gpu_model, max(peak_memory_mib) AS memory_mib,
-        coalesce(sum(sm_s) / nullif(sum(sm_known_s), 0), sum(active_s) / sum(judged_s)) AS compute
-    FROM gpu_days JOIN replay_jobs USING (holder) WHERE replay_jobs.gpus = 1 GROUP BY holder
-    HAVING sum(judged_s) > {LEAST_COVERAGE} * any_value(run_s) AND max(peak_memory_mib) > 0
-        AND sum(heavy_s) <= {MOST_HEAVY_SHARE} * sum(judged_s)"""
-_UNUSED = """
-    SELECT holder, floor_to(time_ms, hour_ms()) // 1000 AS hour_s,
-        sum(measured_s - active_s) AS gpu_s
-    FROM hours WHERE holder IN (SELECT unnest(?::BIGINT[])) GROUP BY ALL ORDER BY ALL"""
-
-
-def read_activity(book: Book, workload: Workload, policies: Sequence[Policy]) -> None:
+def _read_activity(book: Book, workload: Workload, policies: Sequence[Policy]) -> None:
+    """Add what telemetry says of the jobs: when they idled, and how much of a GPU they needed."""
     reclaims = any(policy.reclaim_idle for policy in policies)
     slices = any(policy.share_modes != {"exclusive"} for policy in policies)
     tidal = [(policy.tidal.inference_queue, policy) for policy in policies if policy.tidal]
@@ -250,57 +312,3 @@ def _shares(book: Book) -> dict[int, float]:
             if (sevenths := math.ceil(7 * part)) <= 4:
                 shares[row["holder"]] = sevenths / 7
     return shares
-
-
-def read_workload(book: Book, question: Question, policies: Sequence[Policy]) -> Workload:
-    """Samples are read only if one of the policies needs them."""
-    question.window(None)
-    asked = Window(question.start_ms or DAWN_MS, question.end_ms or DUSK_MS)
-    warnings = bearing_on(CAPACITY | HELD | IDLE, of_sources(book, asked))
-    cluster = choose_jobs(book, question.where, warnings)
-    servers = read_servers(book, cluster, question.where)
-    jobs, recorded = read_jobs(book, [server.node for server in servers], warnings)
-    workload = Workload(jobs, recorded, servers, book.zone, cluster, warnings=warnings)
-    if (question.start_ms, question.end_ms) != (None, None):
-        workload = workload.between(
-            -math.inf if question.start_ms is None else question.start_ms / 1000,
-            math.inf if question.end_ms is None else question.end_ms / 1000,
-        )
-    if question.start_ms is None and workload.own_job_count and workload.has_history:
-        workload = _from_first_span(book, workload, warnings)
-    if not workload.own_job_count:
-        raise InputError("no GPU job was submitted in this window", "Widen --start and --end.")
-    if not any(s.node.gpus and s.until_s > workload.begin_s for s in servers):
-        raise InputError("no node was in service for these jobs", "Check the nodes' `until`.")
-    if workload.has_history:
-        _note_gaps(book, workload, warnings)
-    workload.rates = read_rates(book, cluster, workload)
-    read_activity(book, workload, policies)
-    workload.warnings = sorted(set(warnings))
-    return workload
-
-
-def _from_first_span(book: Book, workload: Workload, warnings: list[str]) -> Workload:
-    """Jobs that began before an export would meet an empty cluster, and seem never to wait."""
-    first_ms = round(min(record.start_s or 0 for record in workload.recorded) * 1000)
-    spans = book.recorded.within(Window(first_ms, DUSK_MS))
-    start_ms = next((span.start_ms for span, whose in spans if whose == workload.cluster), first_ms)
-    if (
-        start_ms == first_ms
-        or not (rest := workload.between(start_ms / 1000, math.inf)).own_job_count
-    ):
-        return workload
-    start = moment_text(start_ms, book.zone)
-    text = f"The replay begins at {start}, as the records do. Older jobs only hold their GPUs."
-    warnings.append(routine(f"the replay begins with the records, at {start}", text))
-    return rest
-
-
-def _note_gaps(book: Book, workload: Workload, warnings: list[str]) -> None:
-    arrivals = Window(round(workload.begin_s * 1000), round(workload.jobs[-1].submit_s * 1000))
-    if gaps := book.recorded.gaps(arrivals, [workload.cluster or "unknown"]):
-        workload.unrecorded = [(gap.span.start_ms / 1000, gap.span.end_ms / 1000) for gap in gaps]
-        warnings.append(
-            f"The records do not cover {book.recorded.describe(gaps)}. That time is in no "
-            "occupancy, and the jobs in it meet no others."
-        )

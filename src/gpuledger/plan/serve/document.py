@@ -165,9 +165,7 @@ def _hardware(plan: ServingPlan, currency: str) -> Section:
         for fleet in plan.fleets
         if fleet.works
     ]
-    notes = [
-        "A fleet is replicas × the GPUs of each. The last two columns are for a million tokens."
-    ]
+    notes = ["A fleet is replicas × the GPUs of each. Cost and kWh are for a million tokens."]
     notes += [
         f"Not {fleet.offer.gpu.name}: {f'even on {fleet.tp}, ' * (fleet.tp > 1)}{obstacle(fleet)}."
         for fleet in plan.fleets
