@@ -174,7 +174,7 @@ class Span:
         from gpuledger.config.settings import zone_of
         from gpuledger.ledger.question import Question
 
-        given = vars(self) | {"where": parse_where(vars(self).get("where"))}
+        given: dict[str, Any] = vars(self) | {"where": parse_where(vars(self).get("where"))}
         return Question.parse(zone_of(settings), **given)
 
 
