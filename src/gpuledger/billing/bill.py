@@ -1,4 +1,4 @@
-"""Making a bill, and closing it."""
+"""Making a bill from files or the store, closing and reopening it, and writing its statements."""
 
 import re
 from collections.abc import Iterable
@@ -30,6 +30,8 @@ from gpuledger.store.transaction import Transaction, writing
 
 @dataclass(frozen=True)
 class Order:
+    """What a bill is asked for with."""
+
     question: Question  # by team, unless it says otherwise
     invoice: Decimal | None = None  # the provider's total for the window
     jobs: int = 0  # how many of each line's costliest jobs to list
@@ -93,7 +95,7 @@ def _charge(
     # Only the period that follows the closed ones takes their late data, so none counts twice.
     is_next = closed and closed[-1].window.end_ms == window.start_ms
     settled = post_adjustments(book, closed) if is_next else {}
-    strays = checks.of_bill(book, window, closed)
+    strays = checks.unmatched_entries(book, window, closed)
     return book, make_heading(entries, order.invoice, strays, order.question.where), settled
 
 
@@ -149,6 +151,7 @@ def _check_closable(window: Window, closed: list[ClosedBill], now_ms: int | None
 
 
 def bill(inputs: Inputs, config: Config, order: Order, *, close: bool = False) -> Bill:
+    """The bill of files or of the store; with `close`, also frozen there."""
     if not close:
         with open_inputs(inputs, config) as book:
             return make_bill(book, order)
@@ -179,6 +182,7 @@ def reopen(inputs: Inputs, config: Config, question: Question) -> Heading:
 
 
 def parse_invoice(text: str | None) -> Decimal | None:
+    """The amount that --invoice gives; None if it is left out."""
     if text is None:
         return None
     # A comma alone may be either mark.
@@ -188,6 +192,7 @@ def parse_invoice(text: str | None) -> Decimal | None:
 
 
 def write_statements(folder: Path, pages: Iterable[tuple[str, str]]) -> None:
+    """Write each pair of a file name and its text into the folder."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, page in pages:

@@ -11,10 +11,8 @@ from gpuledger.billing import closed as closing
 from gpuledger.billing.checks import has_records, records_end_ms
 from gpuledger.billing.closed import ClosedBill, closed_bills, post_adjustments, recharge
 from gpuledger.billing.money import Currency, round_postings, to_nanos
-from gpuledger.billing.period import period_of
-from gpuledger.billing.postings import post, start_postings
-from gpuledger.billing.results import Period
-from gpuledger.billing.selection import wanted_sql
+from gpuledger.billing.postings import post, start_postings, wanted_sql
+from gpuledger.billing.results import Period, period_of
 from gpuledger.config.billing import Budget
 from gpuledger.config.globs import Glob
 from gpuledger.ledger import periods, unmatched
@@ -36,90 +34,6 @@ _BILLED = """
     FROM postings WHERE {wanted}"""
 
 
-@dataclass(frozen=True)
-class Charge:
-    time_ms: int | None  # None: for the whole window, as a quota's share is
-    is_credit: bool
-    nanos: int
-
-
-@dataclass(frozen=True)
-class Spending:
-    window: Window
-    charges: list[Charge]  # of the window's own time; adjustments are not among them
-    units: int  # the statement's total
-    unpriced: bool
-    charged: bool  # for anything at all
-    closed: bool = False
-    lacks_shares: bool = False
-
-
-def billing_windows(book: Book, span: Window, closed: list[ClosedBill]) -> Iterator[Window]:
-    """`span`, cut into closed periods and months. Those that no record touches are left out."""
-    edges_ms = {edge for bill in closed for edge in (bill.window.start_ms, bill.window.end_ms)}
-    frozen = Window(min(edges_ms, default=0), max(edges_ms, default=0))
-    edge_ms = span.start_ms
-    while edge_ms < span.end_ms:
-        day = from_ms(edge_ms).astimezone(book.zone)
-        edge_ms = months(day.year, day.month, 1, book.zone).end_ms
-        if not frozen.start_ms < edge_ms < frozen.end_ms:
-            edges_ms.add(edge_ms)
-    inside_ms = sorted(edge for edge in edges_ms if span.start_ms < edge < span.end_ms)
-    for start_ms, end_ms in pairwise([span.start_ms, *inside_ms, span.end_ms]):
-        if overlap(window := Window(start_ms, end_ms), frozen) or has_records(book, window):
-            yield window
-
-
-def spendings(
-    book: Book,
-    window: Window,
-    budgets: Sequence[Budget],
-    closed: list[ClosedBill],
-    cuts_ms: Sequence[int],
-) -> list[Spending]:
-    """Each budget's in one of `billing_windows`, told apart by day and by `cuts_ms`."""
-    cuts_ms = [*cuts_ms, *(start_ms for start_ms, _ in periods.days(window, book.zone))]
-    within = (one for one in closed if one.window.start_ms <= window.start_ms < one.window.end_ms)
-    bill = next(within, None)
-    if bill is None or bill.heading.currency != book.config.currency:
-        entries = post(book, window, _KEYS, cuts_ms=cuts_ms)
-        book = entries.book
-        if closed and closed[-1].window.end_ms == window.start_ms:
-            post_adjustments(book, closed)
-        lacking = book.config.billing.share != "none" and not entries.knowledge.capacity
-        return [replace(_spending(book, window, one), lacks_shares=lacking) for one in budgets]
-    # A closed bill keeps no days, so they come from today's records at its rates.
-    book.db.view("recharged", recharge(book, bill, window, _KEYS, cuts_ms))
-    start_postings(book)
-    book.db.run("INSERT INTO postings BY NAME FROM recharged")
-    round_postings(book, Currency(bill.heading.currency))
-    lacking = bill.heading.share != "none" and bill.heading.covers != "capacity"
-    found = [
-        replace(_spending(book, window, one), closed=True, lacks_shares=lacking) for one in budgets
-    ]
-    if window == bill.window:
-        for number, budget in enumerate(budgets):
-            if number == 0 or bill.format == 1:  # whose rounding depends on the question
-                closing.load_postings(book, bill, Question(by=("team",), where=_where(budget)))
-            (billed,) = book.db.rows(_BILLED.format(wanted=_wanted(book, budget)))
-            found[number] = replace(found[number], **billed)
-    return found
-
-
-def _spending(book: Book, window: Window, budget: Budget) -> Spending:
-    wanted = _wanted(book, budget)
-    charges = [Charge(**row) for row in book.db.rows(_OVER_TIME.format(wanted=wanted))]
-    return Spending(window, charges, **book.db.rows(_BILLED.format(wanted=wanted))[0])
-
-
-def _where(budget: Budget) -> dict[str, list[str]]:
-    return {key: [Glob(name)] for key in _KEYS if (name := getattr(budget, key))}
-
-
-def _wanted(book: Book, budget: Budget) -> str:
-    return wanted_sql(book, _where(budget))
-
-
 PACE_MS = 7 * DAY_MS  # a whole week, so that weekends weigh what they should
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _NO_SHARES = (
@@ -130,6 +44,8 @@ _NO_SHARES = (
 
 @dataclass(frozen=True)
 class Standing:
+    """How one budget stands in its current period."""
+
     team: str | None
     project: str | None
     period: Period
@@ -158,6 +74,26 @@ class Budgets:
     currency: str
     standings: list[Standing]
     warnings: list[str]
+
+
+@dataclass(frozen=True)
+class _Charge:
+    time_ms: int | None  # None: for the whole window, as a quota's share is
+    is_credit: bool
+    nanos: int
+
+
+@dataclass(frozen=True)
+class _Spending:
+    """What a budget's owner was billed in one statement, and when in it they ran that up."""
+
+    window: Window
+    charges: list[_Charge]  # of the window's own time; adjustments are not among them
+    units: int  # the statement's total
+    unpriced: bool
+    charged: bool  # for anything at all
+    closed: bool = False
+    lacks_shares: bool = False
 
 
 def check_budgets(
@@ -247,23 +183,23 @@ def _pace_start_ms(book: Book, as_of_ms: int) -> int:
 
 def _spent(
     book: Book, periods: dict[Budget, Window], as_of_ms: int, closed: list[ClosedBill]
-) -> dict[Budget, list[Spending]]:
+) -> dict[Budget, list[_Spending]]:
     """In order of time. A month that several budgets take in is billed once."""
     by_window: dict[Window, list[Budget]] = defaultdict(list)
     for budget, period in periods.items():
-        for window in billing_windows(book, Window(period.start_ms, as_of_ms), closed):
+        for window in _billing_windows(book, Window(period.start_ms, as_of_ms), closed):
             by_window[window].append(budget)
     cuts_ms = [_pace_start_ms(book, as_of_ms), _first_ms(book, as_of_ms)]
-    spent: dict[Budget, list[Spending]] = {budget: [] for budget in periods}
+    spent: dict[Budget, list[_Spending]] = {budget: [] for budget in periods}
     for window, budgets in sorted(by_window.items(), key=lambda pair: pair[0]):
-        found = spendings(book, window, budgets, closed, cuts_ms)
+        found = _spendings(book, window, budgets, closed, cuts_ms)
         for budget, spending in zip(budgets, found, strict=True):
             spent[budget].append(spending)
     return spent
 
 
 def _with_spending(
-    book: Book, standing: Standing, period: Window, known: Window, parts: Sequence[Spending]
+    book: Book, standing: Standing, period: Window, known: Window, parts: Sequence[_Spending]
 ) -> Standing:
     currency = Currency(book.config.currency)
     limit, pace_ms = (
@@ -304,7 +240,7 @@ def _with_spending(
 
 
 def _caveats(
-    book: Book, standing: Standing, gaps: list[Gap], parts: Sequence[Spending]
+    book: Book, standing: Standing, gaps: list[Gap], parts: Sequence[_Spending]
 ) -> Iterator[str]:
     if any(part.lacks_shares for part in parts):
         yield of_figure("cost", _NO_SHARES)
@@ -322,3 +258,67 @@ def _caveats(
 
 def _day(book: Book, time_ms: int) -> date:
     return from_ms(time_ms).astimezone(book.zone).date()
+
+
+def _billing_windows(book: Book, span: Window, closed: list[ClosedBill]) -> Iterator[Window]:
+    """`span`, cut into closed periods and months. Those that no record touches are left out."""
+    edges_ms = {edge for bill in closed for edge in (bill.window.start_ms, bill.window.end_ms)}
+    frozen = Window(min(edges_ms, default=0), max(edges_ms, default=0))
+    edge_ms = span.start_ms
+    while edge_ms < span.end_ms:
+        day = from_ms(edge_ms).astimezone(book.zone)
+        edge_ms = months(day.year, day.month, 1, book.zone).end_ms
+        if not frozen.start_ms < edge_ms < frozen.end_ms:
+            edges_ms.add(edge_ms)
+    inside_ms = sorted(edge for edge in edges_ms if span.start_ms < edge < span.end_ms)
+    for start_ms, end_ms in pairwise([span.start_ms, *inside_ms, span.end_ms]):
+        if overlap(window := Window(start_ms, end_ms), frozen) or has_records(book, window):
+            yield window
+
+
+def _spendings(
+    book: Book,
+    window: Window,
+    budgets: Sequence[Budget],
+    closed: list[ClosedBill],
+    cuts_ms: Sequence[int],
+) -> list[_Spending]:
+    """Each budget's in one of `_billing_windows`, told apart by day and by `cuts_ms`."""
+    cuts_ms = [*cuts_ms, *(start_ms for start_ms, _ in periods.days(window, book.zone))]
+    within = (one for one in closed if one.window.start_ms <= window.start_ms < one.window.end_ms)
+    bill = next(within, None)
+    if bill is None or bill.heading.currency != book.config.currency:
+        entries = post(book, window, _KEYS, cuts_ms=cuts_ms)
+        book = entries.book
+        if closed and closed[-1].window.end_ms == window.start_ms:
+            post_adjustments(book, closed)
+        lacking = book.config.billing.share != "none" and not entries.knowledge.capacity
+        return [replace(_spending(book, window, one), lacks_shares=lacking) for one in budgets]
+    # A closed bill keeps no days, so they come from today's records at its rates.
+    start_postings(book.db, recharge(book, bill, window, _KEYS, cuts_ms))
+    round_postings(book.db, Currency(bill.heading.currency))
+    lacking = bill.heading.share != "none" and bill.heading.covers != "capacity"
+    found = [
+        replace(_spending(book, window, one), closed=True, lacks_shares=lacking) for one in budgets
+    ]
+    if window == bill.window:
+        for number, budget in enumerate(budgets):
+            if number == 0 or bill.format == 1:  # whose rounding depends on the question
+                closing.load_postings(book, bill, Question(by=("team",), where=_where(budget)))
+            (billed,) = book.db.rows(_BILLED.format(wanted=_wanted(book, budget)))
+            found[number] = replace(found[number], **billed)
+    return found
+
+
+def _spending(book: Book, window: Window, budget: Budget) -> _Spending:
+    wanted = _wanted(book, budget)
+    charges = [_Charge(**row) for row in book.db.rows(_OVER_TIME.format(wanted=wanted))]
+    return _Spending(window, charges, **book.db.rows(_BILLED.format(wanted=wanted))[0])
+
+
+def _where(budget: Budget) -> dict[str, list[str]]:
+    return {key: [Glob(name)] for key in _KEYS if (name := getattr(budget, key))}
+
+
+def _wanted(book: Book, budget: Budget) -> str:
+    return wanted_sql(book, _where(budget))

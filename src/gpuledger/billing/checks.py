@@ -1,4 +1,7 @@
-"""The entries of the configuration that bear on a bill, and have never matched anything."""
+"""What a bill says of itself, warns of and refuses.
+
+That is unrecorded time, use without a price, and entries of the configuration that match nothing.
+"""
 
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -8,9 +11,8 @@ import pyarrow.compute as pc
 
 from gpuledger.billing.closed import ClosedBill, closed_bills, find
 from gpuledger.billing.money import Currency, to_nanos
-from gpuledger.billing.period import period_of
 from gpuledger.billing.prices import token_warnings
-from gpuledger.billing.results import Heading
+from gpuledger.billing.results import Heading, period_of
 from gpuledger.billing.sharing import share_warnings
 from gpuledger.config.billing import Credit
 from gpuledger.errors import InputError
@@ -33,8 +35,19 @@ from gpuledger.records.caveats import (
 )
 from gpuledger.records.times import DAWN_MS, DAY_MS, HOUR_MS, Window, from_ms, iso_utc
 
+_DARK = """
+    SELECT n.cluster, min(time_ms) AS start_ms, floor_to(max(time_ms), hour_ms()) AS hour_ms
+    FROM entries JOIN node_names n USING (node_id) WHERE dark_s > 1e-3 GROUP BY ALL"""
+_METERED_PART_MS = {"usage": 32 * DAY_MS, "serving_samples": DAY_MS}
+# The warnings of a bill that name nothing of any team's.
+_GENERAL = (
+    *("The period is not over", "No capacity is known"),
+    *("This window overlaps what is closed", "Adjustments to closed periods"),
+)
 
-def of_bill(book: Book, window: Window, closed: list[ClosedBill]) -> list[Unmatched]:
+
+def unmatched_entries(book: Book, window: Window, closed: list[ClosedBill]) -> list[Unmatched]:
+    """The entries of the configuration that bear on this bill and have never matched a record."""
     takes_late = closed and closed[-1].window.end_ms == window.start_ms
     credited = Window(DAWN_MS, window.end_ms) if takes_late else window
     return [
@@ -58,7 +71,7 @@ def unpaid_credits(book: Book, window: Window, closed: list[ClosedBill]) -> list
 
 
 def refuse_unmatched(book: Book, window: Window, unpriced: list[str]) -> None:
-    """Whatever such a rate or price was meant for would be frozen at another one."""
+    """Raise for a rate or price that matches nothing: its GPUs would be frozen at another."""
     found = [*unmatched.rates(book, window), *unmatched.prices(book, window)]
     if blocking := [one for one in found if one.blocks_closing]:
         first, *rest = blocking
@@ -71,12 +84,6 @@ def refuse_unmatched(book: Book, window: Window, unpriced: list[str]) -> None:
             file=first.file,
             line=first.line,
         )
-
-
-_DARK = """
-    SELECT n.cluster, min(time_ms) AS start_ms, floor_to(max(time_ms), hour_ms()) AS hour_ms
-    FROM entries JOIN node_names n USING (node_id) WHERE dark_s > 1e-3 GROUP BY ALL"""
-_METERED_PART_MS = {"usage": 32 * DAY_MS, "serving_samples": DAY_MS}
 
 
 class UnrecordedPeriod(InputError):
@@ -121,7 +128,7 @@ def require_records(book: Book, window: Window, options: str | None = None) -> N
     raise UnrecordedPeriod(cause, cure)
 
 
-def gaps_of(book: Book, window: Window) -> list[Gap]:
+def _gaps_of(book: Book, window: Window) -> list[Gap]:
     """All its unrecorded time, holes in samples too. Call while `entries` are the window's."""
     unsampled = (
         Gap(Window(row["start_ms"], min(row["hour_ms"] + HOUR_MS, window.end_ms)), row["cluster"])
@@ -132,7 +139,7 @@ def gaps_of(book: Book, window: Window) -> list[Gap]:
 
 def refuse_to_close(book: Book, window: Window, options: str | None) -> None:
     """Raise if any of the period is unrecorded. Call while `entries` are the period's."""
-    if gaps := gaps_of(book, window):
+    if gaps := _gaps_of(book, window):
         raise InputError(
             f"{period_of(window, book.zone).name} cannot be closed, as it has unrecorded time: "
             f"{book.recorded.describe(gaps)}",
@@ -152,20 +159,15 @@ def _last_metered_ms(book: Book, window: Window) -> int:
     return max((ms for ms in lasts_ms if ms is not None), default=-1)
 
 
-ALLOCATED_ONLY = routine(
+_ALLOCATED_ONLY = routine(
     "With no node listing, only allocated time is billed",
     "No capacity is known, so this bill covers allocated time only. Add a node listing to bill "
     "unallocated and unavailable time too.",
 )
-# The warnings of a bill that name nothing of any team's.
-_GENERAL = (
-    *("The period is not over", "No capacity is known"),
-    *("This window overlaps what is closed", "Adjustments to closed periods"),
-)
 
 
 def shown_to(teams: Collection[str], texts: Iterable[str]) -> list[str]:
-    """Those that name no one, or only these teams' jobs."""
+    """The warnings that these teams may read: they name no one, or only the teams' own jobs."""
     return [
         text
         for text in texts
@@ -184,10 +186,10 @@ def make_heading(
     unpriced = book.db.arrow("""
         SELECT DISTINCT unpriced || if(adjusts = '', '', ' in ' || adjusts) AS text
         FROM postings WHERE unpriced NOTNULL ORDER BY text""")["text"].to_pylist()
-    wholly_recorded = not is_notable(gaps_of(book, window), window)
+    wholly_recorded = not is_notable(_gaps_of(book, window), window)
     if where and book.config.billing.share == "none":  # a share rests on everyone's records
         entries = entries.filtered(where)
-    texts: list[str] = [] if entries.knowledge.capacity else [ALLOCATED_ONLY]
+    texts: list[str] = [] if entries.knowledge.capacity else [_ALLOCATED_ONLY]
     if unpriced:
         text = f"The bill is incomplete, and cannot be closed: {'; '.join(unpriced[:8])}."
         texts.append(of_figure("cost", text))

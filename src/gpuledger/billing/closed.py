@@ -1,4 +1,8 @@
-"""Closed bills in the store: each one's postings in a file, and the rest in the small state."""
+"""Closed bills: keeping them in the store, reopening one, and adjusting them for late data.
+
+A bill's postings are a file, and the rest is in the store's small state. To find its adjustments,
+its period is charged again at its own rates, less what was billed for it.
+"""
 
 import hashlib
 from collections.abc import Collection, Sequence
@@ -9,10 +13,9 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from gpuledger.billing.money import Currency, round_as_in_format_1, round_postings
-from gpuledger.billing.period import period_of
-from gpuledger.billing.postings import KEPT_KEYS, post, start_postings
-from gpuledger.billing.results import Heading
+from gpuledger.billing.money import ITEM, Currency, round_by, round_postings
+from gpuledger.billing.postings import KEPT_KEYS, post, start_postings, wanted_sql
+from gpuledger.billing.results import Heading, period_of
 from gpuledger.config import Config
 from gpuledger.config.rates import Rate
 from gpuledger.errors import InputError
@@ -20,8 +23,10 @@ from gpuledger.ledger.book import Book, open_book
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.rollups import jobs_digest
 from gpuledger.records.times import DAY_MS, Window, to_ms
+from gpuledger.store.database import Database, parquet
 from gpuledger.store.origins import log_event
 from gpuledger.store.snapshot import Snapshot
+from gpuledger.store.stages import stage
 from gpuledger.store.transaction import Transaction
 
 FORMAT = 2
@@ -66,28 +71,32 @@ def closed_bills(store: Snapshot) -> list[ClosedBill]:
 
 
 def find(closed: list[ClosedBill], window: Window, zone: ZoneInfo) -> ClosedBill | None:
+    """The closed bill of that window; None if it is open."""
     name = period_of(window, zone).name  # March stays March under another --timezone
     return next((bill for bill in closed if bill.window == window or bill.name == name), None)
 
 
-def view_postings(book: Book, name: str, bills: list[ClosedBill]) -> None:
+def _postings_sql(book: Book, bills: list[ClosedBill]) -> str:
+    """SQL for their stored postings, with today's columns, of which old formats lack some."""
     files = [book.store.file(_KIND, bill.part) for bill in bills]
     if None in files:
         cause = "the store is damaged: a closed bill has lost its postings"
         raise InputError(cause, "Restore it from a backup.", file=book.store.folder)
-    for file in filter(None, files):  # their columns differ with their format
-        book.db.view_files(f"{name}_{file.part}", [book.store.path(file)])
-    parts = ["FROM postings WHERE false", *(f'FROM "{name}_{bill.part}"' for bill in bills)]
-    book.db.run(f"CREATE OR REPLACE TEMP VIEW {name} AS {' UNION ALL BY NAME '.join(parts)}")
+    parts = (f"FROM {parquet([book.store.path(file)])}" for file in files if file)
+    return f"({' UNION ALL BY NAME '.join(['FROM postings WHERE false', *parts])})"
 
 
 def load_postings(book: Book, bill: ClosedBill, question: Question) -> None:
     """Make `postings` as they were billed."""
-    start_postings(book)
-    view_postings(book, "billed", [bill])
-    book.db.run("INSERT INTO postings BY NAME FROM billed")
-    if bill.format == 1:
-        round_as_in_format_1(book, Currency(bill.heading.currency), question)
+    start_postings(book.db)
+    book.db.run(f"INSERT INTO postings BY NAME FROM {_postings_sql(book, [bill])}")
+    if bill.format == 1:  # it holds no units, and was rounded by the keys of each question
+        wanted = wanted_sql(book, question.where)
+        owners = [key for key in ("team", "project", "user") if key in question.where]
+        levels = [f'"{key}"' for key in owners] + [f"({wanted})"]
+        levels += [f'if({wanted}, "{key}", NULL)' for key in question.by]
+        item = [f'if({wanted}, "{key}", NULL)' for key in ITEM]
+        round_by(book.db, Currency(bill.heading.currency), levels, item)
 
 
 def keep(transaction: Transaction, book: Book, bill: ClosedBill) -> None:
@@ -103,12 +112,8 @@ def save_bill(transaction: Transaction, bill: ClosedBill) -> None:
     transaction.manifest.state[f"{_KIND}/{bill.part}"] = text
 
 
-def drop(transaction: Transaction, bill: ClosedBill) -> None:
-    transaction.drop(_KIND, bill.part)
-    del transaction.manifest.state[f"{_KIND}/{bill.part}"]
-
-
 def frozen_settings(config: Config) -> dict[str, Any]:
+    """The keys that price a bill, as a file would give them."""
     return config.model_dump(
         mode="json", by_alias=True, include=_FROZEN_KEYS, exclude_defaults=True
     )
@@ -128,7 +133,7 @@ def records_digest(book: Book, window: Window) -> str | None:
 
 
 def reopen_bill(transaction: Transaction, window: Window, zone: ZoneInfo) -> ClosedBill:
-    """The adjustments that the bill carried go with it, and so fall due again."""
+    """Take the last closed bill out. The adjustments that it carried fall due again."""
     closed = closed_bills(transaction)
     bill = find(closed, window, zone)
     if bill is None:
@@ -140,7 +145,8 @@ def reopen_bill(transaction: Transaction, window: Window, zone: ZoneInfo) -> Clo
             f"Reopen {', then '.join(one.name for one in reversed(later))} first. Or leave "
             f"{bill.name} closed: changes to its records are adjustments in the next bill.",
         )
-    drop(transaction, bill)
+    transaction.drop(_KIND, bill.part)
+    del transaction.manifest.state[f"{_KIND}/{bill.part}"]
     log_event(transaction.manifest, "reopen", bill.name)
     return bill
 
@@ -159,7 +165,8 @@ _DIFFERENCES = f"""
         FROM recharged UNION ALL
         SELECT {_GRAIN}, unit_price, job_start_ms, NULL, false,
             {", ".join(f"-{name}" for name in _SUMS)}
-        FROM (FROM first_billed WHERE adjusts = '' UNION ALL FROM all_billed WHERE adjusts = $name)
+        FROM (FROM {{first_billed}} WHERE adjusts = ''
+            UNION ALL FROM {{all_billed}} WHERE adjusts = $name)
     ), runs AS (
         SELECT *, abs(sum(amount) OVER (PARTITION BY {_GRAIN}, job_start_ms)) > 2 AS changed,
             abs(sum(amount) OVER charge) <= 2 + count(*) OVER charge AS same_charge
@@ -189,26 +196,35 @@ class _TodaysRate(Rate):
 
 
 def post_adjustments(book: Book, closed: list[ClosedBill]) -> dict[str, str]:
-    """Add them to `postings`, and return the digests of the records that they settle."""
+    """Add the adjustments to `postings`; return the digests of the records that they settle."""
     settled = {}
-    view_postings(book, "all_billed", closed)
+    all_billed = _postings_sql(book, closed)
     for bill in closed:
         config = _frozen_config(book.config, bill)
         digest = None if config.billing.by_tokens else records_digest(book, bill.window)
         settled[bill.name] = digest or ""
         if digest and digest == closed[-1].settled.get(bill.name):
             continue
-        book.db.view("recharged", recharge(book, bill, bill.window, KEPT_KEYS))
-        view_postings(book, "first_billed", [bill])
-        added = book.db.value(_DIFFERENCES, {"name": bill.name})
+        recharged = recharge(book, bill, bill.window, KEPT_KEYS)
+        before = book.db.value("SELECT count(*) FROM postings")
+        _post_differences(book.db, bill.name, recharged, _postings_sql(book, [bill]), all_billed)
+        added = book.db.value("SELECT count(*) FROM postings") > before
         if added and config.currency != book.config.currency:
             raise InputError(
                 f"{bill.name} was closed in {config.currency} and has late data, but this bill is "
                 f"in {book.config.currency}",
                 "A store's bills keep one currency: set `currency` back.",
             )
-    round_postings(book, Currency(book.config.currency))
+    round_postings(book.db, Currency(book.config.currency))
     return settled
+
+
+@stage(reads="postings", makes="postings")
+def _post_differences(
+    db: Database, name: str, recharged: pa.Table, first_billed: str, all_billed: str
+) -> None:
+    db.view("recharged", recharged)
+    db.run(_DIFFERENCES.format(first_billed=first_billed, all_billed=all_billed), {"name": name})
 
 
 def recharge(

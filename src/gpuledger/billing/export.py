@@ -1,4 +1,7 @@
-"""A bill as JSON and as rows. Amounts are decimal strings in JSON, and decimals in rows."""
+"""A bill as JSON, as rows, and in the FinOps Open Cost and Usage Specification (FOCUS) 1.2.
+
+Amounts are decimal strings in JSON, and decimals in rows.
+"""
 
 import json
 from decimal import Decimal
@@ -9,6 +12,9 @@ from gpuledger.billing.results import Bill, Item, Job, Line
 from gpuledger.errors import InputError
 from gpuledger.records.times import iso_utc
 from gpuledger.render import caveats
+
+_CATEGORIES = {"credit": "Credit", "invoice": "Adjustment"}
+_TIME = "%Y-%m-%dT%H:%M:%SZ"
 
 
 def as_json(bill: Bill) -> dict[str, Any]:
@@ -116,11 +122,8 @@ def _item(item: Item) -> dict[str, Any]:
     }
 
 
-_CATEGORIES = {"credit": "Credit", "invoice": "Adjustment"}
-_TIME = "%Y-%m-%dT%H:%M:%SZ"
-
-
 def as_focus_rows(bill: Bill) -> list[dict[str, Any]]:
+    """A row for each item. Raises InputError if one is unpriced."""
     if any(item.amount is None for line in bill.lines for item in line.items):
         raise InputError(
             f"FOCUS cannot say that a cost is unknown: {'; '.join(bill.heading.unpriced[:8])}",

@@ -1,4 +1,4 @@
-"""Summing the rounded `postings` into lines, their items and their jobs."""
+"""Summing the rounded `postings` into lines, and into the steps from the ledger to the total."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,13 +8,15 @@ from typing import Any
 import pyarrow as pa
 
 from gpuledger.billing.money import ITEM, Currency
+from gpuledger.billing.postings import wanted_sql
 from gpuledger.billing.results import HELD, UNHELD, Heading, Item, Job, JobCharge, Line
-from gpuledger.billing.selection import wanted_sql
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.keys import TIME_KEYS
 from gpuledger.ledger.question import Question
 from gpuledger.records.times import from_ms
+from gpuledger.store.stages import sql_stage
 
+_name_runs = sql_stage(__package__, "charges.sql", reads="postings", makes="charges")
 Row = dict[str, Any]
 Key = tuple[Any, ...]
 
@@ -54,7 +56,7 @@ def sum_lines(
         "wanted": wanted_sql(book, question.where),
     }
     if by_job or jobs:
-        db.script(__package__, "charges.sql")
+        _name_runs(db)
     items_of = _by_line(db.arrow(_ITEMS.format(rows="charges" if by_job else "postings", **parts)))
     jobs_of = _by_line(db.arrow(_JOBS.format(most=jobs, **parts))) if jobs else {}
     runs = Counter(run[0] for run in {run for _, run in items_of} if run)
@@ -161,6 +163,7 @@ _STEPS = {
 def reconcile(
     book: Book, where: dict[str, list[str]], currency: Currency, total: Decimal
 ) -> dict[str, Decimal | None]:
+    """The steps from the ledger's cost to `total`, by name. One is None if a part of it is unpriced."""
     sums = ", ".join(
         f"""if(count(*) FILTER ({test} AND {value} IS NULL) > 0, NULL,
             coalesce(sum({value}) FILTER ({test}), 0)) AS {name}"""

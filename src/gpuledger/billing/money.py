@@ -1,4 +1,8 @@
-"""Exact money: sums are whole nanos (billionths of the currency), lines whole minor units."""
+"""Exact money, and rounding it once.
+
+Sums are nanos (billionths of the currency). Each posting is given whole minor units, such as
+cents, and every figure of a bill is then a sum of those.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
@@ -7,10 +11,9 @@ from decimal import Decimal
 
 import pyarrow as pa
 
-from gpuledger.billing.selection import wanted_sql
-from gpuledger.ledger.book import Book
 from gpuledger.ledger.keys import JOB_KEYS, TIME_KEYS
-from gpuledger.ledger.question import Question
+from gpuledger.store.database import Database
+from gpuledger.store.stages import stage
 
 NANOS = 10**9
 NOISE_NANOS = 1000  # what floats leave behind must not decide a tie
@@ -32,10 +35,12 @@ class Currency:
 
     @property
     def digits(self) -> int:
+        """The decimals of its minor unit."""
         return _DIGITS.get(self.code, 2)
 
     @property
     def step_nanos(self) -> int:
+        """The nanos in one minor unit."""
         return int(NANOS // 10**self.digits)
 
     def round(self, nanos: int) -> int:
@@ -44,13 +49,16 @@ class Currency:
         return units if nanos >= 0 else -units
 
     def decimal(self, units: int) -> Decimal:
+        """Minor units as an amount."""
         return Decimal(f"{units}E-{self.digits}")
 
     def units(self, amount: Decimal) -> int:
+        """An amount in minor units, rounded down."""
         top, bottom = amount.as_integer_ratio()
         return int(top * 10**self.digits // bottom)
 
     def nearest(self, nanos: int) -> Decimal:
+        """Nanos as an amount, rounded to the minor unit."""
         return self.decimal(self.round(nanos))
 
     def apportion(self, total: int, parts_nanos: Sequence[int]) -> list[int]:
@@ -96,15 +104,8 @@ ITEM = ("adjusts", "shared", "item", "detail", "unit", "unit_price")
 # An item's units are handed down its postings in this order, by rounding their running sum. So
 # postings that are told apart by the first few keys get what their parts would get together.
 _FIRST = (
-    "project",
-    "user",
-    "queue",
-    "kind",
-    "cluster",
-    "gpu_model",
-    "job",
-    "job_start_ms",
-    "state",
+    *("project", "user", "queue", "kind", "cluster", "gpu_model"),
+    *("job", "job_start_ms", "state"),
 )
 _ORDER = (
     *_FIRST,
@@ -144,25 +145,17 @@ def keys_to_tell_apart(keys: Collection[str]) -> tuple[str, ...]:
     return "team", *(key for key in _ORDER[:depth] if key != "job_start_ms")
 
 
-def round_postings(book: Book, currency: Currency) -> None:
+def round_postings(db: Database, currency: Currency) -> None:
     """Fill `units` where it is missing: the total, each team, then its items, by largest remainder.
 
     Adjustments are rounded after the period's own charges, which they so leave as they are.
     """
-    _round(book, currency, ["adjusts", "team"], ITEM)
+    round_by(db, currency, ["adjusts", "team"], ITEM)
 
 
-def round_as_in_format_1(book: Book, currency: Currency, question: Question) -> None:
-    """Such a bill holds no units: it was rounded for each question, by that question's keys."""
-    wanted = wanted_sql(book, question.where)
-    owners = [key for key in ("team", "project", "user") if key in question.where]
-    levels = [f'"{key}"' for key in owners] + [f"({wanted})"]
-    levels += [f'if({wanted}, "{key}", NULL)' for key in question.by]
-    _round(book, currency, levels, [f'if({wanted}, "{key}", NULL)' for key in ITEM])
-
-
-def _round(book: Book, currency: Currency, levels: Sequence[str], item: Sequence[str]) -> None:
-    db = book.db
+@stage(reads="postings", makes="postings")
+def round_by(db: Database, currency: Currency, levels: Sequence[str], item: Sequence[str]) -> None:
+    """Fill `units` level by level. `levels` and `item` are SQL over a posting's columns."""
     db.run(_PARTS.format(columns=", ".join([*levels, *item])))
     path = ", ".join(f"({level})::VARCHAR" for level in levels)
     sums = db.arrow(f"""

@@ -7,17 +7,64 @@ import pyarrow as pa
 
 from gpuledger.billing import sharing
 from gpuledger.billing.money import Currency, keys_to_tell_apart, round_postings, to_nanos
-from gpuledger.billing.prices import PriceList, price_changes_ms, with_tokens
+from gpuledger.billing.prices import count_tokens, list_prices, price_changes_ms, price_id_sql
+from gpuledger.catalog import Catalog
+from gpuledger.config.billing import Billing
 from gpuledger.errors import InputError
 from gpuledger.ledger import periods, pricing
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.keys import JOB_KEYS, KEYS, TIME_KEYS, columns, periods_of
+from gpuledger.ledger.keys import JOB_KEYS, KEYS, TIME_KEYS, columns, periods_of, spellings
 from gpuledger.ledger.pricing import era_sql, rates_of, within
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
 from gpuledger.parsing.times import moment_ms
 from gpuledger.records.schemas import USAGE
 from gpuledger.records.times import Window
+from gpuledger.store.database import Database
+from gpuledger.store.stages import stage
+
+# A closed bill keeps these; an open one can also be split by the rest.
+KEPT_KEYS = ("team", "project", "user", "queue", "kind", "cluster", "gpu_model", "job")
+_PRICE_KEYS = {"team", "queue", "kind", "cluster", "gpu_model"}
+
+# A posting is one charge to one set of keys; a bill is their sum by any of those. `cost` is what
+# the ledger or a provider counts, `amount` what is charged; both are nanos, and null is unpriced.
+# They keep their fractions, so that a sum is the same however finely it was split. `units` is
+# the amount in the currency's minor unit, as billed. `job_start_ms` tells jobs of one id apart.
+# `adjusts` names the closed period that the posting corrects. `time_ms` is the start of its era.
+_POSTINGS = f"""
+    CREATE OR REPLACE TEMP MACRO nanos(money) AS (money * 1e9)::DECIMAL(38, 6);
+    CREATE OR REPLACE TEMP TABLE postings (
+        {", ".join(f'"{key}" VARCHAR' for key in KEYS)},
+        item VARCHAR, shared BOOLEAN DEFAULT false, detail VARCHAR DEFAULT '', unit VARCHAR,
+        unit_price DOUBLE, adjusts VARCHAR DEFAULT '', time_ms BIGINT,
+        quantity DECIMAL(38, 9), cost DECIMAL(38, 6), amount DECIMAL(38, 6),
+        idle_amount DECIMAL(38, 6), units DECIMAL(38, 0), job_start_ms BIGINT,
+        gpu_hours DECIMAL(18, 8) DEFAULT 0, measured_hours DECIMAL(18, 8) DEFAULT 0,
+        idle_hours DECIMAL(18, 8) DEFAULT 0,
+        unpriced VARCHAR);  -- what lacks a price"""
+_SUMS = """
+    CREATE OR REPLACE TEMP TABLE summed AS
+    SELECT {keys}, {job_key} AS job_key, {era} AS era_ms,
+        holder IS NOT NULL AS held, maybe_held_s > 0 AS maybe_held,
+        rate IS NULL AS no_rate, if(terms = 'owned', NULL, rate) AS flat_rate,
+        tokens IS NULL AS uncounted, sum(tokens) AS tokens,
+        sum(measured_s) / 3600 AS measured_hours, {lines}
+    FROM {rows} GROUP BY ALL"""
+_LINES = ", ".join(
+    f"sum({line}_s) / 3600 AS {line}_hours, sum({line}_s * rate) / 3600 AS {line}_cost"
+    for line in ("allocated", "idle", "unallocated", "unavailable", "unrecorded", "waived")
+)
+_ALL_CHARGED = "(SELECT *, 0 AS waived_s FROM {rows})"
+# When a job was suspended is not recorded. What telemetry saw of that time was idle.
+_SUSPENDED_WAIVED = """(
+    SELECT * REPLACE (allocated_s - waived_s AS allocated_s, measured_s - seen_s AS measured_s,
+        greatest(idle_s - seen_s, 0) AS idle_s)
+    FROM (SELECT *, suspended_s AS waived_s,
+        if(waived_s > 0, waived_s * measured_s / allocated_s, 0) AS seen_s FROM {rows}))"""
+_JOB_STARTS = """
+    LEFT JOIN (SELECT job_key, min(start_ms) AS job_start_ms FROM owners
+        SEMI JOIN summed USING (job_key) GROUP BY job_key) USING (job_key)"""
 
 _NAMES = ("team", "project", "user", "job")
 _CREDITS = pa.schema(
@@ -66,96 +113,7 @@ _USAGE = """
         nanos(coalesce(priced.amount, charge)) AS cost, nanos(charge) AS amount,
         if(charge IS NULL, 'the item ' || priced.item || ' has no price', NULL) AS unpriced
     FROM priced ASOF JOIN calendar ON time_ms >= from_ms"""
-
-
-def post_unused_commitments(book: Book, window: Window) -> None:
-    for rate_id, rate in enumerate(rates_of(book.config)):
-        span = rate.span(book.zone)
-        start_ms, end_ms = max(span.start_ms, window.start_ms), min(span.end_ms, window.end_ms)
-        if rate.committed_gpus and start_ms < end_ms:
-            terms = {"gpus": rate.committed_gpus, "price": rate.reserved, "rate_id": rate_id}
-            scope = {"model": rate.gpu_model or "unknown", "cluster": rate.cluster or "unknown"}
-            book.db.run(_UNUSED, {"start": start_ms, "end": end_ms, **terms, **scope})
-
-
-def post_usage(book: Book, window: Window, prices: PriceList) -> None:
-    if book.store.files("usage"):
-        book.db.view("usage_rows", book.store.read_all("usage", USAGE))
-        sql = _USAGE.format(chosen=prices.of_usage(), owner=_OWNER)
-        book.db.run(sql, [window.start_ms, window.end_ms])
-
-
-def post_credits(book: Book, window: Window) -> None:
-    credits = [
-        credit.model_dump() | {"time_ms": time_ms, "amount": -to_nanos(credit.amount)}
-        for credit in book.config.billing.credits
-        if window.start_ms <= (time_ms := moment_ms(credit.date, book.zone)) < window.end_ms
-    ]
-    if credits:
-        book.db.view_rows("credits", credits, _CREDITS)
-        book.db.run(f"""
-            INSERT INTO postings BY NAME
-            SELECT {_OWNER}, 'unknown' AS cluster, 'credit' AS item, reason AS detail, amount,
-                0 AS cost
-            FROM credits ASOF JOIN calendar ON time_ms >= from_ms""")
-
-
-def post_invoice(book: Book, window: Window, invoice: Decimal) -> None:
-    """What the provider charged beyond, or short of, all that is costed here."""
-    book.db.run(
-        """INSERT INTO postings BY NAME
-        SELECT 'invoice' AS item, ? AS time_ms, gap AS cost, gap AS amount
-        FROM (SELECT ?::DECIMAL(38, 6) - coalesce(sum(cost), 0) AS gap FROM postings)""",
-        [window.start_ms, to_nanos(invoice)],
-    )
-
-
-# A closed bill keeps these; an open one can also be split by the rest.
-KEPT_KEYS = ("team", "project", "user", "queue", "kind", "cluster", "gpu_model", "job")
-_PRICE_KEYS = {"team", "queue", "kind", "cluster", "gpu_model"}
-
-# A posting is one charge to one set of keys; a bill is their sum by any of those. `cost` is what
-# the ledger or a provider counts, `amount` what is charged; both are nanos, and null is unpriced.
-# They keep their fractions, so that a sum is the same however finely it was split. `units` is
-# the amount in the currency's minor unit, as billed. `job_start_ms` tells jobs of one id apart.
-# `adjusts` names the closed period that the posting corrects. `time_ms` is the start of its era.
-_POSTINGS = f"""
-    CREATE OR REPLACE TEMP MACRO nanos(money) AS (money * 1e9)::DECIMAL(38, 6);
-    CREATE OR REPLACE TEMP TABLE postings (
-        {", ".join(f'"{key}" VARCHAR' for key in KEYS)},
-        item VARCHAR, shared BOOLEAN DEFAULT false, detail VARCHAR DEFAULT '', unit VARCHAR,
-        unit_price DOUBLE, adjusts VARCHAR DEFAULT '', time_ms BIGINT,
-        quantity DECIMAL(38, 9), cost DECIMAL(38, 6), amount DECIMAL(38, 6),
-        idle_amount DECIMAL(38, 6), units DECIMAL(38, 0), job_start_ms BIGINT,
-        gpu_hours DECIMAL(18, 8) DEFAULT 0, measured_hours DECIMAL(18, 8) DEFAULT 0,
-        idle_hours DECIMAL(18, 8) DEFAULT 0,
-        unpriced VARCHAR);  -- what lacks a price"""
-_SUMS = """
-    CREATE OR REPLACE TEMP TABLE summed AS
-    SELECT {keys}, {job_key} AS job_key, {era} AS era_ms,
-        holder IS NOT NULL AS held, maybe_held_s > 0 AS maybe_held,
-        rate IS NULL AS no_rate, if(terms = 'owned', NULL, rate) AS flat_rate,
-        tokens IS NULL AS uncounted, sum(tokens) AS tokens,
-        sum(measured_s) / 3600 AS measured_hours, {lines}
-    FROM {rows} GROUP BY ALL"""
-_LINES = ", ".join(
-    f"sum({line}_s) / 3600 AS {line}_hours, sum({line}_s * rate) / 3600 AS {line}_cost"
-    for line in ("allocated", "idle", "unallocated", "unavailable", "unrecorded", "waived")
-)
-_ALL_CHARGED = "(SELECT *, 0 AS waived_s FROM {rows})"
-# When a job was suspended is not recorded. What telemetry saw of that time was idle.
-_SUSPENDED_WAIVED = """(
-    SELECT * REPLACE (allocated_s - waived_s AS allocated_s, measured_s - seen_s AS measured_s,
-        greatest(idle_s - seen_s, 0) AS idle_s)
-    FROM (SELECT *, suspended_s AS waived_s,
-        if(waived_s > 0, waived_s * measured_s / allocated_s, 0) AS seen_s FROM {rows}))"""
-_JOB_STARTS = """
-    LEFT JOIN (SELECT job_key, min(start_ms) AS job_start_ms FROM owners
-        SEMI JOIN summed USING (job_key) GROUP BY job_key) USING (job_key)"""
-
-
-def start_postings(book: Book) -> None:
-    book.db.run(_POSTINGS)
+_MEMORY = pa.schema({"gpu_model": pa.string(), "memory_gb": pa.float64()})
 
 
 def post(
@@ -180,48 +138,125 @@ def post(
     keys, asked_ms = keys_to_tell_apart(keys), cuts_ms
     cuts_ms = within([*cuts_ms, *price_changes_ms(book)], window)
     entries = Selection.load(book, Question(by=tuple(keys)), window, cuts_ms)
-    book, db, prices = entries.book, entries.db, PriceList(entries.book)
-    told = {*keys, *_PRICE_KEYS}
-    selected = (f'"{key}"' if key in told else f'NULL::VARCHAR AS "{key}"' for key in KEYS)
-    era = era_sql([window.start_ms, *cuts_ms])
-    rows = "(SELECT *, NULL::DOUBLE AS tokens FROM entries)"
-    if book.config.billing.by_tokens:
+    book, db = entries.book, entries.db
+    if billing.by_tokens:
         days_ms = periods.period_starts_ms(window, book.zone, keys)
         changes_ms = within([*price_changes_ms(book), *pricing.rate_cuts_ms(book, window)], window)
-        rows = with_tokens(book, window, changes_ms, [*asked_ms, *days_ms])
-    waiver = _ALL_CHARGED if book.config.billing.charge_suspended else _SUSPENDED_WAIVED
-    rows, job_key = waiver.format(rows=rows), "job_key" if "job" in told else "NULL::BIGINT"
-    db.run(
-        _SUMS.format(keys=", ".join(selected), job_key=job_key, era=era, lines=_LINES, rows=rows)
-    )
+        count_tokens(book, window, changes_ms, [*asked_ms, *days_ms])
+    _sum_entries(db, billing, {*keys, *_PRICE_KEYS}, era_sql([window.start_ms, *cuts_ms]))
     models = db.arrow("SELECT DISTINCT gpu_model FROM summed")["gpu_model"].to_pylist()
-    db.run(f"""
-        CREATE OR REPLACE TEMP VIEW charged AS
-        SELECT *, {prices.of_gpus(models)} AS price_id
-        FROM (SELECT *, era_ms AS time_ms FROM summed {_JOB_STARTS})""")
-    start_postings(book)
-    db.script(
-        __package__,
-        "gpu_time.sql",
-        keys=list(KEYS),
-        unheld_keys=[key for key in KEYS if key not in JOB_KEYS],
-    )
-    _publish_calendar(book, window)
-    post_unused_commitments(book, window)
-    post_usage(book, window, prices)
-    post_credits(book, window)
-    if invoice is not None:
-        post_invoice(book, window, invoice)
+    list_prices(book)
+    start_postings(db)
+    _post_gpu_time(db, book.config.catalog(), models, price_id_sql(book, models))
+    _post_others(db, book, window, price_id_sql(book, None), invoice)
     sharing.share(book, window)
     if rounded:
-        round_postings(book, Currency(book.config.currency))
+        round_postings(db, Currency(book.config.currency))
     return entries
 
 
-def _publish_calendar(book: Book, window: Window) -> None:
-    days = (
-        {"from_ms": start_ms, **periods_of(day)}
-        for start_ms, day in periods.days(window, book.zone)
+@stage(reads="", makes="postings")
+def start_postings(db: Database, rows: pa.Table | None = None) -> None:
+    """Make the table, empty or with these rows."""
+    db.run(_POSTINGS)
+    if rows is not None:
+        db.view("given_postings", rows)
+        db.run("INSERT INTO postings BY NAME FROM given_postings")
+
+
+@stage(reads="entries token_entries", makes="summed")
+def _sum_entries(db: Database, billing: Billing, keys: Collection[str], era: str) -> None:
+    rows = (
+        "token_entries" if billing.by_tokens else "(SELECT *, NULL::DOUBLE AS tokens FROM entries)"
     )
+    rows = (_ALL_CHARGED if billing.charge_suspended else _SUSPENDED_WAIVED).format(rows=rows)
+    selected = ", ".join(f'"{key}"' if key in keys else f'NULL::VARCHAR AS "{key}"' for key in KEYS)
+    job_key = "job_key" if "job" in keys else "NULL::BIGINT"
+    db.run(_SUMS.format(keys=selected, job_key=job_key, era=era, lines=_LINES, rows=rows))
+
+
+@stage(reads="summed owners prices", makes="postings")
+def _post_gpu_time(db: Database, catalog: Catalog, models: Sequence[str], price_id: str) -> None:
+    found = ((model, None if " + " in model else catalog.find(model)) for model in models)
+    sizes = ({"gpu_model": model, "memory_gb": gpu and gpu.memory_gb} for model, gpu in found)
+    db.view_rows("model_memory", sizes, _MEMORY)
+    db.run(f"""
+        CREATE OR REPLACE TEMP VIEW charged AS
+        SELECT *, {price_id} AS price_id
+        FROM (SELECT *, era_ms AS time_ms FROM summed {_JOB_STARTS})""")
+    unheld_keys = [key for key in KEYS if key not in JOB_KEYS]
+    db.script(__package__, "gpu_time.sql", keys=list(KEYS), unheld_keys=unheld_keys)
+
+
+@stage(reads="entries prices postings", makes="postings")
+def _post_others(
+    db: Database, book: Book, window: Window, price_id: str, invoice: Decimal | None
+) -> None:
+    """What is not in the ledger: unused commitments, other usage, credits and the invoice."""
+    days = periods.days(window, book.zone)
     schema = pa.schema({"from_ms": pa.int64(), **dict.fromkeys(TIME_KEYS, pa.string())})
-    book.db.view_rows("calendar", days, schema)
+    db.view_rows("calendar", ({"from_ms": ms, **periods_of(day)} for ms, day in days), schema)
+    _post_unused_commitments(book, window)
+    if book.store.files("usage"):
+        db.view("usage_rows", book.store.read_all("usage", USAGE))
+        db.run(_USAGE.format(chosen=price_id, owner=_OWNER), [window.start_ms, window.end_ms])
+    _post_credits(book, window)
+    if invoice is not None:
+        # What the provider charged beyond, or short of, all that is costed here.
+        db.run(
+            """INSERT INTO postings BY NAME
+            SELECT 'invoice' AS item, ? AS time_ms, gap AS cost, gap AS amount
+            FROM (SELECT ?::DECIMAL(38, 6) - coalesce(sum(cost), 0) AS gap FROM postings)""",
+            [window.start_ms, to_nanos(invoice)],
+        )
+
+
+def _post_unused_commitments(book: Book, window: Window) -> None:
+    for rate_id, rate in enumerate(rates_of(book.config)):
+        span = rate.span(book.zone)
+        start_ms, end_ms = max(span.start_ms, window.start_ms), min(span.end_ms, window.end_ms)
+        if rate.committed_gpus and start_ms < end_ms:
+            terms = {"gpus": rate.committed_gpus, "price": rate.reserved, "rate_id": rate_id}
+            scope = {"model": rate.gpu_model or "unknown", "cluster": rate.cluster or "unknown"}
+            book.db.run(_UNUSED, {"start": start_ms, "end": end_ms, **terms, **scope})
+
+
+def _post_credits(book: Book, window: Window) -> None:
+    credits = [
+        credit.model_dump() | {"time_ms": time_ms, "amount": -to_nanos(credit.amount)}
+        for credit in book.config.billing.credits
+        if window.start_ms <= (time_ms := moment_ms(credit.date, book.zone)) < window.end_ms
+    ]
+    if credits:
+        book.db.view_rows("credits", credits, _CREDITS)
+        book.db.run(f"""
+            INSERT INTO postings BY NAME
+            SELECT {_OWNER}, 'unknown' AS cluster, 'credit' AS item, reason AS detail, amount,
+                0 AS cost
+            FROM credits ASOF JOIN calendar ON time_ms >= from_ms""")
+
+
+def wanted_sql(book: Book, where: dict[str, list[str]]) -> str:
+    """SQL for whether a posting is kept by --where."""
+    tests = []
+    for key, given in where.items():
+        # A closed bill keeps names that today's rules no longer give.
+        is_glob = any(book.names.is_glob(key, value) for value in given)
+        values = book.names.wanted(key, given, _billed(book, key) if is_glob else ())
+        book.db.run(f"SET VARIABLE billed_{key} = ?::VARCHAR[]", [_spellings(book, key, values)])
+        among = f"IN (SELECT unnest(getvariable('billed_{key}')))"
+        array = f" OR regexp_extract(job, '^([0-9]+)[_+]', 1) {among}" if key == "job" else ""
+        tests.append(f'coalesce("{key}" {among}{array}, false)')
+    return " AND ".join(tests) or "true"
+
+
+def _billed(book: Book, key: str) -> list[str]:
+    rows = book.db.arrow(f'SELECT DISTINCT "{key}" FROM postings WHERE "{key}" NOTNULL')
+    return list(rows[key].to_pylist())
+
+
+def _spellings(book: Book, key: str, values: list[str]) -> list[str]:
+    if key == "gpu_model":
+        models = _billed(book, key)
+        return [name for value in values for name in book.names.models(value, models)]
+    return [value for value in spellings(key, values) if value]

@@ -1,7 +1,8 @@
-"""Choosing the price of each charge."""
+"""Choosing the price of each charge, and counting the tokens that a price may be for."""
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -10,10 +11,12 @@ from gpuledger.ledger.book import Book
 from gpuledger.ledger.pricing import era_sql, within
 from gpuledger.ledger.serving import tokens_by_job
 from gpuledger.records.times import Window
+from gpuledger.store.database import Database, literal
+from gpuledger.store.stages import stage
 
 _TEXT, _NUMBER = pa.string(), pa.float64()
 _PRICES = pa.schema({"price_id": pa.int64(), "price_unit": _TEXT, "price": _NUMBER})
-_MEMORY = pa.schema({"gpu_model": _TEXT, "memory_gb": _NUMBER})
+_SERVED = pa.schema({"job_key": pa.int64(), "piece_ms": pa.int64(), "tokens": pa.float64()})
 
 
 def price_changes_ms(book: Book) -> list[int]:
@@ -22,60 +25,47 @@ def price_changes_ms(book: Book) -> list[int]:
     return [edge_ms for price in prices for edge_ms in price.edges_ms(book.zone)]
 
 
-class PriceList:
-    """Makes the table `prices`, and the SQL that finds a row's `price_id` in it."""
-
-    def __init__(self, book: Book) -> None:
-        self._book, billing = book, book.config.billing
-        self._inside = len(billing.prices)
-        self.prices = [*billing.prices, *billing.outside_prices]
-        rows = (
-            {"price_id": number, "price_unit": price.unit, "price": getattr(price, price.unit)}
-            for number, price in enumerate(self.prices)
-        )
-        book.db.view_rows("prices", rows, _PRICES)
-        outside = [team for one in billing.outside for team in book.names.fitting("team", one)]
-        book.db.run("SET VARIABLE outside_teams = ?::VARCHAR[]", [outside])
-        book.db.run("""CREATE OR REPLACE TEMP MACRO is_outside(team) AS
-            coalesce(list_contains(getvariable('outside_teams'), team), false)""")
-
-    def of_gpus(self, models: Sequence[str]) -> str:
-        """Also makes the table `model_memory`."""
-        catalog = self._book.config.catalog()
-        found = ((model, None if " + " in model else catalog.find(model)) for model in models)
-        sizes = ({"gpu_model": model, "memory_gb": gpu and gpu.memory_gb} for model, gpu in found)
-        self._book.db.view_rows("model_memory", sizes, _MEMORY)
-        return self._choose([price.item is None for price in self.prices], models)
-
-    def of_usage(self) -> str:
-        return self._choose([price.item is not None for price in self.prices], ())
-
-    def _choose(self, offered: Sequence[bool], models: Sequence[str]) -> str:
-        names, cases = self._book.names, []
-        choices: list[list[str]] = []
-
-        def tests(price: Price) -> list[str]:
-            span, found = price.span(self._book.zone), []
-            for key in ("team", "cluster", "queue", "kind", "item", "gpu_model"):
-                if wanted := getattr(price, key):
-                    is_model = key == "gpu_model"
-                    choices.append(
-                        names.models(wanted, models) if is_model else names.fitting(key, wanted)
-                    )
-                    found.append(f"list_contains(getvariable('choices')[{len(choices)}], {key})")
-            if price.per_million_tokens is not None:
-                found.append("tokens IS NOT NULL")
-            return [*found, f"time_ms >= {span.start_ms}", f"time_ms < {span.end_ms}"]
-
-        for number, price in enumerate(self.prices):
-            if offered[number]:
-                side = f"is_outside(team) = {number >= self._inside}"
-                cases.append(f"WHEN {' AND '.join([side, *tests(price)])} THEN {number}")
-        self._book.db.run("SET VARIABLE choices = ?::VARCHAR[][]", [choices])
-        return f"CASE {' '.join(cases)} END" if cases else "NULL::BIGINT"
+def list_prices(book: Book) -> None:
+    """Make the table `prices`, and the macro `is_outside(team)`."""
+    billing = book.config.billing
+    outside = [team for one in billing.outside for team in book.names.fitting("team", one)]
+    _list_prices(book.db, [*billing.prices, *billing.outside_prices], outside)
 
 
-_SERVED = pa.schema({"job_key": pa.int64(), "piece_ms": pa.int64(), "tokens": pa.float64()})
+@stage(reads="", makes="prices")
+def _list_prices(db: Database, prices: Sequence[Price], outside_teams: list[str]) -> None:
+    rows = (
+        {"price_id": number, "price_unit": price.unit, "price": getattr(price, price.unit)}
+        for number, price in enumerate(prices)
+    )
+    db.view_rows("prices", rows, _PRICES)
+    db.run("SET VARIABLE outside_teams = ?::VARCHAR[]", [outside_teams])
+    db.run("""CREATE OR REPLACE TEMP MACRO is_outside(team) AS
+        coalesce(list_contains(getvariable('outside_teams'), team), false)""")
+
+
+def price_id_sql(book: Book, models: Sequence[str] | None) -> str:
+    """SQL for the first price that fits a row of these GPU models or, given None, of other usage."""
+    billing, cases = book.config.billing, []
+    for number, price in enumerate([*billing.prices, *billing.outside_prices]):
+        if (price.item is None) == (models is None):
+            continue
+        span = price.span(book.zone)
+        tests = [f"is_outside(team) = {number >= len(billing.prices)}"]
+        tests += [f"time_ms >= {span.start_ms}", f"time_ms < {span.end_ms}"]
+        for key in ("team", "cluster", "queue", "kind", "item", "gpu_model"):
+            if wanted := getattr(price, key):
+                if key == "gpu_model":
+                    names = book.names.models(wanted, models or ())
+                else:
+                    names = book.names.fitting(key, wanted)
+                tests.append(f"list_contains([{', '.join(map(literal, names))}]::VARCHAR[], {key})")
+        if price.per_million_tokens is not None:
+            tests.append("tokens IS NOT NULL")
+        cases.append(f"WHEN {' AND '.join(tests)} THEN {number}")
+    return f"CASE {' '.join(cases)} END" if cases else "NULL::BIGINT"
+
+
 _PACE = """
     CREATE OR REPLACE TEMP TABLE token_pace AS
     SELECT s.job_key, piece_ms, any_value(s.tokens) AS tokens,
@@ -96,25 +86,38 @@ _DAILY_PACE = """
     LEFT JOIN served_daily s ON s.job_key = h.job_key AND s.piece_ms = h.piece_ms"""
 
 
-def with_tokens(book: Book, window: Window, cuts_ms: Sequence[int], days_ms: Sequence[int]) -> str:
-    """SQL for `entries` with `tokens`, prompt and generated: a job's, spread over its time.
+def count_tokens(
+    book: Book, window: Window, cuts_ms: Sequence[int], days_ms: Sequence[int]
+) -> None:
+    """Make `token_entries`: `entries` with `tokens`, prompt and generated, spread over a job's time.
 
     Prices change at `cuts_ms`. `days_ms` are further cuts, which only the question needs.
     """
-    era = piece = _publish_served(book, "served", window, cuts_ms)
-    book.db.run(_PACE.format(era=era))
-    paces = "token_pace"
-    if finer_ms := within(days_ms, window):
-        piece = _publish_served(book, "served_daily", window, sorted({*cuts_ms, *finer_ms}))
-        book.db.run(_DAILY_PACE.format(era=era, day=piece))
-        paces = "daily_token_pace"
-    return f"""(
+    finer_ms = within(days_ms, window)
+    daily = _served(book, window, sorted({*cuts_ms, *finer_ms})) if finer_ms else None
+    _spread_tokens(book.db, _served(book, window, cuts_ms), daily)
+
+
+class _Served(NamedTuple):
+    rows: pa.Table  # each job's tokens in each piece of the window
+    piece_sql: str  # the piece of a row of `entries`
+
+
+@stage(reads="entries", makes="token_entries served token_pace")
+def _spread_tokens(db: Database, served: _Served, daily: _Served | None) -> None:
+    db.view("served", served.rows)
+    db.run(_PACE.format(era=served.piece_sql))
+    if daily:
+        db.view("served_daily", daily.rows)
+        db.run(_DAILY_PACE.format(era=served.piece_sql, day=daily.piece_sql))
+    db.run(f"""
+        CREATE OR REPLACE TEMP VIEW token_entries AS
         SELECT e.*, tokens_per_s * allocated_s AS tokens
-        FROM entries e LEFT JOIN {paces} p ON p.job_key = e.job_key AND piece_ms = {piece})"""
+        FROM entries e LEFT JOIN {"daily_token_pace" if daily else "token_pace"} p
+            ON p.job_key = e.job_key AND piece_ms = {(daily or served).piece_sql}""")
 
 
-def _publish_served(book: Book, name: str, window: Window, cuts_ms: Sequence[int]) -> str:
-    """Make a view of each job's tokens in each piece, and return SQL for a row's piece."""
+def _served(book: Book, window: Window, cuts_ms: Sequence[int]) -> _Served:
     starts_ms = [window.start_ms, *cuts_ms]
     served = [
         {"job_key": job_key, "piece_ms": start_ms, "tokens": sum(counts)}
@@ -122,8 +125,7 @@ def _publish_served(book: Book, name: str, window: Window, cuts_ms: Sequence[int
         for job_key, found in tokens_by_job(book, Window(start_ms, end_ms)).items()
         if (counts := [n for n in (found.prompt, found.generated) if n is not None])
     ]
-    book.db.view_rows(name, served, _SERVED)
-    return era_sql(starts_ms)
+    return _Served(pa.Table.from_pylist(served, _SERVED), era_sql(starts_ms))
 
 
 def token_warnings(book: Book) -> list[str]:

@@ -1,10 +1,13 @@
 """A bill. Amounts are exact, in the currency's minor unit, and None is unpriced."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, time
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
+from gpuledger.ledger.periods import months
 from gpuledger.records.caveats import Bearing
+from gpuledger.records.times import Window, from_ms
 
 # What a holder is charged for its time, and what no job accounts for.
 HELD = ("gpu_time", "gpu_memory", "tokens")
@@ -18,8 +21,21 @@ class Period:
     end: datetime
 
 
+def period_of(window: Window, zone: ZoneInfo) -> Period:
+    """The window with its name: that of a month of this zone, or else its two edges."""
+    start, end = from_ms(window.start_ms), from_ms(window.end_ms)
+    first, last = start.astimezone(zone), end.astimezone(zone)
+    if window == months(first.year, first.month, 1, zone):
+        return Period(f"{first:%Y-%m}", start, end)
+    whole_days = first.time() == last.time() == time()
+    edges = (edge.date().isoformat() if whole_days else edge.isoformat() for edge in (first, last))
+    return Period("..".join(edges), start, end)
+
+
 @dataclass(frozen=True)
 class Item:
+    """One charge, share, credit or adjustment within a line."""
+
     kind: str  # of HELD or UNHELD, or unused_commitment, invoice, usage or credit
     shared: bool  # a share of what no job accounts for
     detail: str  # the GPU model, the usage item or the credit's reason
@@ -42,6 +58,8 @@ class Job:
 
 @dataclass(frozen=True)
 class JobCharge:
+    """One job's part of a line."""
+
     job: Job | None  # None: the rest of the line
     gpu_hours: float
     idle_gpu_hours: float | None
@@ -50,6 +68,8 @@ class JobCharge:
 
 @dataclass(frozen=True)
 class Line:
+    """What is charged to one combination of the bill's keys."""
+
     key: dict[str, str | None]  # None: no job held it
     amount: Decimal | None
     gpu_hours: float  # held; on the line of no job, not held

@@ -9,6 +9,8 @@ from gpuledger.ledger.book import Book
 from gpuledger.ledger.keys import KEYS, TIME_KEYS
 from gpuledger.ledger.recorded import is_notable
 from gpuledger.records.times import Window
+from gpuledger.store.database import Database
+from gpuledger.store.stages import stage
 
 # Time that may have been held by someone is never put on the others.
 _OF_RECORDED_TIME = ("unallocated", "unavailable", "suspended")
@@ -44,17 +46,24 @@ _SHARE = f"""
 
 
 def share(book: Book, window: Window) -> None:
-    """With no one to share it, the cost stays on its own line."""
-    db, rule = book.db, book.config.billing.share
-    if rule == "none":
-        return
+    """Move that cost to the teams, by the configured rule. With no one to share it, it stays."""
+    rule = book.config.billing.share
     if rule == "quota":
-        _publish_quotas(book)
-    db.run(f"CREATE OR REPLACE TEMP TABLE weights AS {_QUOTA if rule == 'quota' else _USE}")
-    if db.value("SELECT count(*) FROM weights"):
+        quotas = book.config.billing.quotas
+        closest_first = sorted(quotas, key=closeness, reverse=True)
+        teams = [(team, one) for one in closest_first for team in book.names.fitting("team", one)]
+        _list_quotas(book.db, quotas, teams)
+    if rule != "none":
         partial = is_notable(book.recorded.gaps(window), window)
         items = _OF_RECORDED_TIME + (() if partial else _OF_THE_PERIOD)
-        db.run(_SHARE.format(items=list(items)))
+        _share(book.db, _QUOTA if rule == "quota" else _USE, list(items))
+
+
+@stage(reads="postings quotas quota_teams", makes="postings")
+def _share(db: Database, weights_sql: str, items: list[str]) -> None:
+    db.run(f"CREATE OR REPLACE TEMP TABLE weights AS {weights_sql}")
+    if not db.is_empty("weights"):
+        db.run(_SHARE.format(items=items))
 
 
 def share_warnings(book: Book) -> list[str]:
@@ -68,8 +77,9 @@ def share_warnings(book: Book) -> list[str]:
     )
 
 
-def _publish_quotas(book: Book) -> None:
-    db, quotas = book.db, book.config.billing.quotas
+@stage(reads="hours", makes="quotas quota_teams")
+def _list_quotas(db: Database, quotas: dict[str, float], teams: list[tuple[str, str]]) -> None:
+    """Without `quotas`, they are the teams' own nodes. `teams` pairs names with entries that fit."""
     if quotas:
         rows = pa.table({"entry": list(quotas), "quota": pa.array(quotas.values(), pa.float64())})
     else:
@@ -83,7 +93,6 @@ def _publish_quotas(book: Book) -> None:
         )
     db.view("quotas", rows)
     entries = {team: team for team in rows["entry"].to_pylist()}
-    for entry in sorted(quotas, key=closeness, reverse=True):
-        for team in book.names.fitting("team", entry):
-            entries.setdefault(team, entry)
+    for team, entry in teams:
+        entries.setdefault(team, entry)
     db.view("quota_teams", pa.table({"team": list(entries), "entry": list(entries.values())}))

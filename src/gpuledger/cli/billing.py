@@ -192,10 +192,9 @@ def forecast(
     Example:
       gpuledger forecast sacct.txt nodes.txt --rate 2.50 --on-demand 4 --growth 30%
     """
-    from gpuledger.billing.forecast.document import answer
-    from gpuledger.billing.forecast.export import Forecast, Plan
+    from gpuledger.billing.forecast.document import document
+    from gpuledger.billing.forecast.outlook import plan_purchases
     from gpuledger.cli.output import show_document
-    from gpuledger.plan.buy import size, spare
 
     settings, filters = site.settings(), options.parse_where(asked.where)
     typed = buying.typed_prices(settings, reserved=reserved, on_demand=on_demand)
@@ -208,27 +207,16 @@ def forecast(
     inputs = source.inputs()
     outlook = buying.read_outlook(inputs, settings, scenario, asked.start, asked.end, filters)
 
-    plans, warnings = [], list(outlook.warnings)
+    prices, warnings = [], list(outlook.warnings)
     if len(outlook.models) > 1 and (typed or settings.rate is not None):
         warnings.append("One price is used for every model; --where gpu_model=NAME picks one.")
-    # Jobs that fit no listed model may run on any of them.
-    astray = any(model.demand.capacity_gpus is None for model in outlook.models)
     for model in outlook.models:
-        demand = model.demand
-        prices, notes = buying.prices_of(settings, demand.gpu_model, filters, source.cluster, typed)
+        name = model.demand.gpu_model
+        found, notes = buying.prices_of(settings, name, filters, source.cluster, typed)
+        prices.append(found)
         warnings += notes
-        cost = prices.middle("owned" if "owned" in prices.hourly else "reserved")
-        sizings, leases = {}, {}
-        for case, projection in model.cases.items():
-            sizings[case] = size(projection.planned(scenario), projection.peak(scenario), prices)
-            if demand.capacity_gpus is not None and not astray:
-                # Leasing starts today, when shrinking demand is at its highest.
-                peak = max(projection.peak(scenario), float(projection.recent.max()))
-                down = demand.unavailable_gpus
-                leases[case] = spare(demand.capacity_gpus, down, peak, margin, cost, paid)
-        plans.append(Plan(model, prices, sizings, leases))
-    result = Forecast(outlook, plans, margin, paid, settings.currency)
-    show_document(answer(result, list(dict.fromkeys(warnings))), format, output)
+    result = plan_purchases(outlook, prices, margin, paid, settings.currency)
+    show_document(document(result, list(dict.fromkeys(warnings))), format, output)
 
 
 def register(app: typer.Typer) -> None:

@@ -1,14 +1,14 @@
-"""The answer of `forecast`."""
+"""The forecast as a document, and as data."""
 
+from dataclasses import asdict
+from typing import Any
 from zoneinfo import ZoneInfo
 
-from gpuledger.billing.forecast import export
-from gpuledger.billing.forecast.export import CASES, Forecast, Plan
 from gpuledger.billing.forecast.methods import DAY, INTERVAL, RECENT, WEEK
-from gpuledger.billing.forecast.outlook import ModelOutlook, Outlook, Projection
+from gpuledger.billing.forecast.outlook import Forecast, ModelOutlook, Outlook, Plan, Projection
 from gpuledger.plan import buy_document as words
-from gpuledger.plan.buy_document import gpus, length, money
-from gpuledger.records.times import HOUR_MS, from_ms
+from gpuledger.plan.buy_document import gpus, length, money, option_json, prices_json
+from gpuledger.records.times import HOUR_MS, from_ms, iso_utc
 from gpuledger.render import dates, numbers
 from gpuledger.render.document import (
     Assumption,
@@ -26,11 +26,64 @@ from gpuledger.render.document import (
 )
 from gpuledger.render.numbers import UNKNOWN, between, percent
 
+CASES = {"as_is": "as it is", "without_waste": "without waste"}
 _METHODS = {"pattern": "level and pattern", "same_as_last_week": "same as last week"}
 _WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 
 
-def demand_parts(outlook: Outlook, model: ModelOutlook, prefix: str) -> list[Section]:
+def document(result: Forecast, warnings: list[str]) -> Document:
+    outlook, plans, scenario = result.outlook, result.plans, result.outlook.scenario
+    parts, assumptions, missing = [], words.scenario_assumptions(scenario), []
+    assumptions += [
+        Assumption("Planned for", f"{words.length(scenario.years)} from then", "--horizon"),
+        Assumption(
+            "Waste", f"{percent(scenario.recoverable)} of measured idle time", "--recoverable"
+        ),
+        Assumption(
+            "Buffer", f"{percent(result.buffer)} above the peak is never leased", "--buffer"
+        ),
+        Assumption(
+            "Tenants", f"pay for {percent(result.leased)} of a leased GPU's hours", "--leased"
+        ),
+    ]
+    for plan in plans:
+        prefix = f"{plan.model.demand.gpu_model}: " if len(plans) > 1 else ""
+        parts += [*_demand_parts(outlook, plan.model, prefix), *_buying(result, plan, prefix)]
+        stated = words.price_assumptions(plan.prices, result.currency)
+        assumptions += [each._replace(name=prefix + each.name) for each in stated]
+        missing += [prefix + text for text in _missing(plan)]
+    hours = min(len(plans[0].model.as_is.ahead), WEEK)
+    when = "Next week" if hours == WEEK else f"In the next {dates.duration(hours * 3600)}"
+    means = [(plan.model.demand.gpu_model, plan.model.as_is.mean(0, hours)[0]) for plan in plans]
+    amounts = [f"{gpus(mean)} {name}" for name, mean in means]
+    if len(plans) == 1:
+        amounts = [amounts[0].removesuffix(" unknown")]
+    span = dates.period(
+        from_ms(outlook.history.start_ms), from_ms(outlook.history.end_ms), outlook.timezone
+    )
+    tested = (
+        "" if plans[0].model.as_is.backtest else " That is too little for more than a rough guide."
+    )
+    return Document(
+        title="Demand, and what to buy",
+        blocks=lambda page: [
+            Headline(
+                f"{when}, expect demand for {', '.join(amounts)} GPUs on average.",
+                [f"From the history of {span}.{tested}"],
+            ),
+            Figures(_figures(result, hours)),
+            Warnings(),
+            *parts,
+        ],
+        json=lambda: _as_json(result),
+        rows=lambda: _as_rows(result),
+        warnings=warnings,
+        missing=missing,
+        assumptions=assumptions,
+    )
+
+
+def _demand_parts(outlook: Outlook, model: ModelOutlook, prefix: str) -> list[Section]:
     sentences = [_trust(model.as_is), _rhythm(model)]
     chart, table = _over_time(outlook, model), _ahead(outlook, model)
     hours = Axis("hour of the day", ticks={hour: f"{hour:02}:00" for hour in range(0, DAY, 3)})
@@ -121,58 +174,6 @@ def _over_time(outlook: Outlook, model: ModelOutlook) -> Chart:
     return Chart("Hourly demand, past and forecast.", Axis(ticks=ticks), Axis("GPUs"), lines)
 
 
-def answer(result: Forecast, warnings: list[str]) -> Document:
-    outlook, plans, scenario = result.outlook, result.plans, result.outlook.scenario
-    parts, assumptions, missing = [], words.scenario_assumptions(scenario), []
-    assumptions += [
-        Assumption("Planned for", f"{words.length(scenario.years)} from then", "--horizon"),
-        Assumption(
-            "Waste", f"{percent(scenario.recoverable)} of measured idle time", "--recoverable"
-        ),
-        Assumption(
-            "Buffer", f"{percent(result.buffer)} above the peak is never leased", "--buffer"
-        ),
-        Assumption(
-            "Tenants", f"pay for {percent(result.leased)} of a leased GPU's hours", "--leased"
-        ),
-    ]
-    for plan in plans:
-        prefix = f"{plan.model.demand.gpu_model}: " if len(plans) > 1 else ""
-        parts += [*demand_parts(outlook, plan.model, prefix), *_buying(result, plan, prefix)]
-        stated = words.price_assumptions(plan.prices, result.currency)
-        assumptions += [each._replace(name=prefix + each.name) for each in stated]
-        missing += [prefix + text for text in _missing(plan)]
-    hours = min(len(plans[0].model.as_is.ahead), WEEK)
-    when = "Next week" if hours == WEEK else f"In the next {dates.duration(hours * 3600)}"
-    means = [(plan.model.demand.gpu_model, plan.model.as_is.mean(0, hours)[0]) for plan in plans]
-    amounts = [f"{gpus(mean)} {name}".removesuffix(" unknown") for name, mean in means]
-    if len(plans) > 1:
-        amounts = [f"{gpus(mean)} {name}" for name, mean in means]
-    span = dates.period(
-        from_ms(outlook.history.start_ms), from_ms(outlook.history.end_ms), outlook.timezone
-    )
-    tested = (
-        "" if plans[0].model.as_is.backtest else " That is too little for more than a rough guide."
-    )
-    return Document(
-        title="Demand, and what to buy",
-        blocks=lambda page: [
-            Headline(
-                f"{when}, expect demand for {', '.join(amounts)} GPUs on average.",
-                [f"From the history of {span}.{tested}"],
-            ),
-            Figures(_figures(result, hours)),
-            Warnings(),
-            *parts,
-        ],
-        json=lambda: export.as_json(result),
-        rows=lambda: export.as_rows(result),
-        warnings=warnings,
-        missing=missing,
-        assumptions=assumptions,
-    )
-
-
 def _figures(result: Forecast, hours: int) -> list[Figure]:
     figures = []
     for plan in result.plans:
@@ -246,3 +247,67 @@ def _missing(plan: Plan) -> list[str]:
             "and everyone's demand."
         )
     return missing
+
+
+def _as_json(result: Forecast) -> dict[str, Any]:
+    outlook = result.outlook
+    start, end = (iso_utc(from_ms(ms)) for ms in (outlook.history.start_ms, outlook.history.end_ms))
+    return {
+        "window": {"start": start, "end": end},
+        "timezone": outlook.timezone,
+        "currency": result.currency,
+        "interval": INTERVAL,
+        "assumptions": asdict(outlook.scenario)
+        | {"buffer": result.buffer, "leased": result.leased},
+        "models": [
+            {
+                "gpu_model": plan.model.demand.gpu_model,
+                "capacity_gpus": plan.model.demand.capacity_gpus,
+                "telemetry_coverage": plan.model.demand.telemetry_coverage,
+                "prices": prices_json(plan.prices),
+                "pattern": {"by_hour": plan.model.by_hour, "by_weekday": plan.model.by_weekday},
+                **{case: _case(result, plan, case) for case in CASES},
+            }
+            for plan in result.plans
+        ],
+    }
+
+
+def _as_rows(result: Forecast) -> list[dict[str, Any]]:
+    return [
+        {"gpu_model": plan.model.demand.gpu_model, "case": case, **hour}
+        for plan in result.plans
+        for case, projection in plan.model.cases.items()
+        for hour in _hours(result, projection)
+    ]
+
+
+def _case(result: Forecast, plan: Plan, case: str) -> dict[str, Any] | None:
+    if not (projection := plan.model.cases.get(case)):
+        return None
+    scenario, sizing, test = result.outlook.scenario, plan.sizings[case], projection.backtest
+    grown = {years: projection.at(years, scenario) for years in scenario.milestones_years}
+    past = projection.past
+    return {
+        "history": {"gpu_hours": past.sum(), "mean_gpus": past.mean(), "peak_gpus": past.max()},
+        "method": projection.method,
+        "backtest": test
+        and {"weeks": test.origins, "errors": test.errors, "coverage": test.coverage},
+        "scenarios": [
+            {"years": years, "mean_gpus": gpus.mean(), "peak_gpus": gpus.max()}
+            for years, gpus in grown.items()
+        ],
+        "options": [option_json(option) for option in sizing.options],
+        "saving_per_year": sizing.saving_per_year,
+        "lease": asdict(plan.leases[case]) if case in plan.leases else None,
+        "forecast": _hours(result, projection),
+    }
+
+
+def _hours(result: Forecast, projection: Projection) -> list[dict[str, Any]]:
+    end_ms = result.outlook.history.end_ms
+    edges = (projection.ahead.tolist(), projection.low.tolist(), projection.high.tolist())
+    return [
+        {"time": iso_utc(from_ms(end_ms + hour * HOUR_MS)), "gpus": gpus, "low": low, "high": high}
+        for hour, (gpus, low, high) in enumerate(zip(*edges, strict=True))
+    ]

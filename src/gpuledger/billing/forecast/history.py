@@ -17,6 +17,7 @@ from gpuledger.ledger.selection import Selection
 from gpuledger.records.caveats import CAPACITY, HELD, IDLE, bearing_on
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window, from_ms, iso_utc
 from gpuledger.store.database import Database
+from gpuledger.store.stages import sql_stage, stage
 
 LEAST_HOURS, MOST_DAYS = 24, 3 * 365
 _LEAST_ARRIVALS = 10
@@ -30,132 +31,16 @@ _JOBS = """
     FROM unstarted WHERE duration_s IS NOT NULL"""
 
 
-def history_window(db: Database, question: Question, *, exact: bool) -> tuple[Window, list[str]]:
-    """`exact`: the recorded spans were collected or stated, not judged from the jobs."""
-    if not db.value("SELECT count(*) FROM work"):
-        cure = "Add jobs with GPUs and either start and end, or submit and duration; or telemetry."
-        if question.where or question.start_ms:
-            cure = "Check --where and --start; `gpuledger report --by KEY` shows a key's values."
-        raise InputError("nothing here asked for a GPU", cure)
-    start_ms, end_ms, notes = _recorded(db, question, exact)
-    start_ms = -(-max(start_ms, end_ms - MOST_DAYS * DAY_MS) // HOUR_MS) * HOUR_MS
-    end_ms = end_ms // HOUR_MS * HOUR_MS
-    if (hours := max(end_ms - start_ms, 0) // HOUR_MS) < LEAST_HOURS:
-        raise InputError(
-            f"the history is too short to tell demand: it has {hours} of the {LEAST_HOURS} whole "
-            "hours needed",
-            "Give more of it. Two weeks allow a back-test, and three measure the interval.",
-        )
-    return Window(start_ms, end_ms), notes
-
-
-def _recorded(db: Database, question: Question, exact: bool) -> tuple[int, int, list[str]]:
-    """An export holds only the longest jobs from before it, and a trace drains after its last."""
-    (seen,) = db.rows(f"""
-        SELECT least(min(ready_ms), (SELECT min(start_ms) FROM lanes)) AS start_ms,
-            greatest(max(end_ms), max(ready_ms), (SELECT max(end_ms) FROM lanes),
-                (SELECT max(end_ms) FROM work)) AS end_ms,
-            min(real_end_ms) FILTER (finished) AS first_end_ms, count(*) FILTER (finished) AS ends,
-            bool_and(finished) AND NOT EXISTS (FROM lanes) AS drains
-        FROM ({_JOBS})""")
-    start_ms, end_ms, notes = seen["start_ms"], seen["end_ms"], []
-    ready_ms = np.unique(db.arrow(f"SELECT ready_ms FROM ({_JOBS})")["ready_ms"].to_numpy())
-    ready_ms = ready_ms[ready_ms >= (seen["first_end_ms"] or end_ms)]
-    if len(ready_ms) >= _LEAST_ARRIVALS and ready_ms[-1] - ready_ms[0] > 2 * DAY_MS:
-        lull_ms = int(np.diff(ready_ms).max())
-        if question.start_ms is None and seen["first_end_ms"] - start_ms > max(lull_ms, DAY_MS):
-            start_ms = seen["first_end_ms"]
-            notes.append(
-                f"The history begins at {iso_utc(from_ms(start_ms))}, when the first job ended: "
-                "before that, the records hold only jobs that lasted."
-            )
-        if question.end_ms is None and seen["drains"] and end_ms - ready_ms[-1] > lull_ms:
-            end_ms = int(ready_ms[-1])
-            notes.append(
-                f"The history ends at {iso_utc(from_ms(end_ms))}, when the last job arrived: "
-                "after that, the records only drain."
-            )
-    elif question.start_ms is None and not exact and seen["ends"] >= _LEAST_ARRIVALS:
-        unended_ms = seen["first_end_ms"] - start_ms
-        if unended_ms > max(DAY_MS, (end_ms - start_ms) / 2):
-            raise InputError(
-                f"no job ended before {iso_utc(from_ms(seen['first_end_ms']))}, so the export "
-                "seems to begin then, and holds only the jobs that lasted",
-                "Export from further back (sacct -S). If no job is missing, say so with --covers.",
-            )
-    # Time beyond the records is unknown, not quiet.
-    return max(start_ms, question.start_ms or 0), min(end_ms, question.end_ms or end_ms), notes
-
-
 Mask = NDArray[np.bool_]
 LONGEST_FILLED = DAY  # hours in a row
 _NEGLIGIBLE_MS = HOUR_MS // 12
-
-
-def recorded_part(
-    book: Book, window: Window, clusters: list[str]
-) -> tuple[Window, Mask, list[str]]:
-    """The latest stretch of the history with no long hole, its unrecorded hours, and notes.
-
-    In: the table `dark_hours`.
-    """
-    # A trace of durations has no times to vouch for, and is taken whole.
-    traces = book.db.value(
-        "SELECT list(DISTINCT cluster) FROM holders WHERE start_ms IS NULL AND duration_s > 0"
-    )
-    gaps = [
-        gap for gap in book.recorded.gaps(window, clusters) if gap.cluster not in (traces or ())
-    ]
-    unknown = _unknown_hours(book, window, gaps)
-    if not unknown.any():
-        return window, unknown, []
-    known = np.flatnonzero(~unknown)
-    stretches = np.split(known, np.flatnonzero(np.diff(known) > LONGEST_FILLED + 1) + 1)
-    if not (usable := [hours for hours in stretches if len(hours) >= LEAST_HOURS]):
-        raise InputError(
-            f"the history is too short to tell demand: no {LEAST_HOURS} hours on end are recorded",
-            book.recorded.cure(gaps) if gaps else "Add the samples that are missing.",
-        )
-    first, last = int(usable[-1][0]), int(usable[-1][-1]) + 1
-    kept = Window(window.start_ms + first * HOUR_MS, window.start_ms + last * HOUR_MS)
-    notes = []
-    if len(unknown) - (last - first) > DAY:
-        span = period_text(kept, book.zone)
-        notes.append(f"The history is {span}, the latest stretch that the records cover.")
-    if filled := int(unknown[first:last].sum()):
-        notes.append(f"Unrecorded hours ({filled:,}) take the demand of like hours that are known.")
-    return kept, unknown[first:last], notes
-
-
-def stand_in_hours(unknown: Mask) -> NDArray[np.intp]:
-    """For each hour, itself; or else the nearest known one, best at that time of the week."""
-    chosen, known = np.arange(len(unknown)), np.flatnonzero(~unknown)
-    for hour in np.flatnonzero(unknown):
-        apart = known - hour
-        chosen[hour] = known[np.lexsort((abs(apart), apart % DAY > 0, apart % WEEK > 0))[0]]
-    return chosen
-
-
-def with_stand_ins(gpus: Series, stand_ins: NDArray[np.intp]) -> Series:
-    """What is known to have been held in an unrecorded hour still counts."""
-    whole: Series = np.maximum(gpus, gpus[stand_ins])
-    return whole
-
-
-def _unknown_hours(book: Book, window: Window, gaps: list[Gap]) -> Mask:
-    starts_ms = np.arange(window.start_ms, window.end_ms, HOUR_MS)
-    unknown = np.isin(starts_ms, book.db.arrow("FROM dark_hours")["hour_ms"].to_numpy())
-    for gap in gaps:
-        ends_ms = np.minimum(starts_ms + HOUR_MS, gap.span.end_ms)
-        unknown |= ends_ms - np.maximum(starts_ms, gap.span.start_ms) > _NEGLIGIBLE_MS
-    return unknown
 
 
 _KEYS = (*(key for key in JOB_KEYS if key != "job"), "gpu_model", "cluster")
 _OF_NODES = {"gpu_model", "cluster"}
 # With telemetry alone: the hours that have samples for under half as many GPUs as is usual.
 _DARK_HOURS = """
-    INSERT INTO dark_hours
+    CREATE OR REPLACE TEMP TABLE dark_hours AS
     SELECT floor_to(time_ms, hour_ms()) AS hour_ms FROM all_entries
     WHERE cluster IN (SELECT coalesce(nullif(cluster, ''), 'unknown') FROM lanes WHERE infers)
     GROUP BY hour_ms
@@ -164,6 +49,8 @@ _DARK_HOURS = """
 
 @dataclass(frozen=True)
 class Demand:
+    """One GPU model's demand."""
+
     gpu_model: str
     gpus: Series  # the mean of each hour
     idle_gpus: Series | None  # the part of it that was measured to be idle
@@ -180,16 +67,25 @@ class History:
 
 
 def read_history(book: Book, question: Question) -> History:
+    """The demand of each GPU model, over the hours in which the records show all of it."""
     if refused := sorted(set(question.where) - set(_KEYS)):
         cure = f"Choose by {', '.join(_KEYS)}, or with --start and --end."
         raise InputError(f"demand cannot be chosen with --where {refused[0]}", cure)
     entries = _held(book, question)
     book = entries.book if entries else book.branch()
-    db, unavailable = book.db, _publish_work(book, question, entries)
+    db = book.db
+    if entries:
+        _sum_hours(db, entries.window)
+    else:
+        _sum_hours.skip(db)
+    _undo_waits(db)
+    _choose_work(db, *_choice(book, question))
+    rows = db.rows("SELECT pool_of(gpu_model) AS pool, sum(gpus) AS gpus FROM down_gpus GROUP BY 1")
+    unavailable = {row["pool"]: row["gpus"] or 0 for row in rows}
     pooled = [(row["bare"], row["variant"]) for row in db.rows("FROM pooled_models ORDER BY ALL")]
-    window, notes = history_window(db, question, exact=book.recorded.is_exact)
-    window, unknown, cuts = recorded_part(book, window, _clusters(book, question))
-    notes, stand_ins = notes + cuts, stand_in_hours(unknown)
+    window, notes = _history_window(db, question, exact=book.recorded.is_exact)
+    window, unknown, cuts = _recorded_part(book, window, _clusters(book, question))
+    notes, stand_ins = notes + cuts, _stand_in_hours(unknown)
     capacity = _capacity(book, question, window)
     names = db.arrow("SELECT DISTINCT gpu_model FROM work")["gpu_model"].to_pylist()
     demands = []
@@ -197,7 +93,7 @@ def read_history(book: Book, question: Question) -> History:
         work = db.arrow("FROM work WHERE gpu_model = ?", [name])
         starts_ms, ends_ms = work["start_ms"].to_numpy(), work["end_ms"].to_numpy()
         gpus, measured, idle = (
-            with_stand_ins(
+            _with_stand_ins(
                 hourly_gpus(starts_ms, ends_ms, work[amount].to_numpy(), window), stand_ins
             )
             for amount in ("allocated_s", "measured_s", "idle_s")
@@ -242,26 +138,38 @@ def _held(book: Book, question: Question) -> Selection | None:
     return Selection.load(book, question, window) if window.start_ms < window.end_ms else None
 
 
-def _publish_work(book: Book, question: Question, entries: Selection | None) -> dict[str, float]:
-    """Make `work`, `chosen_unstarted` and `dark_hours`; return the GPUs down, by model."""
-    db = book.db
-    db.run("""CREATE OR REPLACE TEMP TABLE demand_hours (holder BIGINT, gpu_model VARCHAR,
-        time_ms BIGINT, allocated_s DOUBLE, measured_s DOUBLE, idle_s DOUBLE);
-        CREATE OR REPLACE TEMP TABLE down_gpus (gpu_model VARCHAR, gpus DOUBLE);
-        CREATE OR REPLACE TEMP TABLE dark_hours (hour_ms BIGINT)""")
-    if entries:
-        db.run("""INSERT INTO demand_hours
-            SELECT holder, gpu_model, floor_to(time_ms, hour_ms()),
-                sum(allocated_s), sum(measured_s), sum(idle_s)
-            FROM entries WHERE allocated_s > 0 GROUP BY ALL""")
-        span_s = (entries.window.end_ms - entries.window.start_ms) / 1000
-        db.run(f"""INSERT INTO down_gpus
-            SELECT gpu_model,
-                sum(unavailable_s) / nullif(sum(recorded_s), 0) * sum(capacity_s) / {span_s}
-            FROM entries GROUP BY ALL""")
-        db.run(_DARK_HOURS)
-    db.script(__package__, "work.sql")
-    test, values = _choice(book, question)
+@stage(
+    reads="entries all_entries lanes",
+    makes={
+        "demand_hours": "holder BIGINT, gpu_model VARCHAR, time_ms BIGINT, "
+        "allocated_s DOUBLE, measured_s DOUBLE, idle_s DOUBLE",
+        "down_gpus": "gpu_model VARCHAR, gpus DOUBLE",
+        "dark_hours": "hour_ms BIGINT",
+    },
+)
+def _sum_hours(db: Database, window: Window) -> None:
+    db.run(f"""
+        CREATE OR REPLACE TEMP TABLE demand_hours AS
+        SELECT holder, gpu_model, floor_to(time_ms, hour_ms()) AS time_ms,
+            sum(allocated_s) AS allocated_s, sum(measured_s) AS measured_s, sum(idle_s) AS idle_s
+        FROM entries WHERE allocated_s > 0 GROUP BY 1, 2, 3;
+        CREATE OR REPLACE TEMP TABLE down_gpus AS
+        SELECT gpu_model, sum(unavailable_s) / nullif(sum(recorded_s), 0) * sum(capacity_s)
+            / {(window.end_ms - window.start_ms) / 1000} AS gpus
+        FROM entries GROUP BY ALL;
+        {_DARK_HOURS}""")
+
+
+_undo_waits = sql_stage(
+    __package__,
+    "work.sql",
+    reads="holders owners models capacity demand_hours down_gpus",
+    makes="delays pooled_models unstarted held_work",
+)
+
+
+@stage(reads="unstarted held_work owners", makes="chosen_unstarted work")
+def _choose_work(db: Database, test: str, values: list[list[str]]) -> None:
     db.run(f"CREATE OR REPLACE TEMP TABLE chosen_unstarted AS FROM unstarted WHERE {test}", values)
     db.run("""CREATE OR REPLACE TEMP TABLE work AS
         SELECT * REPLACE (pool_of(gpu_model) AS gpu_model) FROM (
@@ -270,8 +178,6 @@ def _publish_work(book: Book, question: Question, entries: Selection | None) -> 
                 gpus * duration_s, 0, 0
             FROM chosen_unstarted WHERE gpus > 0 AND duration_s > 0)
         WHERE start_ms < end_ms""")
-    rows = db.rows("SELECT pool_of(gpu_model) AS pool, sum(gpus) AS gpus FROM down_gpus GROUP BY 1")
-    return {row["pool"]: row["gpus"] or 0 for row in rows}
 
 
 def _clusters(book: Book, question: Question) -> list[str]:
@@ -335,3 +241,119 @@ def _gap_notes(demands: list[Demand]) -> list[str]:
         f"For {longest:,} hours in a row there was no demand. If records of that time are "
         "missing, the forecast reads low: add them, or begin after it with --start."
     ]
+
+
+def _history_window(db: Database, question: Question, *, exact: bool) -> tuple[Window, list[str]]:
+    """`exact`: the recorded spans were collected or stated, not judged from the jobs."""
+    if not db.value("SELECT count(*) FROM work"):
+        cure = "Add jobs with GPUs and either start and end, or submit and duration; or telemetry."
+        if question.where or question.start_ms:
+            cure = "Check --where and --start; `gpuledger report --by KEY` shows a key's values."
+        raise InputError("nothing here asked for a GPU", cure)
+    start_ms, end_ms, notes = _recorded(db, question, exact)
+    start_ms = -(-max(start_ms, end_ms - MOST_DAYS * DAY_MS) // HOUR_MS) * HOUR_MS
+    end_ms = end_ms // HOUR_MS * HOUR_MS
+    if (hours := max(end_ms - start_ms, 0) // HOUR_MS) < LEAST_HOURS:
+        raise InputError(
+            f"the history is too short to tell demand: it has {hours} of the {LEAST_HOURS} whole "
+            "hours needed",
+            "Give more of it. Two weeks allow a back-test, and three measure the interval.",
+        )
+    return Window(start_ms, end_ms), notes
+
+
+def _recorded(db: Database, question: Question, exact: bool) -> tuple[int, int, list[str]]:
+    """An export holds only the longest jobs from before it, and a trace drains after its last."""
+    (seen,) = db.rows(f"""
+        SELECT least(min(ready_ms), (SELECT min(start_ms) FROM lanes)) AS start_ms,
+            greatest(max(end_ms), max(ready_ms), (SELECT max(end_ms) FROM lanes),
+                (SELECT max(end_ms) FROM work)) AS end_ms,
+            min(real_end_ms) FILTER (finished) AS first_end_ms, count(*) FILTER (finished) AS ends,
+            bool_and(finished) AND NOT EXISTS (FROM lanes) AS drains
+        FROM ({_JOBS})""")
+    start_ms, end_ms, notes = seen["start_ms"], seen["end_ms"], []
+    ready_ms = np.unique(db.arrow(f"SELECT ready_ms FROM ({_JOBS})")["ready_ms"].to_numpy())
+    ready_ms = ready_ms[ready_ms >= (seen["first_end_ms"] or end_ms)]
+    if len(ready_ms) >= _LEAST_ARRIVALS and ready_ms[-1] - ready_ms[0] > 2 * DAY_MS:
+        lull_ms = int(np.diff(ready_ms).max())
+        if question.start_ms is None and seen["first_end_ms"] - start_ms > max(lull_ms, DAY_MS):
+            start_ms = seen["first_end_ms"]
+            notes.append(
+                f"The history begins at {iso_utc(from_ms(start_ms))}, when the first job ended: "
+                "before that, the records hold only jobs that lasted."
+            )
+        if question.end_ms is None and seen["drains"] and end_ms - ready_ms[-1] > lull_ms:
+            end_ms = int(ready_ms[-1])
+            notes.append(
+                f"The history ends at {iso_utc(from_ms(end_ms))}, when the last job arrived: "
+                "after that, the records only drain."
+            )
+    elif question.start_ms is None and not exact and seen["ends"] >= _LEAST_ARRIVALS:
+        unended_ms = seen["first_end_ms"] - start_ms
+        if unended_ms > max(DAY_MS, (end_ms - start_ms) / 2):
+            raise InputError(
+                f"no job ended before {iso_utc(from_ms(seen['first_end_ms']))}, so the export "
+                "seems to begin then, and holds only the jobs that lasted",
+                "Export from further back (sacct -S). If no job is missing, say so with --covers.",
+            )
+    # Time beyond the records is unknown, not quiet.
+    return max(start_ms, question.start_ms or 0), min(end_ms, question.end_ms or end_ms), notes
+
+
+def _recorded_part(
+    book: Book, window: Window, clusters: list[str]
+) -> tuple[Window, Mask, list[str]]:
+    """The latest stretch of the history with no long hole, its unrecorded hours, and notes.
+
+    In: the table `dark_hours`.
+    """
+    # A trace of durations has no times to vouch for, and is taken whole.
+    traces = book.db.value(
+        "SELECT list(DISTINCT cluster) FROM holders WHERE start_ms IS NULL AND duration_s > 0"
+    )
+    gaps = [
+        gap for gap in book.recorded.gaps(window, clusters) if gap.cluster not in (traces or ())
+    ]
+    unknown = _unknown_hours(book, window, gaps)
+    if not unknown.any():
+        return window, unknown, []
+    known = np.flatnonzero(~unknown)
+    stretches = np.split(known, np.flatnonzero(np.diff(known) > LONGEST_FILLED + 1) + 1)
+    if not (usable := [hours for hours in stretches if len(hours) >= LEAST_HOURS]):
+        raise InputError(
+            f"the history is too short to tell demand: no {LEAST_HOURS} hours on end are recorded",
+            book.recorded.cure(gaps) if gaps else "Add the samples that are missing.",
+        )
+    first, last = int(usable[-1][0]), int(usable[-1][-1]) + 1
+    kept = Window(window.start_ms + first * HOUR_MS, window.start_ms + last * HOUR_MS)
+    notes = []
+    if len(unknown) - (last - first) > DAY:
+        span = period_text(kept, book.zone)
+        notes.append(f"The history is {span}, the latest stretch that the records cover.")
+    if filled := int(unknown[first:last].sum()):
+        notes.append(f"Unrecorded hours ({filled:,}) take the demand of like hours that are known.")
+    return kept, unknown[first:last], notes
+
+
+def _stand_in_hours(unknown: Mask) -> NDArray[np.intp]:
+    """For each hour, itself; or else the nearest known one, best at that time of the week."""
+    chosen, known = np.arange(len(unknown)), np.flatnonzero(~unknown)
+    for hour in np.flatnonzero(unknown):
+        apart = known - hour
+        chosen[hour] = known[np.lexsort((abs(apart), apart % DAY > 0, apart % WEEK > 0))[0]]
+    return chosen
+
+
+def _with_stand_ins(gpus: Series, stand_ins: NDArray[np.intp]) -> Series:
+    """What is known to have been held in an unrecorded hour still counts."""
+    whole: Series = np.maximum(gpus, gpus[stand_ins])
+    return whole
+
+
+def _unknown_hours(book: Book, window: Window, gaps: list[Gap]) -> Mask:
+    starts_ms = np.arange(window.start_ms, window.end_ms, HOUR_MS)
+    unknown = np.isin(starts_ms, book.db.arrow("FROM dark_hours")["hour_ms"].to_numpy())
+    for gap in gaps:
+        ends_ms = np.minimum(starts_ms + HOUR_MS, gap.span.end_ms)
+        unknown |= ends_ms - np.maximum(starts_ms, gap.span.start_ms) > _NEGLIGIBLE_MS
+    return unknown

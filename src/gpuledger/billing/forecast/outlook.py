@@ -1,5 +1,9 @@
-"""Demand ahead: a forecast as far as the history reaches, and a scenario beyond it."""
+"""Demand ahead, and what to buy for it.
 
+It is a forecast as far as the history reaches, and a scenario beyond that.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
@@ -18,7 +22,8 @@ from gpuledger.billing.forecast.methods import (
     backtest,
     interval,
 )
-from gpuledger.plan.buy import Scenario
+from gpuledger.plan.buy import Lease, Scenario, Sizing, size, spare
+from gpuledger.plan.prices import Prices
 from gpuledger.records.times import HOUR_MS, Window
 
 LONGEST_FORECAST = 4 * WEEK
@@ -27,6 +32,8 @@ _SCENARIO_STEPS = 12
 
 @dataclass(frozen=True)
 class Projection:
+    """GPUs hour by hour: the past, and the forecast with its interval."""
+
     past: Series
     ahead: Series
     low: Series
@@ -110,3 +117,43 @@ def project(past: Series, slots: Slots) -> Projection:
         least, most = np.quantile(recent, TAILS)
         low, high = np.minimum(ahead, least), np.maximum(ahead, most)
     return Projection(past, ahead, low, high, method, test, recent)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to own, rent or lease out of one GPU model."""
+
+    model: ModelOutlook
+    prices: Prices
+    sizings: dict[str, Sizing]  # by case
+    leases: dict[str, Lease]  # by case; none where the capacity is unknown
+
+
+@dataclass(frozen=True)
+class Forecast:
+    outlook: Outlook
+    plans: list[Plan]
+    buffer: float  # the share above the peak that is never leased out
+    leased: float  # the share of a spare GPU's hours that tenants pay for
+    currency: str
+
+
+def plan_purchases(
+    outlook: Outlook, prices: Sequence[Prices], buffer: float, leased: float, currency: str
+) -> Forecast:
+    """`prices` are those of `outlook.models`, in order."""
+    scenario, plans = outlook.scenario, []
+    # Jobs that fit no listed model may run on any of them.
+    astray = any(model.demand.capacity_gpus is None for model in outlook.models)
+    for model, its_prices in zip(outlook.models, prices, strict=True):
+        demand, sizings, leases = model.demand, {}, {}
+        cost = its_prices.middle("owned" if "owned" in its_prices.hourly else "reserved")
+        for case, projection in model.cases.items():
+            peak = projection.peak(scenario)
+            sizings[case] = size(projection.planned(scenario), peak, its_prices)
+            if demand.capacity_gpus is not None and not astray:
+                # Leasing starts today, when shrinking demand is at its highest.
+                peak, down = max(peak, float(projection.recent.max())), demand.unavailable_gpus
+                leases[case] = spare(demand.capacity_gpus, down, peak, buffer, cost, leased)
+        plans.append(Plan(model, its_prices, sizings, leases))
+    return Forecast(outlook, plans, buffer, leased, currency)
