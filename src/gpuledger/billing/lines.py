@@ -163,7 +163,7 @@ _STEPS = {
 def reconcile(
     book: Book, where: dict[str, list[str]], currency: Currency, total: Decimal
 ) -> dict[str, Decimal | None]:
-    """The steps from the ledger's cost to `total`, by name. One is None if a part of it is unpriced."""
+    """The steps from the ledger's cost to `total`. A step with an unpriced part is None."""
     sums = ", ".join(
         f"""if(count(*) FILTER ({test} AND {value} IS NULL) > 0, NULL,
             coalesce(sum({value}) FILTER ({test}), 0)) AS {name}"""

@@ -45,7 +45,7 @@ def _list_prices(db: Database, prices: Sequence[Price], outside_teams: list[str]
 
 
 def price_id_sql(book: Book, models: Sequence[str] | None) -> str:
-    """SQL for the first price that fits a row of these GPU models or, given None, of other usage."""
+    """SQL for the first price that fits a row of these GPU models, or for None, of usage."""
     billing, cases = book.config.billing, []
     for number, price in enumerate([*billing.prices, *billing.outside_prices]):
         if (price.item is None) == (models is None):
@@ -89,7 +89,7 @@ _DAILY_PACE = """
 def count_tokens(
     book: Book, window: Window, cuts_ms: Sequence[int], days_ms: Sequence[int]
 ) -> None:
-    """Make `token_entries`: `entries` with `tokens`, prompt and generated, spread over a job's time.
+    """Make `token_entries`: `entries` with `tokens`, prompt and generated, spread over time.
 
     Prices change at `cuts_ms`. `days_ms` are further cuts, which only the question needs.
     """

@@ -79,7 +79,7 @@ def share_warnings(book: Book) -> list[str]:
 
 @stage(reads="hours", makes="quotas quota_teams")
 def _list_quotas(db: Database, quotas: dict[str, float], teams: list[tuple[str, str]]) -> None:
-    """Without `quotas`, they are the teams' own nodes. `teams` pairs names with entries that fit."""
+    """Without `quotas`, the teams' own nodes count. `teams` has each name with an entry for it."""
     if quotas:
         rows = pa.table({"entry": list(quotas), "quota": pa.array(quotas.values(), pa.float64())})
     else:

@@ -1,5 +1,6 @@
 """An operator's first bill, from real servers. Slurm's jobs are dated back into last month."""
 
+import shutil
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -58,13 +59,12 @@ def test_a_short_collection_ends_in_a_refusal_a_back_fill_and_the_right_bill(
     assert (amounts(closed), closed["closed_at"] is None) == (RIGHT, False)
 
 
-def test_a_first_collection_reaches_the_start_of_last_month(on_slurm, last_month_s_jobs):
+def test_a_first_collection_covers_last_month_and_reads_an_undone_day_again(
+    on_slurm, last_month_s_jobs
+):
     collect()
-    assert amounts(answer(*BILL, "--close")) == RIGHT
-
-
-def test_a_day_that_is_undone_is_unrecorded_until_it_is_read_again(on_slurm, last_month_s_jobs):
-    collect()
+    shutil.copytree("books", "first")
+    assert amounts(answer(*BILL[:-1], "first", "--close")) == RIGHT
     last_day = f"{END - timedelta(days=1):%Y-%m-%d}"
     days = answer("store", "log", "--store", "books")["collected"]
     (day,) = (each for each in days if each["day"] == last_day and not each["node_listings"])
