@@ -52,7 +52,7 @@ def make_bill(book: Book, order: Order) -> Bill:
     return _sum_up(book, order, replace(heading, under_way=bool(cut)), closed, notes + cut)
 
 
-def close_bill(transaction: Transaction, book: Book, order: Order) -> Bill:
+def _close_bill(transaction: Transaction, book: Book, order: Order) -> Bill:
     """`book` must be open on `transaction`. Closing a closed period changes nothing."""
     question, closed = order.question, closing.closed_bills(transaction)
     if question.where:
@@ -164,7 +164,7 @@ def bill(inputs: Inputs, config: Config, order: Order, *, close: bool = False) -
     with writing(folder) as transaction:
         merge_waiting(transaction, config)
         with open_book(transaction, config, zone_of(config)) as book:
-            return close_bill(transaction, book, order)
+            return _close_bill(transaction, book, order)
 
 
 def reopen(inputs: Inputs, config: Config, question: Question) -> Heading:

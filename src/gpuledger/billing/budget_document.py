@@ -20,7 +20,11 @@ _MONEY = ("amount", "spent", "projected")
 
 def document(budgets: Budgets) -> Document:
     title = f"Budgets at {dates.moment(budgets.as_of, budgets.timezone)[:16]} {budgets.timezone}"
-    body = [table(budgets), Warnings()] if budgets.standings else ["None is in force at that time."]
+    body = (
+        [budget_table(budgets), Warnings()]
+        if budgets.standings
+        else ["None is in force at that time."]
+    )
     return Document(
         title,
         lambda page: [Headline(title), *body],
@@ -30,7 +34,8 @@ def document(budgets: Budgets) -> Document:
     )
 
 
-def table(budgets: Budgets) -> Table:
+def budget_table(budgets: Budgets) -> Table:
+    """A row for each budget. `>` marks a figure that is only the least that was spent."""
     rows = []
     for standing in budgets.standings:
         least = "" if standing.complete else ">"
@@ -59,6 +64,7 @@ def never_matched(standing: Standing) -> str:
 
 
 def as_rows(budgets: Budgets) -> list[dict[str, Any]]:
+    """Amounts are decimals, and None is unknown."""
     return [
         {
             "team": standing.team,

@@ -36,6 +36,8 @@ _FROZEN_KEYS = {"rate", "rates", "electricity", "rules", "billing", "currency"}
 
 @dataclass(frozen=True)
 class ClosedBill:
+    """What the store keeps of a closed bill, besides its postings."""
+
     heading: Heading
     settings: dict[str, Any]  # the configuration's keys that priced it
     # By period: a digest of the records that this bill and those before it have charged for.

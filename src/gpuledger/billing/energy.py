@@ -56,6 +56,8 @@ class Draw:
 
 @dataclass(frozen=True)
 class EnergyUse:
+    """What one group drew."""
+
     key: dict[str, str | None]
     drawn: Draw
     idle: Draw  # a part of `drawn`
@@ -75,6 +77,7 @@ class Energy:
 
 
 def measure_energy(book: Book, question: Question) -> Energy:
+    """By team, unless the question has keys."""
     window, by = window_of(book, question), question.by or ("team",)
     entries = Selection.load(book, question, window)
     (row,) = entries.db.rows(_SUMS.format(keys="", order="kwh"))

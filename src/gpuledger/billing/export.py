@@ -53,6 +53,7 @@ def as_json(bill: Bill) -> dict[str, Any]:
 
 
 def as_rows(bill: Bill) -> list[dict[str, Any]]:
+    """A row for each line."""
     period = bill.heading.period
     return [
         {
@@ -91,6 +92,7 @@ def as_item_rows(bill: Bill) -> list[dict[str, Any]]:
 
 
 def text(amount: Decimal | None) -> str | None:
+    """An amount as JSON has it: exact, as a string."""
     return None if amount is None else f"{amount:f}"
 
 

@@ -51,6 +51,7 @@ def amount(value: Decimal | None, currency: str) -> str:
 
 
 def unit_price(item: Item, currency: str) -> str:
+    """The item's price; where that varies, its mean."""
     if item.unit_price is None:
         if item.amount is None or item.adjusts or (item.quantity or 0) < 0.01:
             return numbers.DASH
@@ -65,6 +66,7 @@ def hours(value: float | None) -> str:
 
 
 def quantity(item: Item) -> str:
+    """With its unit, such as `12.50 GPU-hours`."""
     if item.quantity is None:
         return numbers.DASH
     return f"{hours(item.quantity)} {_UNITS.get(item.unit or '', item.unit)}"
@@ -113,6 +115,7 @@ def settings(bill: Bill) -> str:
 
 
 def item_name(item: Item, share: str) -> str:
+    """`share` is the rule of sharing of the bill that holds the item."""
     if item.shared:
         name = f"Share of {_SHARES[item.kind]}, by {item.adjusted_share or share}"
     else:
@@ -127,6 +130,7 @@ def period(bill: Bill) -> str:
 
 
 def status(bill: Bill) -> str:
+    """Closed, open or under way, and whether anything is missing."""
     heading = bill.heading
     if heading.closed_at:
         return f"Closed on {dates.moment(heading.closed_at, heading.timezone)[:10]}"

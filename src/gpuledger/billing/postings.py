@@ -149,7 +149,7 @@ def post(
     start_postings(db)
     _post_gpu_time(db, book.config.catalog(), models, price_id_sql(book, models))
     _post_others(db, book, window, price_id_sql(book, None), invoice)
-    sharing.share(book, window)
+    sharing.share_out(book, window)
     if rounded:
         round_postings(db, Currency(book.config.currency))
     return entries

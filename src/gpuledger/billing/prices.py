@@ -129,6 +129,7 @@ def _served(book: Book, window: Window, cuts_ms: Sequence[int]) -> _Served:
 
 
 def token_warnings(book: Book) -> list[str]:
+    """Of tokens that no one pays for, and of inference that is charged by time instead."""
     if not book.config.billing.by_tokens:
         return []
     texts = []

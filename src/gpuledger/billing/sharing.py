@@ -17,17 +17,17 @@ _OF_RECORDED_TIME = ("unallocated", "unavailable", "suspended")
 # These are for the whole period, which the teams of its recorded part must not pay for alone.
 _OF_THE_PERIOD = ("unused_commitment", "invoice")
 _SHAREABLE = "list_contains({items}, item) AND amount IS NOT NULL AND NOT shared"
-_KEYS = [f'"{key}"' for key in KEYS if key not in ("team", *TIME_KEYS)]
-_TIMES = (*TIME_KEYS, "time_ms", "job_start_ms")
+_OWNERS = [f'"{key}"' for key in KEYS if key not in ("team", *TIME_KEYS)]
+_WHEN = (*TIME_KEYS, "time_ms", "job_start_ms")
 _USE = f"""
-    SELECT team, {", ".join((*_KEYS, *_TIMES))}, cost::DOUBLE AS weight FROM postings
+    SELECT team, {", ".join((*_OWNERS, *_WHEN))}, cost::DOUBLE AS weight FROM postings
     WHERE item IN {HELD} AND cost > 0 AND NOT is_outside(team)"""
 # Among the teams of one quota, and within each, its share follows use. A quota of which nothing
 # was used is paid all the same, under its own name.
 _QUOTA = f"""
     SELECT coalesce(team, entry) AS team,
-        {", ".join(f"coalesce({key}, 'unknown') AS {key}" for key in _KEYS)},
-        {", ".join(_TIMES)},
+        {", ".join(f"coalesce({key}, 'unknown') AS {key}" for key in _OWNERS)},
+        {", ".join(_WHEN)},
         quota * coalesce(used.weight / fsum(used.weight) OVER (PARTITION BY entry), 1) AS weight
     FROM quotas LEFT JOIN (FROM ({_USE}) JOIN quota_teams USING (team)) used USING (entry)
     WHERE quota > 0"""
@@ -45,7 +45,7 @@ _SHARE = f"""
     DELETE FROM postings WHERE {_SHAREABLE}"""
 
 
-def share(book: Book, window: Window) -> None:
+def share_out(book: Book, window: Window) -> None:
     """Move that cost to the teams, by the configured rule. With no one to share it, it stays."""
     rule = book.config.billing.share
     if rule == "quota":
@@ -67,6 +67,7 @@ def _share(db: Database, weights_sql: str, items: list[str]) -> None:
 
 
 def share_warnings(book: Book) -> list[str]:
+    """Names the teams that pay no share because they have no quota."""
     if book.config.billing.share != "quota":
         return []
     teams = book.db.value(f"""

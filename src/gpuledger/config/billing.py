@@ -71,6 +71,8 @@ class Credit(Section):
 
 
 class Billing(Section):
+    """How costs become charges."""
+
     issuer: Name = "GPU cluster"
     share: Sharing = "none"
     charge_suspended: bool = True  # a suspended job keeps its GPUs

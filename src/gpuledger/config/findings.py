@@ -180,6 +180,8 @@ class Dismissal(Section):
 
 
 class Thresholds(Section):
+    """The key `findings`, with a section for each kind of finding."""
+
     # Of a job's time that needs telemetry of its own, for the job to be judged as a whole.
     coverage: Share = 0.8
     samples: Samples = field(default_factory=Samples)

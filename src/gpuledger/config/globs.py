@@ -15,6 +15,7 @@ def is_glob(text: str) -> bool:
 
 
 def fits(pattern: str, name: str | None) -> bool:
+    """Whether the name is the pattern itself, or matches it. An unknown name fits nothing."""
     return name is not None and (name == pattern or fnmatchcase(name, pattern))
 
 

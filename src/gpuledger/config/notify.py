@@ -26,6 +26,7 @@ Minutes = Annotated[float, Limits(ge=5, le=1440), MINUTES]
 
 
 def is_mailbox(text: str) -> bool:
+    """Whether it is an e-mail address that is safe to hand to a mail server."""
     return len(text) <= 254 and _MAILBOX.fullmatch(text) is not None
 
 

@@ -1,4 +1,4 @@
-"""Places the made-up jobs: in order of submission, letting any that fits go ahead."""
+"""The made-up week on Slurm: where its jobs ran, and what Slurm's own commands would print."""
 
 import heapq
 from collections import Counter, deque
@@ -13,6 +13,9 @@ from gpuledger.records.hostlist import fold_hosts
 _REQUEUE_DELAY_S = 120
 
 Gpu = tuple[str, int]
+_GRES = {node.name: node.model.gres for node in NODES}
+_DELIMITER = "|73905118|"  # as the documented export draws one
+_EXIT_CODES = {"FAILED": "1:0", "OUT_OF_MEMORY": "0:125"}
 
 
 @dataclass
@@ -29,6 +32,7 @@ class Run:
 
 
 def schedule(jobs: list[Job]) -> list[Run]:
+    """Place the jobs in order of submission, letting any that fits go ahead."""
     runs = [Run(job, job.submit_s, job.duration_s) for job in jobs]
     arrivals, waiting = deque(runs), list[Run]()
     free_from_s = {node.name: [0] * GPUS_PER_NODE for node in NODES}
@@ -87,9 +91,6 @@ def _start(run: Run, now_s: int, gpus: list[Gpu]) -> None:
 
 
 _CPUS_PER_GPU, _MEMORY_GB_PER_GPU = 12, 120
-_GRES = {node.name: node.model.gres for node in NODES}
-_DELIMITER = "|73905118|"  # as the documented export draws one
-_EXIT_CODES = {"FAILED": "1:0", "OUT_OF_MEMORY": "0:125"}
 
 
 def sacct(runs: list[Run]) -> str:

@@ -1,4 +1,4 @@
-"""The made-up GPUs' readings, as VictoriaMetrics exports dcgm-exporter's series."""
+"""The made-up GPUs' and inference servers' metrics, as VictoriaMetrics exports them."""
 
 import json
 from collections.abc import Iterator
@@ -33,6 +33,9 @@ _SCALES = {
     "DEV_FB_USED": (0, 81_000),
     "DEV_XID_ERRORS": (0, 200),
 }
+_SERVING_INTERVAL_S = 1800
+_NEXT_TOKEN_S = 0.027
+_CACHE_TOKENS = 400_000
 
 
 def write_exports(folder: Path, runs: list[Run], rng: np.random.Generator) -> None:
@@ -139,9 +142,6 @@ def _labels(node: Node, index: int, raw_id: int) -> str:
     return json.dumps(labels, separators=(",", ":"))[1:-1]
 
 
-_SERVING_INTERVAL_S = 1800
-
-
 class _Traffic(NamedTuple):
     model: str
     requests_per_s: float  # at an average hour
@@ -155,8 +155,6 @@ _TRAFFIC = {
     "chat-api": _Traffic("chat-70b", 5.5, 1400, 280, 0.42, 0.31),
     "embeddings": _Traffic("embed-7b", 48, 420, 0, 0.03, 0.06),
 }
-_NEXT_TOKEN_S = 0.027
-_CACHE_TOKENS = 400_000
 
 
 def write_serving(path: Path, runs: list[Run]) -> None:

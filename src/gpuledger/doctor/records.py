@@ -27,6 +27,7 @@ _UNKNOWN_CURES = {
 
 
 def jobs(book: Book, report: Report) -> Iterator[Check]:
+    """Whether it is known what jobs held."""
     held = report.total.gpu_hours["allocated"]
     if found := {
         code: ids for code in _UNKNOWN_CURES if (ids := _subjects_of_issue(book, report, code))
@@ -53,6 +54,7 @@ def recorded_time(book: Book, report: Report) -> Iterator[Check]:
 
 
 def nodes(book: Book, report: Report) -> Iterator[Check]:
+    """Whether the capacity is known."""
     cure = "Collect from the scheduler, or add `scontrol show node` output or a nodes table."
     if (capacity := report.total.gpu_hours["capacity"]) is None:
         yield Check("nodes", "warning", "No node is listed, so occupancy is unknown.", cure)
@@ -63,6 +65,7 @@ def nodes(book: Book, report: Report) -> Iterator[Check]:
 
 
 def coverage(book: Book, report: Report) -> Iterator[Check]:
+    """How much of the allocated time has telemetry."""
     if not report.total.gpu_hours["allocated"]:
         return
     share = report.total.ratios["coverage"] or 0.0
@@ -77,6 +80,7 @@ def coverage(book: Book, report: Report) -> Iterator[Check]:
 
 
 def retention(book: Book, report: Report) -> Iterator[Check]:
+    """Whether telemetry begins late in the window."""
     start_ms, end_ms = to_ms(report.start), to_ms(report.end)
     first_ms = book.db.value("SELECT min(start_ms) FROM lanes")
     if first_ms is not None and first_ms - start_ms > (end_ms - start_ms) * (1 - GOOD_COVERAGE):
@@ -103,6 +107,7 @@ def gpu_models(book: Book, report: Report) -> Iterator[Check]:
 
 
 def rates(book: Book, report: Report) -> Iterator[Check]:
+    """Whether every GPU-hour has a price."""
     cure = "Set `rate` in gpuledger.yaml, or give --rate."
     window = Window(to_ms(report.start), to_ms(report.end))
     if any(step.line == "cost" for step in report.next_steps):

@@ -26,8 +26,9 @@ from gpuledger.parsing.durations import DURATION, YEAR_S, duration_s
 from gpuledger.parsing.times import parse_moment
 from gpuledger.records.batch import Batch
 from gpuledger.records.caveats import as_caveat
-from gpuledger.records.times import DAY_MS, Window
-from gpuledger.sources.live import Check, Collector, Cursor, Piece, SourceError
+from gpuledger.records.times import DAY_MS
+from gpuledger.sources.kubernetes.collector import KubernetesCollector
+from gpuledger.sources.live import Collector, Piece, SourceError
 from gpuledger.sources.logs.live import log_collectors
 from gpuledger.sources.prometheus.collector import PrometheusCollector
 from gpuledger.sources.slurm.live.collector import SlurmCollector
@@ -50,7 +51,9 @@ def collectors(
     if slurm or not named:
         chosen += map(SlurmCollector, configured.slurm or [SlurmSource()] * slurm)
     if kubernetes or not named:
-        chosen += map(_kubernetes, configured.kubernetes or [KubernetesSource()] * kubernetes)
+        chosen += map(
+            KubernetesCollector, configured.kubernetes or [KubernetesSource()] * kubernetes
+        )
     servers = [] if named else list(configured.prometheus)
     for url in dict.fromkeys(map(_checked_url, prometheus)):
         known = [source for source in configured.prometheus if source.url == url]
@@ -72,35 +75,6 @@ def _checked_url(url: str) -> str:
     except ValidationError as invalid:
         complaint = invalid.errors()[0]["ctx"]
         raise InputError(f"--prometheus: {complaint['cause']}", complaint["cure"]) from None
-
-
-def _kubernetes(source: KubernetesSource) -> Collector:
-    try:
-        from gpuledger.sources.kubernetes.collector import KubernetesCollector
-    except ModuleNotFoundError:
-        return _WithoutClient(f"kubernetes {source.cluster or source.context or ''}".strip())
-    return KubernetesCollector(source)
-
-
-@dataclass(frozen=True)
-class _WithoutClient:
-    """Fails in its turn, so that the other sources are still collected."""
-
-    name: str
-    cluster: str | None = None
-    cause = "The Kubernetes client is not installed."
-    cure = "Install gpuledger[kubernetes]."
-
-    def collect(
-        self, cursor: Cursor, start_ms: int | None, now_ms: int, end_ms: int | None = None
-    ) -> Iterator[Piece]:
-        raise SourceError(self.cause, self.cure)
-
-    def rewound(self, cursor: Cursor, span: Window) -> Cursor:
-        return cursor
-
-    def check(self) -> Iterator[Check]:
-        yield Check("client", "problem", self.cause, self.cure)
 
 
 MAX_WAITING_ROWS = 4_000_000

@@ -13,6 +13,8 @@ _MOST_ANNOTATED = 5
 
 @dataclass(frozen=True)
 class Owner:
+    """Whose job it is, as far as that is known."""
+
     user: str | None = None
     team: str | None = None
     cluster: str | None = None

@@ -44,6 +44,8 @@ _FINDINGS = {"idle_job": "idle_holder", "hung_job": "hung", "mfu_drop": "low_mfu
 
 @dataclass(frozen=True)
 class Alert:
+    """A message that is due. One `kind` and `subject` is sent once for each episode."""
+
     kind: str
     subject: str  # the same in every round
     addresses: list[str]

@@ -25,6 +25,7 @@ def defused(text: str) -> str:
 
 
 def in_markdown(text: str) -> str:
+    """With a backslash before whatever Markdown would act on."""
     return _MARKDOWN.sub(r"\\\g<0>", text)
 
 

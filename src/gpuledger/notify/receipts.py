@@ -16,6 +16,8 @@ KEPT_MS = 60 * DAY_MS
 
 @dataclass
 class Receipt:
+    """Where one message has arrived."""
+
     first_ms: int  # when the message first fell due
     last_ms: int  # when it last did, to within a day
     arrived: list[str] = field(default_factory=list)
@@ -23,6 +25,8 @@ class Receipt:
 
 
 class Receipts:
+    """The receipts of one topic. Change `by_key`, then `save`."""
+
     def __init__(self, store: Path, topic: str) -> None:
         self._store, self._prefix = store, f"{topic}/"
         self._saved = {
@@ -33,6 +37,7 @@ class Receipts:
         self.by_key = {key: Receipt(**json.loads(text)) for key, text in self._saved.items()}
 
     def save(self, now_ms: int) -> None:
+        """Receipts that have not fallen due for 60 days are dropped."""
         texts = {
             key: json.dumps(asdict(receipt))
             for key, receipt in self.by_key.items()

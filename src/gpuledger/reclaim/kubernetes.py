@@ -12,7 +12,7 @@ from gpuledger.config.reclaim import Place
 from gpuledger.reclaim.workloads import Blocked, Declined, JobStatus, Workload
 from gpuledger.records.times import from_ms, iso_utc
 from gpuledger.sources.kubernetes.api import Api, Refused
-from gpuledger.sources.kubernetes.objects import Object, part, texts
+from gpuledger.sources.kubernetes.objects import Object, part, selects, texts
 from gpuledger.sources.kubernetes.pods import PREFIX, controller_of
 from gpuledger.sources.live import SourceError
 
@@ -148,7 +148,9 @@ class Kubernetes:
             self._evict(pod, dryRun="All")
         path = path_of("policy/v1", pods[0]["metadata"]["namespace"], "poddisruptionbudgets")
         for budget in self._api.request("GET", path)["items"] if pods[1:] else ():
-            covered = sum(_selects(budget["spec"].get("selector"), pod) for pod in pods)
+            if (selector := budget["spec"].get("selector")) is None:
+                continue
+            covered = sum(selects(selector, texts(pod["metadata"], "labels")) for pod in pods)
             if covered > part(budget, "status").get("disruptionsAllowed", 0):
                 name = budget["metadata"]["name"]
                 raise Declined(f"The disruption budget {name} does not let {covered} pods go.")
@@ -230,17 +232,6 @@ def _declined(error: SourceError) -> Declined:
     """The object is gone or has changed, or a disruption budget forbids it; else it is a fault."""
     usual = isinstance(error, Refused) and error.status in (404, 409, 429)
     return (Declined if usual else Blocked)(error.cause)
-
-
-def _selects(selector: Object | None, pod: Object) -> bool:
-    if selector is None:
-        return False
-    labels = texts(pod["metadata"], "labels")
-    return texts(selector, "matchLabels").items() <= labels.items() and all(
-        (labels.get(test["key"]) in test["values"] if test.get("values") else test["key"] in labels)
-        == (test["operator"] in ("In", "Exists"))
-        for test in selector.get("matchExpressions") or ()
-    )
 
 
 def _requests(pod: Object) -> list[str]:

@@ -22,6 +22,8 @@ _ELSEWHERE = "For other GPUs or machines, give their exporter's data to `gpuledg
 
 
 class Counters:
+    """GPM counters: the mean activity of a GPU's units between two moments. Hopper and later."""
+
     def __init__(self, handle: object) -> None:
         self._handle = handle
         self._snapshots: list[object] = []
@@ -64,7 +66,10 @@ class Counters:
 
 
 class OtherPrograms:
-    """Process ids are compared only with the driver's own, which in a container are the host's."""
+    """Programs that were on a GPU before a command began, whose work is not the command's.
+
+    Process ids are compared only with the driver's own, which in a container are the host's.
+    """
 
     def __init__(self, handle: object) -> None:
         self._handle = handle
@@ -109,6 +114,8 @@ COLUMNS = ("utilization", "sm_active", "tensor_active", "dram_active", *_GAUGES)
 
 
 class Card:
+    """One GPU's readings, under the names of the samples table."""
+
     def __init__(self, index: int) -> None:
         self.index = index
         self.model = self.uuid = ""
@@ -176,6 +183,7 @@ def find_cards() -> list[Card]:
 
 
 def visible_cards(cards: Sequence[Card], environment: Mapping[str, str]) -> list[Card]:
+    """The GPUs that CUDA_VISIBLE_DEVICES leaves to a program."""
     listed = environment.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         return list(cards)

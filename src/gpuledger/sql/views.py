@@ -106,6 +106,8 @@ class View:
 
 
 class Views:
+    """A method for each view of COLUMNS, which works it out."""
+
     def __init__(self, book: Book, question: Question, *, with_findings: bool) -> None:
         self.book, self._question = book, question
         self._with_findings = with_findings

@@ -94,7 +94,7 @@ def read_history(book: Book, question: Question) -> History:
         starts_ms, ends_ms = work["start_ms"].to_numpy(), work["end_ms"].to_numpy()
         gpus, measured, idle = (
             _with_stand_ins(
-                hourly_gpus(starts_ms, ends_ms, work[amount].to_numpy(), window), stand_ins
+                _hourly_gpus(starts_ms, ends_ms, work[amount].to_numpy(), window), stand_ins
             )
             for amount in ("allocated_s", "measured_s", "idle_s")
         )
@@ -115,7 +115,7 @@ def read_history(book: Book, question: Question) -> History:
     return History(window, demands, [*notes, *bearing_on(CAPACITY | HELD | IDLE, texts)])
 
 
-def hourly_gpus(
+def _hourly_gpus(
     starts_ms: NDArray[np.int64], ends_ms: NDArray[np.int64], gpu_s: Series, window: Window
 ) -> Series:
     """Spread each stretch's GPU-seconds evenly over its time."""

@@ -22,11 +22,13 @@ _HALF_LIFE_HOURS = 24
 
 
 def slots_from(start_ms: int, hours: int, zone: ZoneInfo) -> Slots:
+    """The hour of the local week, from Monday 00:00, of each of these hours."""
     times = (datetime.fromtimestamp(start_ms / 1000 + 3600 * hour, zone) for hour in range(hours))
     return np.array([time.weekday() * DAY + time.hour for time in times], np.int64)
 
 
 def same_as_last_week(past: Series, slots: Slots) -> Series:
+    """A method. `slots` are those of each past hour and then of each hour to forecast."""
     by_slot = np.full(WEEK, past[-WEEK:].mean())
     # Two weeks, the later over the earlier: a change of the clocks skips an hour.
     for first in (max(len(past) - 2 * WEEK, 0), max(len(past) - WEEK, 0)):
@@ -80,6 +82,8 @@ _LEADS = ((0, DAY), (DAY, WEEK))
 
 @dataclass(frozen=True)
 class Backtest:
+    """How well each method forecast the past from what came before it."""
+
     origins: int  # one a day, each forecasting the week after it
     errors: dict[str, float]  # by method: the sum of hourly errors ÷ the sum of demand
     winner: str

@@ -65,6 +65,8 @@ class Projection:
 
 @dataclass(frozen=True)
 class ModelOutlook:
+    """One GPU model's demand. `without_waste` is None with no telemetry."""
+
     demand: Demand
     as_is: Projection
     without_waste: Projection | None
@@ -105,6 +107,7 @@ def make_outlook(history: History, scenario: Scenario, zone: ZoneInfo) -> Outloo
 
 
 def project(past: Series, slots: Slots) -> Projection:
+    """By the method that did best in a back-test; with too little history, by `pattern`."""
     test = backtest(past, slots)
     method = test.winner if test else "pattern"
     ahead = methods.METHODS[method](past, slots)

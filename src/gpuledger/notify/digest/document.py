@@ -1,6 +1,7 @@
 """A digest as a document, for plain text and for HTML mail."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from gpuledger.billing import budget_document
@@ -28,7 +29,7 @@ MOST_TEAMS = 10
 _VERDICTS = {True: Span("met", "good"), False: Span("missed", "bad"), None: numbers.UNKNOWN}
 
 
-def document(digest: Digest) -> Document:
+def _document(digest: Digest) -> Document:
     days = dates.period(digest.start, digest.end, digest.timezone).partition(" (")[0]
     return Document(f"GPU week of {digest.team or 'all teams'}: {days}", lambda _: _blocks(digest))
 
@@ -39,7 +40,8 @@ def _blocks(digest: Digest) -> Blocks:
         yield Bars([Bar("", "", leaves)], page_only=True)
     yield from (_progress(digest), _findings(digest), _ledger(digest))
     if digest.budgets.standings:
-        yield Section("Budget", [*digest.budgets.warnings, budget_document.table(digest.budgets)])
+        table = replace(budget_document.budget_table(digest.budgets), if_wide="split")
+        yield Section("Budget", [*digest.budgets.warnings, table])
     if digest.teams:
         yield _teams(digest)
     if digest.notes:

@@ -9,12 +9,14 @@ from gpuledger.errors import InputError
 from gpuledger.ledger.book import Book
 from gpuledger.notify import Delivery, Message, Owner, addresses_of, send
 from gpuledger.notify.digest.compose import Composer, Period
-from gpuledger.notify.digest.document import document
+from gpuledger.notify.digest.document import _document
 from gpuledger.notify.receipts import Receipt, sole_sender
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of one digest."""
+
     team: str | None  # None: the operator
     earlier: list[str]  # addresses that had it already
     delivery: Delivery | None  # None: nothing was left to send
@@ -66,4 +68,4 @@ def _audiences(
 
 
 def _message(composer: Composer, team: str | None) -> Message:
-    return Message.of(document(composer.digest(team)), html=True)
+    return Message.of(_document(composer.digest(team)), html=True)

@@ -72,19 +72,6 @@ def field_of(found: Object, path: str) -> Any:
     return value
 
 
-def selects(selector: Object, labels: Object) -> bool:
-    """Whether a label selector takes an object with these labels. An empty one takes all."""
-
-    def holds(term: Object) -> bool:
-        present = term["key"] in labels
-        listed = present and labels[term["key"]] in (term.get("values") or [])
-        outcomes = {"In": listed, "NotIn": not listed, "Exists": present}
-        return outcomes.get(term["operator"], not present)
-
-    equal = (selector.get("matchLabels") or {}).items() <= labels.items()
-    return equal and all(map(holds, selector.get("matchExpressions") or []))
-
-
 def with_fields(found: Object, fields: Fields) -> Object:
     """A copy with these dotted paths set. A value of None removes its path."""
     changed = deepcopy(dict(found))

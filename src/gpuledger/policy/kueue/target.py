@@ -12,7 +12,7 @@ from gpuledger.policy.kueue.objects import GPU, KUEUE, address, entries, field_o
 from gpuledger.policy.kueue.translate import OURS, REACH_LABEL, Site, namespaces, translate
 from gpuledger.replay.policy import Policy
 from gpuledger.sources.kubernetes.api import Api
-from gpuledger.sources.kubernetes.objects import Object
+from gpuledger.sources.kubernetes.objects import Object, selects
 from gpuledger.sources.live import SourceError
 
 # Otherwise the server drops fields that its Kueue does not know, without a word.
@@ -129,7 +129,7 @@ class KueueTarget:
             if selectors.get(name) is None or space in [*named[name], *members.get(name, [])]:
                 continue
             labels = field_of(self._get(Item("Namespace", space, {})) or {}, "metadata.labels")
-            if objects.selects(selectors[name], labels or {}):
+            if selects(selectors[name], labels or {}):
                 members.setdefault(name, []).append(space)
         return members
 

@@ -34,6 +34,7 @@ def read_slice(item: Object) -> Row | None:
 
 
 def published_hardware(slices: Iterable[Row]) -> dict[str, Hardware]:
+    """Each node's GPUs, as its ResourceSlices list them."""
     cards: dict[str, set[str]] = {}
     models = {}
     for each in slices:
@@ -54,6 +55,7 @@ def read_claim(item: Object) -> list[str | None] | None:
 
 
 def claim_gpus(devices: Sequence[str | None], worth: dict[str, float | None]) -> float | None:
+    """The physical GPUs that these devices come to; None if one is of unknown size."""
     total = 0.0
     for device in devices:
         if device is None:
@@ -66,7 +68,7 @@ def claim_gpus(devices: Sequence[str | None], worth: dict[str, float | None]) ->
     return total
 
 
-def shares(pod: Pod, users: dict[str, list[Pod]]) -> Iterator[tuple[Pod, float]]:
+def claim_shares(pod: Pod, users: dict[str, list[Pod]]) -> Iterator[tuple[Pod, float]]:
     """The pod's time, cut where the users of its claims change, with its equal share of them."""
     start_ms = pod.since_ms or pod.start_ms or 0
     held = {name: gpus for name, gpus in pod.claims.items() if gpus}

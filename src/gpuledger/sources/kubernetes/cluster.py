@@ -61,6 +61,8 @@ KINDS = ("Node", "ResourceSlice", "ResourceClaim", "Pod")
 
 
 class Cluster:
+    """The state of its pods, nodes and claims. `saved` is what an earlier round left."""
+
     def __init__(self, source: KubernetesSource, saved: Object | None = None) -> None:
         saved = deepcopy(saved or {})
         self._source = source
@@ -189,7 +191,7 @@ class Cluster:
             if own is None or (not own and None in pod.claims.values()):
                 yield pod.row(None, node, now_ms)
             elif any(pod.claims.values()):
-                for piece, gpus in claims.shares(pod, users):
+                for piece, gpus in claims.claim_shares(pod, users):
                     yield piece.row(own + gpus, node, now_ms)
                 pod.since_ms = piece.since_ms
             else:

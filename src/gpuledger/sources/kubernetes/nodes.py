@@ -36,6 +36,8 @@ _NOT_READY, _CORDONED, _NO_GPUS = "not ready", "cordoned", "no allocatable GPUs"
 
 @dataclass
 class Node:
+    """What is kept of a node between rounds."""
+
     name: str
     created_ms: int | None
     hardware: Hardware | None
@@ -132,6 +134,7 @@ class Node:
 
 
 def rack_of(labels: dict[str, str], rack_label: str | None) -> str | None:
+    """By `rack_label`, else by a usual topology label; None if it has none. Keys are `flat`."""
     keys = map(flat, [rack_label] if rack_label else _RACK_LABELS)
     return next((labels[key] for key in keys if key in labels), None)
 

@@ -25,6 +25,7 @@ def time_ms(stamp: object) -> int | None:
 
 
 def latest(times_ms: Iterable[int | None]) -> int | None:
+    """The greatest of those that are known; None if none is."""
     return max((moment for moment in times_ms if moment is not None), default=None)
 
 
@@ -58,3 +59,16 @@ def last_stamp_ms(item: Object) -> int | None:
     due_ms = time_ms(metadata.get("deletionTimestamp"))
     asked_ms = due_ms and due_ms - 1000 * int(metadata.get("deletionGracePeriodSeconds") or 0)
     return latest([asked_ms, *map(time_ms, stamps)])
+
+
+def selects(selector: Object, labels: Object) -> bool:
+    """Whether a label selector takes an object with these labels. An empty one takes all."""
+
+    def holds(term: Object) -> bool:
+        present = term["key"] in labels
+        listed = present and labels[term["key"]] in (term.get("values") or [])
+        outcomes = {"In": listed, "NotIn": not listed, "Exists": present}
+        return outcomes.get(term["operator"], not present)
+
+    equal = (selector.get("matchLabels") or {}).items() <= labels.items()
+    return equal and all(map(holds, selector.get("matchExpressions") or []))

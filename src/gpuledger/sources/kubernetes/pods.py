@@ -23,6 +23,8 @@ _ENDED = {"Succeeded": "COMPLETED", "Failed": "FAILED"}
 
 
 class Owner(NamedTuple):
+    """An object that made a pod, directly or through another."""
+
     kind: str
     name: str
     uid: str | None = None
@@ -57,6 +59,7 @@ def workload_of(controller: Owner, labels: Mapping[str, str]) -> Owner:
 
 
 def owner_labels(workload: Owner, controller: Owner) -> dict[str, str]:
+    """The labels under which a pod's record keeps its workload and its controller."""
     return {
         f"{PREFIX}{role}-{key}": str(value)
         for role, owner in (("owner", workload), ("controller", controller))

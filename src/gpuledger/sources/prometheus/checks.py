@@ -26,6 +26,7 @@ _ANY_GPU = {"gpu_id": "0", "clock_type": "system"}
 
 
 def check_server(source: PrometheusSource, window_ms: int) -> Iterator[Check]:
+    """Whether it answers, has the metrics that are read, and keeps them for `window_ms`."""
     now_s = int(time.time())
     try:
         with closing(PrometheusClient(source)) as client:

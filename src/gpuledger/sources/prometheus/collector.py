@@ -121,6 +121,8 @@ class _Answer(NamedTuple):
 
 
 class PrometheusCollector:
+    """Asks for raw samples, in slices of time that the server will bear."""
+
     def __init__(self, source: PrometheusSource, utilization_scale: float | None = None) -> None:
         labels = ",".join(matchers(source.labels))
         parts = ["prometheus", source.cluster, source.url, labels and f"{{{labels}}}"]
