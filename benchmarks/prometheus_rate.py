@@ -20,8 +20,7 @@ import numpy as np
 from gpuledger.config.collect import PrometheusSource
 from gpuledger.records.batch import Samples
 from gpuledger.records.times import Window
-from gpuledger.sources.prometheus.client import selector
-from gpuledger.sources.prometheus.collector import PrometheusCollector
+from gpuledger.sources.prometheus import PrometheusCollector, selector
 from tests.rigs.rig import running
 
 HOURS, EVERY_S, RUNS = 7, 30, 5

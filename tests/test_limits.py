@@ -18,11 +18,11 @@ import pytest
 
 from gpuledger.config.collect import KubernetesSource, PrometheusSource
 from gpuledger.parsing import limits
+from gpuledger.sources import prometheus
 from gpuledger.sources.kubernetes import api
 from gpuledger.sources.kubernetes.collector import KubernetesCollector
 from gpuledger.sources.live import SourceError
 from gpuledger.sources.logs import hugging_face
-from gpuledger.sources.prometheus import client
 from gpuledger.store.database import Database
 from tests.commands import answer, run, write
 
@@ -201,9 +201,9 @@ def endless_url():
 
 
 def test_an_endless_reply_of_prometheus_is_cut_off(endless_url, monkeypatch):
-    monkeypatch.setattr(client, "MAX_REPLY_BYTES", 2**20)
+    monkeypatch.setattr(prometheus, "MAX_REPLY_BYTES", 2**20)
     with pytest.raises(SourceError, match="over 1 MiB"):
-        client.PrometheusClient(PrometheusSource(url=endless_url)).data("/api/v1/labels")
+        prometheus.PrometheusClient(PrometheusSource(url=endless_url)).data("/api/v1/labels")
 
 
 def test_an_endless_page_of_kubernetes_is_cut_off(endless_url, monkeypatch):

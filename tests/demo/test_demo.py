@@ -4,9 +4,8 @@ import pytest
 
 import gpuledger
 from gpuledger.demo import write_demo
-from gpuledger.demo.cluster import OUTAGES, WEEK_S
+from gpuledger.demo.cluster import OUTAGES, WEEK_S, submissions
 from gpuledger.demo.slurm import schedule
-from gpuledger.demo.workload import submissions
 
 
 @pytest.fixture(scope="module")

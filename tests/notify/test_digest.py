@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from gpuledger.notify.digest.compose import Composer
+from gpuledger.notify.digest import Composer
 from tests.commands import run, write
 from tests.inboxes import mail_server, webhook_server
 

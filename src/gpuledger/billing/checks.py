@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from gpuledger.billing.closed import ClosedBill, closed_bills, find
 from gpuledger.billing.money import Currency, to_nanos
+from gpuledger.billing.postings import share_warnings
 from gpuledger.billing.prices import token_warnings
 from gpuledger.billing.results import Heading, period_of
-from gpuledger.billing.sharing import share_warnings
 from gpuledger.config.billing import Credit
 from gpuledger.errors import InputError
 from gpuledger.ledger import unmatched, warnings

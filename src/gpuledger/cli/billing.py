@@ -110,8 +110,7 @@ def budgets(
     Example:
       gpuledger budgets --end 2026-03-15
     """
-    from gpuledger.billing.budget_document import document
-    from gpuledger.billing.budgets import check_budgets
+    from gpuledger.billing.budgets import check_budgets, document
     from gpuledger.billing.checks import require_records
     from gpuledger.cli.output import show_document
     from gpuledger.config.settings import zone_of

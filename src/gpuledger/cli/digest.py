@@ -10,7 +10,7 @@ from typer import Option
 from gpuledger.cli import options
 
 if TYPE_CHECKING:
-    from gpuledger.notify.digest.post import Outcome
+    from gpuledger.notify.digest import Outcome
 
 
 def run(
@@ -39,8 +39,7 @@ def run(
     from gpuledger.cli.output import tell
     from gpuledger.config.settings import zone_of
     from gpuledger.ingest.files import Inputs, open_inputs
-    from gpuledger.notify.digest.compose import choose_week
-    from gpuledger.notify.digest.post import post, preview
+    from gpuledger.notify.digest import choose_week, post, preview
     from gpuledger.parsing.times import parse_moment
     from gpuledger.render.text import printable
 

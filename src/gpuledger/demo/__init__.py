@@ -7,10 +7,10 @@ import numpy as np
 from gpuledger.billing.bill import Order, make_bill
 from gpuledger.billing.document import bill_section
 from gpuledger.demo import slurm
+from gpuledger.demo.cluster import submissions
 from gpuledger.demo.logs import write_logs
 from gpuledger.demo.slurm import schedule
 from gpuledger.demo.telemetry import write_exports, write_serving
-from gpuledger.demo.workload import submissions
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.question import Question
 from gpuledger.render.document import Document

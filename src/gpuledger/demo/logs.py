@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
-from gpuledger.demo import workload as does
+from gpuledger.demo import cluster as does
 from gpuledger.demo.cluster import HOUR_S, WEEK_START
 from gpuledger.demo.slurm import Run
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from gpuledger.demo import cluster
-from gpuledger.demo.cluster import GPUS_PER_NODE, HOUR_S, NODES, OUTAGES, WEEK_S
-from gpuledger.demo.workload import Job
+from gpuledger.demo.cluster import GPUS_PER_NODE, HOUR_S, NODES, OUTAGES, WEEK_S, Job
 from gpuledger.records.hostlist import fold_hosts
 
 _REQUEUE_DELAY_S = 120

@@ -11,9 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuledger.demo import cluster
-from gpuledger.demo.cluster import GPUS_PER_NODE, HOUR_S, NODES, OUTAGES, WEEK_S, WEEK_START, Node
+from gpuledger.demo.cluster import (
+    GPUS_PER_NODE,
+    HOUR_S,
+    NODES,
+    OUTAGES,
+    WEEK_S,
+    WEEK_START,
+    Floats,
+    Moments,
+    Node,
+)
 from gpuledger.demo.slurm import Run
-from gpuledger.demo.workload import Floats, Moments
 
 INTERVAL_S = 600
 

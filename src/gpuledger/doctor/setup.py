@@ -22,7 +22,7 @@ from gpuledger.records.times import DAY_MS, to_ms
 from gpuledger.render.dates import duration
 from gpuledger.sources.live import Check, Collector
 from gpuledger.sources.local_gpus import find_cards
-from gpuledger.sources.prometheus.collector import PrometheusCollector
+from gpuledger.sources.prometheus import PrometheusCollector
 
 STALE_MS = 2 * DAY_MS  # a daily cron job has missed its turn
 RECENT_DAYS = 30

@@ -30,7 +30,7 @@ from gpuledger.records.times import DAY_MS
 from gpuledger.sources.kubernetes.collector import KubernetesCollector
 from gpuledger.sources.live import Collector, Piece, SourceError
 from gpuledger.sources.logs.live import log_collectors
-from gpuledger.sources.prometheus.collector import PrometheusCollector
+from gpuledger.sources.prometheus import PrometheusCollector
 from gpuledger.sources.slurm.live.collector import SlurmCollector
 from gpuledger.store import inbox, manifest, permissions
 from gpuledger.store.manifest import Manifest

@@ -1,6 +1,5 @@
 """Messages by e-mail, chat and webhook."""
 
-from gpuledger.notify.addresses import Owner, addresses_of
-from gpuledger.notify.delivery import Delivery, Message, send
+from gpuledger.notify.delivery import Delivery, Message, Owner, addresses_of, send
 
 __all__ = ["Delivery", "Message", "Owner", "addresses_of", "send"]

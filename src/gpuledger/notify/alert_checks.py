@@ -29,7 +29,7 @@ from gpuledger.render.document import (
     Section,
 )
 from gpuledger.sources.live import Collector
-from gpuledger.sources.prometheus.collector import PrometheusCollector
+from gpuledger.sources.prometheus import PrometheusCollector
 from gpuledger.store import manifest
 from gpuledger.store.stages import sql_stage
 

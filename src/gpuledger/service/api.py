@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from gpuledger.billing import budget_document as budgets_data
+from gpuledger.billing import budgets as budgets_data
 from gpuledger.billing import export as bill_data
 from gpuledger.findings import export as findings_data
 from gpuledger.ledger import export

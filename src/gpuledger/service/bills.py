@@ -6,8 +6,7 @@ from datetime import timedelta
 from zoneinfo import ZoneInfo
 
 from gpuledger.billing import document, labels
-from gpuledger.billing.budget_document import never_matched
-from gpuledger.billing.budgets import Budgets, Standing
+from gpuledger.billing.budgets import Budgets, Standing, never_matched
 from gpuledger.billing.results import Bill, Job, Line, Period
 from gpuledger.ledger.wording import keys_name, titled
 from gpuledger.records.times import iso_utc

@@ -15,7 +15,7 @@ from gpuledger.config.collect import PrometheusSource
 from gpuledger.ingest.collecting import collect_source, rounds
 from gpuledger.ingest.source_state import health_by_source
 from gpuledger.sources.live import SourceError
-from gpuledger.sources.prometheus.collector import PrometheusCollector
+from gpuledger.sources.prometheus import PrometheusCollector
 from gpuledger.store import manifest
 from tests.commands import answer, run, write
 from tests.rigs.faulty_prometheus import Handler, serving

@@ -8,8 +8,8 @@ from pytest import approx
 
 from gpuledger.config import Config
 from gpuledger.demo import logs
+from gpuledger.demo.cluster import submissions
 from gpuledger.demo.slurm import sacct, schedule, show_node
-from gpuledger.demo.workload import submissions
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report

@@ -9,7 +9,7 @@ from gpuledger.config.collect import PrometheusSource
 from gpuledger.errors import Notice
 from gpuledger.records.batch import Samples
 from gpuledger.sources.live import SourceError
-from gpuledger.sources.prometheus.collector import PrometheusCollector
+from gpuledger.sources.prometheus import PrometheusCollector
 from tests.rigs.faulty_prometheus import Handler, serving
 
 HOUR, DAY = 3600, 86_400

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from gpuledger.config.collect import PrometheusSource
-from gpuledger.sources.prometheus.collector import PrometheusCollector
+from gpuledger.sources.prometheus import PrometheusCollector
 from tests.commands import answer, run, write
 from tests.rigs.prometheus import history
 

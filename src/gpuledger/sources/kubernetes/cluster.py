@@ -1,18 +1,97 @@
 """What is known of a cluster. Objects go in, from lists, watches or files; records come out."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 
+from gpuledger.catalog import mig_share
 from gpuledger.config.collect import KubernetesSource
 from gpuledger.errors import Notice
 from gpuledger.parsing.accelerators import described
 from gpuledger.parsing.kubernetes import Hardware, is_understood
 from gpuledger.records.batch import Batch, Record
-from gpuledger.sources.kubernetes import claims
 from gpuledger.sources.kubernetes.nodes import Node
-from gpuledger.sources.kubernetes.objects import Object, Row, time_ms
+from gpuledger.sources.kubernetes.objects import Object, Row, part, time_ms
 from gpuledger.sources.kubernetes.pods import Pod, pod_key, read_pod
+
+_DRIVERS = ("gpu.nvidia.com", "gpu.amd.com")
+
+
+def read_slice(item: Object) -> Row | None:
+    """A slice lists a GPU and its possible MIG parts together, so cards are told by UUID."""
+    spec = part(item, "spec")
+    if spec.get("driver") not in _DRIVERS or not spec.get("nodeName"):
+        return None
+    cards, worth, model = set(), {}, None
+    for device in spec.get("devices") or []:
+        attributes = part(device.get("basic") or device, "attributes")
+        facts = {key.rpartition("/")[2]: each.get("string") for key, each in attributes.items()}
+        model = facts.get("productName") or model
+        whole = facts.get("type") in (None, "gpu", "amdgpu")
+        share = 1 if whole else mig_share(facts.get("profile") or "", model)
+        worth[f"{part(spec, 'pool').get('name')}/{device['name']}"] = share
+        cards.add((facts.get("uuid") or device["name"]) if whole else facts.get("parentUUID"))
+    return {
+        "node": spec["nodeName"],
+        "cards": sorted(cards - {None}),
+        "model": model,
+        "worth": worth,
+    }
+
+
+def published_hardware(slices: Iterable[Row]) -> dict[str, Hardware]:
+    """Each node's GPUs, as its ResourceSlices list them."""
+    cards: dict[str, set[str]] = {}
+    models = {}
+    for each in slices:
+        cards.setdefault(each["node"], set()).update(each["cards"])
+        models[each["node"]] = each["model"]
+    return {node: Hardware(len(ids), models[node]) for node, ids in cards.items() if ids}
+
+
+def read_claim(item: Object) -> list[str | None] | None:
+    """Its GPU devices, as pool/name, or None for a share of unknown size. None: not allocated."""
+    if not (allocation := part(part(item, "status"), "allocation")):
+        return None
+    return [
+        None if result.get("shareID") else f"{result['pool']}/{result['device']}"
+        for result in part(allocation, "devices").get("results") or []
+        if result["driver"] in _DRIVERS and not result.get("adminAccess")
+    ]
+
+
+def claim_gpus(devices: Sequence[str | None], worth: dict[str, float | None]) -> float | None:
+    """The physical GPUs that these devices come to; None if one is of unknown size."""
+    total = 0.0
+    for device in devices:
+        if device is None:
+            return None
+        name = device.rpartition("/")[2]
+        share = worth.get(device) or (mig_share(name) if "mig" in name else worth.get(device, 1))
+        if share is None:
+            return None
+        total += share
+    return total
+
+
+def claim_shares(pod: Pod, users: dict[str, list[Pod]]) -> Iterator[tuple[Pod, float]]:
+    """The pod's time, cut where the users of its claims change, with its equal share of them."""
+    start_ms = pod.since_ms or pod.start_ms or 0
+    held = {name: gpus for name, gpus in pod.claims.items() if gpus}
+    edges = {ms for name in held for user in users[name] for ms in (user.start_ms, user.end_ms)}
+    cuts = sorted(ms for ms in edges if ms and start_ms < ms < (pod.end_ms or ms + 1))
+    for since_ms, until_ms in zip([start_ms, *cuts], [*cuts, None], strict=True):
+        gpus = sum(
+            whole / (1 + sum(_holds(user, since_ms) for user in users[name] if user is not pod))
+            for name, whole in held.items()
+        )
+        piece = replace(pod, since_ms=since_ms)
+        yield replace(piece, end_ms=until_ms, state="RESIZED") if until_ms else piece, gpus
+
+
+def _holds(pod: Pod, moment_ms: int) -> bool:
+    return (pod.start_ms or 0) <= moment_ms < (pod.end_ms or moment_ms + 1)
 
 
 def unknown_pods(pods: Collection[Pod]) -> Iterator[Notice]:
@@ -103,10 +182,10 @@ class Cluster:
             self._outages += node.remove(item, self.seen_ms) if deleted else ()
         elif kind == "ResourceClaim":
             key = f"{metadata.get('namespace') or 'default'}/{key}"
-            if (devices := claims.read_claim(item)) is not None:
+            if (devices := read_claim(item)) is not None:
                 self._claims[key] = devices
             (self._freed.add if deleted or devices is None else self._freed.discard)(key)
-        elif published := claims.read_slice(item):
+        elif published := read_slice(item):
             self._slices[key] = published
             (self._deleted.add if deleted else self._deleted.discard)(key)
         return key
@@ -143,7 +222,7 @@ class Cluster:
         self, seen_ms: int | None, ran_ms: int | None, with_pods: bool, alone: bool
     ) -> Iterator[Record]:
         yield from self.notices
-        published = claims.published_hardware(self._slices.values())
+        published = published_hardware(self._slices.values())
         for node in self.nodes.values():
             if not (node.hardware and node.hardware.worth):
                 node.hardware = published.get(node.name, node.hardware)
@@ -181,7 +260,7 @@ class Cluster:
             for name, gpus in pod.claims.items() if pod.start_ms else ():
                 users[name].append(pod)
                 if gpus is None and name in self._claims:
-                    pod.claims[name] = claims.claim_gpus(self._claims[name], worth)
+                    pod.claims[name] = claim_gpus(self._claims[name], worth)
         for pod in self.pods.values():
             node = hardware.get(pod.node or "")
             own = pod.own_gpus(node)
@@ -191,7 +270,7 @@ class Cluster:
             if own is None or (not own and None in pod.claims.values()):
                 yield pod.row(None, node, now_ms)
             elif any(pod.claims.values()):
-                for piece, gpus in claims.claim_shares(pod, users):
+                for piece, gpus in claim_shares(pod, users):
                     yield piece.row(own + gpus, node, now_ms)
                 pod.since_ms = piece.since_ms
             else:
