@@ -51,6 +51,7 @@ _NO_SHARES = (
     "No capacity is known, so `spent` lacks the shares of unallocated and unavailable time. Add a "
     "node listing."
 )
+_MONEY = ("amount", "spent", "projected")
 
 
 @dataclass(frozen=True)
@@ -333,9 +334,6 @@ def _where(budget: Budget) -> dict[str, list[str]]:
 
 def _wanted(book: Book, budget: Budget) -> str:
     return wanted_sql(book, _where(budget))
-
-
-_MONEY = ("amount", "spent", "projected")
 
 
 def document(budgets: Budgets) -> Document:

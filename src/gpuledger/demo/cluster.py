@@ -1,4 +1,8 @@
-"""The made-up cluster's hardware and outages. Times are seconds since the week began."""
+"""The made-up cluster: its hardware, its outages, and the jobs that its teams submit.
+
+Times are seconds since the week began. A behaviour is how a sort of job uses its GPUs, healthy
+or wasteful; add a function for a new one.
+"""
 
 import random
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Sending a message by mail, chat or webhook, through Apprise."""
+"""Where an owner's messages go, and sending them by mail, chat or webhook, through Apprise."""
 
 import logging
 import re
@@ -21,6 +21,8 @@ from gpuledger.retrying import TransientError, retried
 _CURE = "Check `notify` in gpuledger.yaml."
 _MAIL = "E-Mail"
 _TLS = {"starttls": ("starttls", 587), "implicit": ("ssl", 465), "none": ("insecure", 25)}
+ANNOTATION = "gpuledger/notify"
+_MOST_ANNOTATED = 5
 
 
 @dataclass(frozen=True)
@@ -217,10 +219,6 @@ def _private_log() -> Iterator[list[logging.LogRecord]]:
         for log, (handlers, propagate, level) in zip(logs, before, strict=True):
             log.handlers, log.propagate = handlers, propagate
             log.setLevel(level)
-
-
-ANNOTATION = "gpuledger/notify"
-_MOST_ANNOTATED = 5
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""What is known of a cluster. Objects go in, from lists, watches or files; records come out."""
+"""What is known of a cluster. Objects go in, from lists, watches or files; records come out.
+
+With dynamic resource allocation, nodes publish their devices in slices, and pods claim them.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -16,126 +19,6 @@ from gpuledger.sources.kubernetes.objects import Object, Row, part, time_ms
 from gpuledger.sources.kubernetes.pods import Pod, pod_key, read_pod
 
 _DRIVERS = ("gpu.nvidia.com", "gpu.amd.com")
-
-
-def read_slice(item: Object) -> Row | None:
-    """A slice lists a GPU and its possible MIG parts together, so cards are told by UUID."""
-    spec = part(item, "spec")
-    if spec.get("driver") not in _DRIVERS or not spec.get("nodeName"):
-        return None
-    cards, worth, model = set(), {}, None
-    for device in spec.get("devices") or []:
-        attributes = part(device.get("basic") or device, "attributes")
-        facts = {key.rpartition("/")[2]: each.get("string") for key, each in attributes.items()}
-        model = facts.get("productName") or model
-        whole = facts.get("type") in (None, "gpu", "amdgpu")
-        share = 1 if whole else mig_share(facts.get("profile") or "", model)
-        worth[f"{part(spec, 'pool').get('name')}/{device['name']}"] = share
-        cards.add((facts.get("uuid") or device["name"]) if whole else facts.get("parentUUID"))
-    return {
-        "node": spec["nodeName"],
-        "cards": sorted(cards - {None}),
-        "model": model,
-        "worth": worth,
-    }
-
-
-def published_hardware(slices: Iterable[Row]) -> dict[str, Hardware]:
-    """Each node's GPUs, as its ResourceSlices list them."""
-    cards: dict[str, set[str]] = {}
-    models = {}
-    for each in slices:
-        cards.setdefault(each["node"], set()).update(each["cards"])
-        models[each["node"]] = each["model"]
-    return {node: Hardware(len(ids), models[node]) for node, ids in cards.items() if ids}
-
-
-def read_claim(item: Object) -> list[str | None] | None:
-    """Its GPU devices, as pool/name, or None for a share of unknown size. None: not allocated."""
-    if not (allocation := part(part(item, "status"), "allocation")):
-        return None
-    return [
-        None if result.get("shareID") else f"{result['pool']}/{result['device']}"
-        for result in part(allocation, "devices").get("results") or []
-        if result["driver"] in _DRIVERS and not result.get("adminAccess")
-    ]
-
-
-def claim_gpus(devices: Sequence[str | None], worth: dict[str, float | None]) -> float | None:
-    """The physical GPUs that these devices come to; None if one is of unknown size."""
-    total = 0.0
-    for device in devices:
-        if device is None:
-            return None
-        name = device.rpartition("/")[2]
-        share = worth.get(device) or (mig_share(name) if "mig" in name else worth.get(device, 1))
-        if share is None:
-            return None
-        total += share
-    return total
-
-
-def claim_shares(pod: Pod, users: dict[str, list[Pod]]) -> Iterator[tuple[Pod, float]]:
-    """The pod's time, cut where the users of its claims change, with its equal share of them."""
-    start_ms = pod.since_ms or pod.start_ms or 0
-    held = {name: gpus for name, gpus in pod.claims.items() if gpus}
-    edges = {ms for name in held for user in users[name] for ms in (user.start_ms, user.end_ms)}
-    cuts = sorted(ms for ms in edges if ms and start_ms < ms < (pod.end_ms or ms + 1))
-    for since_ms, until_ms in zip([start_ms, *cuts], [*cuts, None], strict=True):
-        gpus = sum(
-            whole / (1 + sum(_holds(user, since_ms) for user in users[name] if user is not pod))
-            for name, whole in held.items()
-        )
-        piece = replace(pod, since_ms=since_ms)
-        yield replace(piece, end_ms=until_ms, state="RESIZED") if until_ms else piece, gpus
-
-
-def _holds(pod: Pod, moment_ms: int) -> bool:
-    return (pod.start_ms or 0) <= moment_ms < (pod.end_ms or moment_ms + 1)
-
-
-def unknown_pods(pods: Collection[Pod]) -> Iterator[Notice]:
-    """One notice for the resources that are not understood, and one for pods with no node."""
-    if resources := sorted({name for pod in pods for name in pod.unread}):
-        example = min(pod.fields["alias"] for pod in pods if pod.unread)
-        yield Notice(
-            "gpu_resource_unknown",
-            f"Pods such as {example} ask for {described(resources)}. What one unit is worth is "
-            "not known, so their GPUs are unknown. Only NVIDIA's, AMD's, HAMi's and Volcano's "
-            "usual resources are counted.",
-        )
-    if names := [pod.fields["alias"] for pod in pods if pod.ran_nowhere]:
-        yield Notice(
-            "pod_without_node",
-            f"Pods such as {min(names)} ran, but name no node, so their GPUs are unknown. Keep "
-            "spec.nodeName in saved pods, and the node label of kube_pod_info.",
-        )
-
-
-def unknown_nodes(nodes: Mapping[str, Hardware]) -> Iterator[Notice]:
-    """Notices for the nodes, given by name, whose GPUs cannot be counted."""
-    unread = {
-        name: [resource for resource in hardware.worth if not is_understood(resource)]
-        for name, hardware in nodes.items()
-        if hardware.gpus is None
-    }
-    if resources := sorted({resource for offered in unread.values() for resource in offered}):
-        example = min(name for name, offered in unread.items() if offered)
-        yield Notice(
-            "gpu_resource_unknown",
-            f"Nodes such as {example} offer {described(resources)}, and no label "
-            "counts their cards, so their GPUs are unknown. Run GPU Feature Discovery, or give a "
-            "nodes table.",
-        )
-    if names := [name for name, offered in unread.items() if not offered]:
-        yield Notice(
-            "gpu_shares_unknown",
-            f"Nodes such as {min(names)} offer shares of GPUs, and no label says how many make "
-            "one, so their GPUs and those of their pods are unknown. Run GPU Feature Discovery, "
-            "and let kube-state-metrics, if you read that, export its node labels.",
-        )
-
-
 KINDS = ("Node", "ResourceSlice", "ResourceClaim", "Pod")
 
 
@@ -182,10 +65,10 @@ class Cluster:
             self._outages += node.remove(item, self.seen_ms) if deleted else ()
         elif kind == "ResourceClaim":
             key = f"{metadata.get('namespace') or 'default'}/{key}"
-            if (devices := read_claim(item)) is not None:
+            if (devices := _read_claim(item)) is not None:
                 self._claims[key] = devices
             (self._freed.add if deleted or devices is None else self._freed.discard)(key)
-        elif published := read_slice(item):
+        elif published := _read_slice(item):
             self._slices[key] = published
             (self._deleted.add if deleted else self._deleted.discard)(key)
         return key
@@ -222,7 +105,7 @@ class Cluster:
         self, seen_ms: int | None, ran_ms: int | None, with_pods: bool, alone: bool
     ) -> Iterator[Record]:
         yield from self.notices
-        published = published_hardware(self._slices.values())
+        published = _published_hardware(self._slices.values())
         for node in self.nodes.values():
             if not (node.hardware and node.hardware.worth):
                 node.hardware = published.get(node.name, node.hardware)
@@ -260,7 +143,7 @@ class Cluster:
             for name, gpus in pod.claims.items() if pod.start_ms else ():
                 users[name].append(pod)
                 if gpus is None and name in self._claims:
-                    pod.claims[name] = claim_gpus(self._claims[name], worth)
+                    pod.claims[name] = _claim_gpus(self._claims[name], worth)
         for pod in self.pods.values():
             node = hardware.get(pod.node or "")
             own = pod.own_gpus(node)
@@ -270,7 +153,7 @@ class Cluster:
             if own is None or (not own and None in pod.claims.values()):
                 yield pod.row(None, node, now_ms)
             elif any(pod.claims.values()):
-                for piece, gpus in claim_shares(pod, users):
+                for piece, gpus in _claim_shares(pod, users):
                     yield piece.row(own + gpus, node, now_ms)
                 pod.since_ms = piece.since_ms
             else:
@@ -298,3 +181,121 @@ class Cluster:
             self._claims.pop(name, None)
         self._freed &= wanted
         self._deleted, self._outages, self.seen_ms = set(), [], now_ms
+
+
+def unknown_pods(pods: Collection[Pod]) -> Iterator[Notice]:
+    """One notice for the resources that are not understood, and one for pods with no node."""
+    if resources := sorted({name for pod in pods for name in pod.unread}):
+        example = min(pod.fields["alias"] for pod in pods if pod.unread)
+        yield Notice(
+            "gpu_resource_unknown",
+            f"Pods such as {example} ask for {described(resources)}. What one unit is worth is "
+            "not known, so their GPUs are unknown. Only NVIDIA's, AMD's, HAMi's and Volcano's "
+            "usual resources are counted.",
+        )
+    if names := [pod.fields["alias"] for pod in pods if pod.ran_nowhere]:
+        yield Notice(
+            "pod_without_node",
+            f"Pods such as {min(names)} ran, but name no node, so their GPUs are unknown. Keep "
+            "spec.nodeName in saved pods, and the node label of kube_pod_info.",
+        )
+
+
+def unknown_nodes(nodes: Mapping[str, Hardware]) -> Iterator[Notice]:
+    """Notices for the nodes, given by name, whose GPUs cannot be counted."""
+    unread = {
+        name: [resource for resource in hardware.worth if not is_understood(resource)]
+        for name, hardware in nodes.items()
+        if hardware.gpus is None
+    }
+    if resources := sorted({resource for offered in unread.values() for resource in offered}):
+        example = min(name for name, offered in unread.items() if offered)
+        yield Notice(
+            "gpu_resource_unknown",
+            f"Nodes such as {example} offer {described(resources)}, and no label "
+            "counts their cards, so their GPUs are unknown. Run GPU Feature Discovery, or give a "
+            "nodes table.",
+        )
+    if names := [name for name, offered in unread.items() if not offered]:
+        yield Notice(
+            "gpu_shares_unknown",
+            f"Nodes such as {min(names)} offer shares of GPUs, and no label says how many make "
+            "one, so their GPUs and those of their pods are unknown. Run GPU Feature Discovery, "
+            "and let kube-state-metrics, if you read that, export its node labels.",
+        )
+
+
+def _read_slice(item: Object) -> Row | None:
+    """A slice lists a GPU and its possible MIG parts together, so cards are told by UUID."""
+    spec = part(item, "spec")
+    if spec.get("driver") not in _DRIVERS or not spec.get("nodeName"):
+        return None
+    cards, worth, model = set(), {}, None
+    for device in spec.get("devices") or []:
+        attributes = part(device.get("basic") or device, "attributes")
+        facts = {key.rpartition("/")[2]: each.get("string") for key, each in attributes.items()}
+        model = facts.get("productName") or model
+        whole = facts.get("type") in (None, "gpu", "amdgpu")
+        share = 1 if whole else mig_share(facts.get("profile") or "", model)
+        worth[f"{part(spec, 'pool').get('name')}/{device['name']}"] = share
+        cards.add((facts.get("uuid") or device["name"]) if whole else facts.get("parentUUID"))
+    return {
+        "node": spec["nodeName"],
+        "cards": sorted(cards - {None}),
+        "model": model,
+        "worth": worth,
+    }
+
+
+def _published_hardware(slices: Iterable[Row]) -> dict[str, Hardware]:
+    """Each node's GPUs, as its ResourceSlices list them."""
+    cards: dict[str, set[str]] = {}
+    models = {}
+    for each in slices:
+        cards.setdefault(each["node"], set()).update(each["cards"])
+        models[each["node"]] = each["model"]
+    return {node: Hardware(len(ids), models[node]) for node, ids in cards.items() if ids}
+
+
+def _read_claim(item: Object) -> list[str | None] | None:
+    """Its GPU devices, as pool/name, or None for a share of unknown size. None: not allocated."""
+    if not (allocation := part(part(item, "status"), "allocation")):
+        return None
+    return [
+        None if result.get("shareID") else f"{result['pool']}/{result['device']}"
+        for result in part(allocation, "devices").get("results") or []
+        if result["driver"] in _DRIVERS and not result.get("adminAccess")
+    ]
+
+
+def _claim_gpus(devices: Sequence[str | None], worth: dict[str, float | None]) -> float | None:
+    """The physical GPUs that these devices come to; None if one is of unknown size."""
+    total = 0.0
+    for device in devices:
+        if device is None:
+            return None
+        name = device.rpartition("/")[2]
+        share = worth.get(device) or (mig_share(name) if "mig" in name else worth.get(device, 1))
+        if share is None:
+            return None
+        total += share
+    return total
+
+
+def _claim_shares(pod: Pod, users: dict[str, list[Pod]]) -> Iterator[tuple[Pod, float]]:
+    """The pod's time, cut where the users of its claims change, with its equal share of them."""
+    start_ms = pod.since_ms or pod.start_ms or 0
+    held = {name: gpus for name, gpus in pod.claims.items() if gpus}
+    edges = {ms for name in held for user in users[name] for ms in (user.start_ms, user.end_ms)}
+    cuts = sorted(ms for ms in edges if ms and start_ms < ms < (pod.end_ms or ms + 1))
+    for since_ms, until_ms in zip([start_ms, *cuts], [*cuts, None], strict=True):
+        gpus = sum(
+            whole / (1 + sum(_holds(user, since_ms) for user in users[name] if user is not pod))
+            for name, whole in held.items()
+        )
+        piece = replace(pod, since_ms=since_ms)
+        yield replace(piece, end_ms=until_ms, state="RESIZED") if until_ms else piece, gpus
+
+
+def _holds(pod: Pod, moment_ms: int) -> bool:
+    return (pod.start_ms or 0) <= moment_ms < (pod.end_ms or moment_ms + 1)

@@ -38,6 +38,21 @@ _OVER_LIMIT = re.compile(r"too many (samples|points|chunks|series)|too large|exc
 _TIMED_OUT = re.compile(r"timed? ?out|deadline", re.I)
 _NOT_THE_API = (ValueError, KeyError, TypeError, RecursionError)
 _URL_CURE = "Check `url`: it is the address before /api/v1/query."
+_ADD = "Add {} to dcgm-exporter's counters file."
+_OTHER_KINDS = {"kube_state": "kube-state-metrics", "serving": "serving metrics"}
+_ANY_GPU = {"gpu_id": "0", "clock_type": "system"}
+# They grow, as the answer may be final: the time can lie before the server's retention.
+GAP_WAITS_MS = (0, HOUR_MS, 6 * HOUR_MS, DAY_MS, 7 * DAY_MS, 30 * DAY_MS)
+REACH = Reach(overlap_ms=120_000, second_reading_ms=HOUR_MS // 4)
+SHORTEST_SLICE_MS = 15_000
+SMALL_REPLY_BYTES = 16 * 2**20
+MAX_TIMEOUTS_IN_A_ROW = 3
+# A store that is down times out at any length, and the other stores' samples are still wanted.
+SHORTEST_SLOW_SLICE_MS = HOUR_MS // 4
+LONGEST_SILENCE_MS = 300_000  # at either end of a slice
+# Thanos answers 200, and puts the errors of its stores among the warnings.
+_STORE_OVER_LIMIT = re.compile(r"limit \d+ violated|ResourceExhausted|truncated due to limit")
+_STORE_TIMED_OUT = re.compile(r"deadline ?exceeded|failed to receive any data", re.IGNORECASE)
 
 
 class TooMuchError(SourceError):
@@ -166,10 +181,10 @@ class PrometheusClient:
 def selector(labels: Mapping[str, str], pattern: str | None = None) -> str:
     """Of every series that gpuledger reads, or that `pattern` names, and that has these labels."""
     pattern = pattern or "|".join(f"({each})" for each in NAME_PATTERNS.values() if each)
-    return f"{{{','.join([f'__name__=~{_quoted(pattern)}', *matchers(labels)])}}}"
+    return f"{{{','.join([f'__name__=~{_quoted(pattern)}', *_matchers(labels)])}}}"
 
 
-def matchers(labels: Mapping[str, str]) -> list[str]:
+def _matchers(labels: Mapping[str, str]) -> list[str]:
     return [f"{name}={_quoted(value)}" for name, value in sorted(labels.items())]
 
 
@@ -177,7 +192,6 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-_ADD = "Add {} to dcgm-exporter's counters file."
 _WANTED = {  # by our reading: its name, and what is unknown without it
     "utilization": ("DCGM_FI_DEV_GPU_UTIL", "idle time cannot be told from busy"),
     "tensor_active": ("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", "real math cannot be told from busy"),
@@ -185,11 +199,9 @@ _WANTED = {  # by our reading: its name, and what is unknown without it
     "power_w": ("DCGM_FI_DEV_POWER_USAGE", "power and energy may be unknown"),
     "memory_used_mib": ("DCGM_FI_DEV_FB_USED", "memory use is unknown"),
 }
-_OTHER_KINDS = {"kube_state": "kube-state-metrics", "serving": "serving metrics"}
-_ANY_GPU = {"gpu_id": "0", "clock_type": "system"}
 
 
-def check_server(source: PrometheusSource, window_ms: int) -> Iterator[Check]:
+def _check_server(source: PrometheusSource, window_ms: int) -> Iterator[Check]:
     """Whether it answers, has the metrics that are read, and keeps them for `window_ms`."""
     now_s = int(time.time())
     try:
@@ -263,20 +275,6 @@ def _stated_retention(client: PrometheusClient) -> tuple[float | None, str]:
     return None, ""
 
 
-# They grow, as the answer may be final: the time can lie before the server's retention.
-GAP_WAITS_MS = (0, HOUR_MS, 6 * HOUR_MS, DAY_MS, 7 * DAY_MS, 30 * DAY_MS)
-REACH = Reach(overlap_ms=120_000, second_reading_ms=HOUR_MS // 4)
-SHORTEST_SLICE_MS = 15_000
-SMALL_REPLY_BYTES = 16 * 2**20
-MAX_TIMEOUTS_IN_A_ROW = 3
-# A store that is down times out at any length, and the other stores' samples are still wanted.
-SHORTEST_SLOW_SLICE_MS = HOUR_MS // 4
-LONGEST_SILENCE_MS = 300_000  # at either end of a slice
-# Thanos answers 200, and puts the errors of its stores among the warnings.
-_STORE_OVER_LIMIT = re.compile(r"limit \d+ violated|ResourceExhausted|truncated due to limit")
-_STORE_TIMED_OUT = re.compile(r"deadline ?exceeded|failed to receive any data", re.IGNORECASE)
-
-
 class _Gap(NamedTuple):
     start_ms: int
     end_ms: int
@@ -284,7 +282,7 @@ class _Gap(NamedTuple):
     due_ms: int = 0
 
 
-class Gaps:
+class _Gaps:
     """Time for which a server's answer was partial or empty, and when to ask for it again."""
 
     def __init__(self, saved: Iterable[Sequence[int]], now_ms: int) -> None:
@@ -359,7 +357,7 @@ class PrometheusCollector:
     """Asks for raw samples, in slices of time that the server will bear."""
 
     def __init__(self, source: PrometheusSource, utilization_scale: float | None = None) -> None:
-        labels = ",".join(matchers(source.labels))
+        labels = ",".join(_matchers(source.labels))
         parts = ["prometheus", source.cluster, source.url, labels and f"{{{labels}}}"]
         self.name, self.cluster = " ".join(filter(None, parts)), source.cluster
         self._source = source
@@ -368,7 +366,7 @@ class PrometheusCollector:
     def collect(
         self, cursor: Cursor, start_ms: int | None, now_ms: int, end_ms: int | None = None
     ) -> Iterator[Piece]:
-        saved, gaps = cursor.get("coverage", {}), Gaps(cursor.get("warned", ()), now_ms)
+        saved, gaps = cursor.get("coverage", {}), _Gaps(cursor.get("warned", ()), now_ms)
         for again in gaps.due(None if end_ms is None else Window(start_ms or 0, end_ms)):
             saved = rewound(saved, again)
         coverage = Coverage(saved, REACH, start_ms, now_ms, end_ms)
@@ -387,7 +385,7 @@ class PrometheusCollector:
         return {**cursor, "coverage": rewound(cursor.get("coverage", {}), span)}
 
     def check(self, window_ms: int = 30 * DAY_MS) -> Iterator[Check]:
-        return check_server(self._source, window_ms)
+        return _check_server(self._source, window_ms)
 
     def _answers(
         self, client: PrometheusClient, coverage: Coverage

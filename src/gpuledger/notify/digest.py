@@ -1,4 +1,8 @@
-"""Each team's week, and the whole for the operator."""
+"""The weekly digest: each team's week, and the whole for the operator.
+
+This chooses the week, works out what a digest holds, words it, and sends each one once. A team's
+digest rests on that team's rows alone.
+"""
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -45,6 +49,8 @@ from gpuledger.render.document import (
 _WEEK = timedelta(days=7)  # on the wall clock, so a change of clocks makes it 167 or 169 hours
 TOP_FINDINGS = 3
 _CANDIDATES = 100  # of which those that are the operator's to fix are left out for a team
+MOST_TEAMS = 10
+_VERDICTS = {True: Span("met", "good"), False: Span("missed", "bad"), None: numbers.UNKNOWN}
 
 
 @dataclass(frozen=True)
@@ -213,10 +219,6 @@ def _concerns(finding: Finding, team: str | None) -> bool:
 def _budgets_of(budgets: Budgets, team: str) -> Budgets:
     own = [standing for standing in budgets.standings if standing.team == team]
     return replace(budgets, standings=own, warnings=incompleteness(own))
-
-
-MOST_TEAMS = 10
-_VERDICTS = {True: Span("met", "good"), False: Span("missed", "bad"), None: numbers.UNKNOWN}
 
 
 def _document(digest: Digest) -> Document:
