@@ -22,6 +22,7 @@ from gpuledger.config.section import (
     ONE_OR_MANY,
     SECONDS,
     Convert,
+    Keys,
     Limits,
     Names,
     Section,
@@ -38,7 +39,7 @@ class Location:
     """The file of a configuration, and the line on which each of its values stands."""
 
     file: Path | None = None
-    lines: Mapping[tuple[str | int, ...], int] = field(default_factory=dict)
+    lines: Mapping[Keys, int] = field(default_factory=dict)
 
 
 class Training(Section):

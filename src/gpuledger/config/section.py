@@ -17,6 +17,8 @@ from gpuledger.parsing import durations, quantities
 from gpuledger.parsing.times import moment_ms, to_datetime
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window
 
+Keys = tuple[str | int, ...]  # the way to a value in the file, such as ("rates", 0, "spot")
+
 
 def problem(cause: str, cure: str, *keys: str | int) -> ValueError:
     """An error for a check to raise. `keys` lead from the checked value to the fault."""

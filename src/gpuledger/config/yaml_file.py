@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from gpuledger.config.section import Section, suggest
+from gpuledger.config.section import Keys, Section, suggest
 from gpuledger.errors import InputError
 from gpuledger.parsing.text import as_text
 
@@ -21,7 +21,6 @@ MAX_ALIASED_VALUES = 200_000
 _CHARACTERS_IN_A_VALUE = 100  # a long text counts as several
 MAX_BYTES = 4_000_000
 MAX_VALUES = 200_000
-Keys = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel | Section)
 _MAPPING = ("keys and values", "Write `key: value` pairs, one to a line, indented under their key.")
 

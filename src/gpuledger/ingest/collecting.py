@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from filelock import Timeout
-from pydantic import ValidationError
 
 from gpuledger.config import Config
 from gpuledger.config.collect import KubernetesSource, PrometheusSource, SlurmSource
@@ -70,6 +69,8 @@ def collectors(
 
 
 def _checked_url(url: str) -> str:
+    from pydantic import ValidationError  # slow to import
+
     try:
         return PrometheusSource(url=url).url
     except ValidationError as invalid:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuledger.config.billing import Budget, Credit, Price
-from gpuledger.config.section import Section
-from gpuledger.config.yaml_file import Keys
+from gpuledger.config.section import Keys, Section
 from gpuledger.ledger.book import Book
 from gpuledger.records.caveats import of_figure
 from gpuledger.records.times import Window
