@@ -1,6 +1,6 @@
 """Training stands still while it writes checkpoints."""
 
-from gpuledger.findings.rule import TRAINING_TELEMETRY, Fact, Row, Rule, some_job
+from gpuledger.findings.rule import TRAINING_TELEMETRY, Fact, Row, Rule
 
 
 def _action(row: Row) -> str:
@@ -17,7 +17,10 @@ RULE = Rule(
     cause="data",
     summary="stops for checkpoints",
     needs=TRAINING_TELEMETRY,
-    suspects=some_job("wall_s >= $held_s AND (logged OR (trains AND covered AND idle_s > 0))"),
+    suspects={
+        "job_spans": "start_ms > first_work_ms AND end_ms < last_work_ms AND length_s >= 120",
+        "logged_runs": "checkpoint_share >= $share",
+    },
     reads="job_spans job_facts logged_runs best_intervals",
     # Without a log: all its GPUs stop together, for minutes, like clockwork.
     query="""

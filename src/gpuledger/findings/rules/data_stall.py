@@ -7,7 +7,7 @@ RULE = Rule(
     cause="data",
     summary="waits for its data",
     needs=TRAINING_TELEMETRY,
-    suspects=some_job("logged OR (trains AND covered)"),
+    suspects=some_job("logged OR (trains AND covered AND (dip_s > 0 OR $dip_share = 0))"),
     reads="job_spans job_facts logged_runs",
     # Without a log: utilization keeps falling from busy, and the idle time is in no long pause.
     query="""
