@@ -15,7 +15,6 @@ from gpuledger.ingest.covers import FileCovers, add_covers, check_cluster, parse
 from gpuledger.ledger.book import Book, open_book
 from gpuledger.parsing.files import InputFile, ReadOptions
 from gpuledger.sources import files
-from gpuledger.sources.logs.settings import stated_model
 from gpuledger.store.origins import OriginOf
 from gpuledger.store.snapshot import Snapshot
 from gpuledger.store.transaction import Transaction, scratch
@@ -77,7 +76,11 @@ def read_into(
         raise InputError("the list of files is empty", "Name at least one file or folder.")
     if not inputs.paths:
         check_cluster(transaction, inputs.cluster)
-    model, seq_len = stated_model(inputs.model) if inputs.model else (None, None)
+    model, seq_len = None, None
+    if inputs.model:
+        from gpuledger.sources.logs.settings import stated_model  # most runs read no log
+
+        model, seq_len = stated_model(inputs.model)
     options = ReadOptions(
         zone_of(config),
         inputs.node,

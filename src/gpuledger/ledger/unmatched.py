@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuledger.config.billing import Budget, Credit, Price
-from gpuledger.config.section import Keys, Section
+from gpuledger.config.section import Section
 from gpuledger.ledger.book import Book
 from gpuledger.records.caveats import of_figure
 from gpuledger.records.times import Window
@@ -118,5 +118,5 @@ def _scope(entry: Section) -> dict[str, str]:
 
 def _entry(book: Book, kind: str, scope: dict[str, str], *keys: str | int) -> Unmatched:
     location = book.config.location
-    place: Keys = keys if keys in location.lines else keys[:-1]  # one entry needs no list
+    place = keys if keys in location.lines else keys[:-1]  # one entry needs no list
     return Unmatched(kind, scope, location.file, location.lines.get(place))

@@ -5,8 +5,6 @@ import os
 from pathlib import Path
 from typing import IO, Any
 
-from xopen import xopen
-
 from gpuledger.errors import InputError
 
 MAX_LINE_BYTES = 64 * 2**20
@@ -31,11 +29,14 @@ def unpacked(path: Path) -> IO[bytes]:
     """The content of a plain file, or of one in gzip, zstd, xz or bzip2."""
     # Opened by its descriptor it has no name, so that xopen goes by the content.
     packed = _SmallReads(io.FileIO(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))))
-    stream = xopen(packed, "rb", threads=0)
-    if stream is packed:
-        (raw := packed.detach()).seek(0)
-        return io.BufferedReader(raw)
-    return io.BufferedReader(_Unpacked(stream, packed, path), _STEP_BYTES)
+    start = packed.peek(4)[:4]
+    if not start.isascii() or start.startswith(b"BZh"):
+        from xopen import xopen  # slow to import, and most files are plain text
+
+        if (stream := xopen(packed, "rb", threads=0)) is not packed:
+            return io.BufferedReader(_Unpacked(stream, packed, path), _STEP_BYTES)
+    (raw := packed.detach()).seek(0)
+    return io.BufferedReader(raw)
 
 
 def with_short_lines(stream: IO[bytes], path: Path) -> IO[bytes]:

@@ -202,10 +202,11 @@ class _Jobs:
 
 
 def _is_telling(silence_ms: int, moments_ms: np.ndarray) -> bool:
-    distinct_ms = np.unique(moments_ms)
-    if len(distinct_ms) < _MANY_JOBS:
+    if len(moments_ms) < _MANY_JOBS:
         return False
-    return bool(silence_ms > _TELLING_SILENCE * np.diff(distinct_ms).mean())
+    distinct = pc.count_distinct(moments_ms).as_py()
+    spacing_ms = np.ptp(moments_ms) / max(1, distinct - 1)
+    return bool(distinct >= _MANY_JOBS and silence_ms > _TELLING_SILENCE * spacing_ms)
 
 
 def _midnight_ms(moment_ms: int, zone: ZoneInfo, days_on: int = 0) -> int:
@@ -215,7 +216,7 @@ def _midnight_ms(moment_ms: int, zone: ZoneInfo, days_on: int = 0) -> int:
 
 def open_jobs(attempts: pa.Table, covers: pa.Table) -> pa.Table:
     """Those of `ATTEMPTS` that were read together, and claim these `COVERS`."""
-    jobs = attempts.filter(pc.field("start_ms").is_valid() & pc.field("end_ms").is_null())
+    jobs = attempts.filter(pc.and_(attempts["start_ms"].is_valid(), attempts["end_ms"].is_null()))
     parts = [OPEN_JOBS.empty_table()]
     for cluster in pc.unique(jobs["cluster"]).to_pylist():
         unnamed = pc.field("cluster").is_null()

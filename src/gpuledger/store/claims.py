@@ -9,9 +9,11 @@ from dataclasses import replace
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuledger.parsing.arrays import to_numbers
 from gpuledger.records.covers import COVERS, JOB_TIMES, inferred_covers, spans_ms, table_jobs
 from gpuledger.store.database import Database
 from gpuledger.store.origins import Origin, origins, own_kind
@@ -61,11 +63,9 @@ def among_files(
     covers, known = [COVERS.empty_table()], JOB_TIMES.empty_table()
     for claims, jobs in ordered:
         if len(jobs) and (spans := spans_ms(claims)):
-            near = known.filter(
-                (pc.field("start_ms") < spans[-1][1])
-                & ((pc.field("end_ms") >= spans[0][0]) | pc.field("end_ms").is_null())
-                | pc.field("start_ms").is_null()
-            )
+            start_ms, end_ms = to_numbers(known["start_ms"]), to_numbers(known["end_ms"])
+            apart = (start_ms >= spans[-1][1]) | (end_ms < spans[0][0])
+            near = known.filter(~apart | np.isnan(start_ms))
             if pc.any(pc.is_in(near["job_id"], jobs["job_id"].combine_chunks())).as_py():
                 claims = standing(claims, jobs, near, zone, now_ms)
             known = pa.concat_tables([known, jobs])

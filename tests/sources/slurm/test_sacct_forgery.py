@@ -43,10 +43,10 @@ texts = st.lists(st.sampled_from(PIECES), max_size=5).map("\n".join)
 
 @settings(max_examples=40, deadline=None)
 @given(st.lists(st.tuples(texts, texts), min_size=2, max_size=2), st.sampled_from([50, 10**6]))
-def test_no_text_changes_the_jobs_of_the_documented_export(read, written, chunk_chars):
+def test_no_text_changes_the_jobs_of_the_documented_export(read, written, chunk_bytes):
     rows = [cells(job, name, key) for job, (name, key) in enumerate(written, 1)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sacct, "CHUNK_CHARS", chunk_chars)
+        patch.setattr(sacct, "CHUNK_BYTES", chunk_bytes)
         result = read(sealed(*rows) + sealed(cells(3), delimiter="|11223344556|"))
     assert (result.column("job_id"), result.gpu_seconds) == (["1", "2", "3"], 3 * 3600)
     names = [name.replace("\x1f", "\ufffd") or None for name, _ in written]

@@ -67,7 +67,7 @@ def test_a_cut_row_is_reported_and_not_taken_for_a_name(read):
 
 @pytest.mark.parametrize("size", [10, 70, 200])
 def test_rows_survive_the_ends_of_chunks(read, monkeypatch, size):
-    monkeypatch.setattr(sacct, "CHUNK_CHARS", size)
+    monkeypatch.setattr(sacct, "CHUNK_BYTES", size)
     monkeypatch.setattr(sacct_rows, "MAX_ROW_LINES", 4)
     middle, last = f"1|a\nb\nc|{HOUR}|gres/gpu=1\n", f"1|{HOUR}|gres/gpu=1|a\nb\nc\n"
     result = read(MIDDLE + middle * 6 + LAST + last * 6)

@@ -20,7 +20,7 @@ from gpuledger.sources.slurm.sacct_layout import ESSENTIAL, UNIT_SEPARATOR, Layo
 from gpuledger.sources.slurm.sacct_rows import MAX_ROW_LINES, Lines, SealedLines
 from gpuledger.sources.slurm.values import FixedWidth, top_lines
 
-CHUNK_CHARS = 16 * 1024 * 1024
+CHUNK_BYTES = 16 * 1024 * 1024
 _CUT_STATES = {"OUT_OF_ME+": "OUT_OF_MEMORY"}
 # Still of use when cut short: CANCELLED+, or the id of a step.
 _KEPT_CUT = ("state", "jobid", "jobidraw")
@@ -43,30 +43,28 @@ def read_parsable(file: InputFile) -> Iterator[Record]:
     layout: Layout | None = None
     forgeable = False
     left, line = pa.array([], pa.string()), 1  # lines not yet settled, and the number of the first
-    with file.open_text() as text:
-        while chunk := text.read(CHUNK_CHARS) + text.readline():
-            fresh = pc.split_pattern(pa.array([chunk.removesuffix("\n")]), "\n").values
-            start = 0
-            headers = [*_headers(fresh), (len(fresh), None)]
-            for place, (index, header) in enumerate(headers):
-                if (
-                    layout
-                    and header
-                    and _is_text(fresh, headers[place : place + MAX_ROW_LINES], layout)
-                ):
-                    continue
-                if layout:
-                    left = pa.concat_arrays([left, layout.with_one_delimiter(fresh[start:index])])
-                    ends = header == layout or (header is not None and not layout.is_sealed)
-                    used = _reader(layout)(left, line, layout, attempts).read(more_to_come=not ends)
-                    left, line, start = left[used:], line + used, index
-                else:
-                    line += index - start
-                if header and not len(left):  # else it is the text of a row that has not ended
-                    _require_columns(file, header, line)
-                    attempts.next_export()
-                    forgeable |= is_forgeable(header)
-                    layout, start, line = header, index + 1, line + 1
+    for fresh in _chunks(file):
+        start = 0
+        headers = [*_headers(fresh), (len(fresh), None)]
+        for place, (index, header) in enumerate(headers):
+            if (
+                layout
+                and header
+                and _is_text(fresh, headers[place : place + MAX_ROW_LINES], layout)
+            ):
+                continue
+            if layout:
+                left = pa.concat_arrays([left, layout.with_one_delimiter(fresh[start:index])])
+                ends = header == layout or (header is not None and not layout.is_sealed)
+                used = _reader(layout)(left, line, layout, attempts).read(more_to_come=not ends)
+                left, line, start = left[used:], line + used, index
+            else:
+                line += index - start
+            if header and not len(left):  # else it is the text of a row that has not ended
+                _require_columns(file, header, line)
+                attempts.next_export()
+                forgeable |= is_forgeable(header)
+                layout, start, line = header, index + 1, line + 1
     if layout:
         _reader(layout)(left, line, layout, attempts).read(more_to_come=False)
     for record in attempts.finish():
@@ -97,6 +95,17 @@ def _read_fixed_width(file: InputFile) -> Iterator[Record]:
             rows.append(UNIT_SEPARATOR.join(cells))
     Lines(pa.array(rows, pa.string()), first, layout, attempts).read(more_to_come=False)
     yield from attempts.finish()
+
+
+def _chunks(file: InputFile) -> Iterator[pa.Array]:
+    """The lines, without their endings. They stay bytes, since each copy of them is slow."""
+    with file.open_lines() as stream:
+        while data := stream.read(CHUNK_BYTES) + stream.readline():
+            if b"\r" in data:
+                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            ends = np.array([0, len(data) - data.endswith(b"\n")], np.int32)
+            text = pa.StringArray.from_buffers(1, pa.py_buffer(ends), pa.py_buffer(data))
+            yield pc.split_pattern(text, "\n").values
 
 
 def _headers(lines: pa.Array) -> Iterator[tuple[int, Layout]]:

@@ -256,7 +256,7 @@ def _read_csv(file: InputFile) -> Iterator[Record]:
             f"{file.path.name} has no header, so going by its cells it was read as: {header}. "
             "If that is wrong, put the --query-gpu list on its first line.",
         )
-    dialect = _Dialect(_HEADER, r'^[,;\s"]*$|^sep=', partial(_layout, file), _CURE)
+    dialect = _Dialect(_HEADER, r'^[,;\s"]*$|^sep=|^```', partial(_layout, file), _CURE)
     records = _with_gpu(_read_rows(file, dialect, layout), file)
     yield from settle_scale(records, file.options, file.path.name, always_percent=True)
 
