@@ -13,7 +13,7 @@ from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import Attempt, GpuUse, JobReport, JobSummary
 from gpuledger.ledger.selection import Row, Selection
 from gpuledger.ledger.training.runs import training_runs
-from gpuledger.ledger.training.warnings import of_logged_jobs, of_strays
+from gpuledger.ledger.training.warnings import of_logged_jobs, of_unmatched_logs
 from gpuledger.ledger.warnings import next_steps
 from gpuledger.records.caveats import CAPACITY, without
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window, from_ms
@@ -86,7 +86,7 @@ def job_and_entries(book: Book, job_id: str, question: Question) -> tuple[JobRep
     gpus = _gpus(entries)
     texts += [*data_issues.of_entries(entries, job.job_id), *warnings.of_sums(entries, total)]
     run = next((run for run in training_runs(entries) if run.job_key == job_key), None)
-    texts += [*of_logged_jobs(entries), *(() if run else of_strays(book, window))]
+    texts += [*of_logged_jobs(entries), *(() if run else of_unmatched_logs(book, window))]
     if job.state == "COMPLETED" and (failed := attempts[-1]["failed_steps"]):
         texts.append(f"The job is COMPLETED, but {failed} of its steps failed or were killed.")
     steps = [] if job.figures.gpu_hours["allocated"] == 0 else next_steps(entries, total)
@@ -117,7 +117,7 @@ def job_and_entries(book: Book, job_id: str, question: Question) -> tuple[JobRep
 
 def summarise_jobs(entries: Selection, sums: list[Row]) -> list[JobSummary]:
     """A job's facts are those of its latest attempt."""
-    rows = entries.book.db.rows(
+    rows = entries.db.rows(
         """FROM owners WHERE job_key IN (SELECT unnest(?::BIGINT[]))
         ORDER BY coalesce(start_ms, submit_ms) NULLS FIRST, holder""",
         [[row["job_key"] for row in sums]],
@@ -210,7 +210,7 @@ def _gpus(entries: Selection) -> list[GpuUse]:
     keys = ["node", "gpu", "gpu_model"]
     peaks = {
         (row["node"], row["gpu"]): row["peak"]
-        for row in entries.book.db.rows(
+        for row in entries.db.rows(
             "SELECT node, gpu, max(peak_memory_mib) AS peak FROM entries GROUP BY ALL"
         )
     }

@@ -7,6 +7,7 @@ from gpuledger.config import Match, Rule
 from gpuledger.ledger import keys
 from gpuledger.records.times import DAWN_MS, DUSK_MS
 from gpuledger.store.database import Database, literal
+from gpuledger.store.stages import stage
 
 _COLUMNS = {
     "queue": "queue",
@@ -18,6 +19,7 @@ _COLUMNS = {
 }
 
 
+@stage(reads="holders", makes="owners", shared=True)
 def assign_owners(db: Database, rules: Sequence[Rule], zone: tzinfo = UTC) -> None:
     """Make the view `owners`: `holders`, with the source's own team kept as `account`.
 
@@ -30,6 +32,7 @@ def assign_owners(db: Database, rules: Sequence[Rule], zone: tzinfo = UTC) -> No
         SELECT * REPLACE ({assignments}), holders.team AS account FROM holders""")
 
 
+@stage(reads="holders hours", makes="dated_owners")
 def date_owners(
     db: Database, rules: Sequence[Rule], zone: tzinfo, eras_ms: Sequence[int], among: str
 ) -> None:
@@ -42,6 +45,7 @@ def date_owners(
         WHERE holder IN (SELECT holder FROM {among})""")
 
 
+@stage(reads="holders", makes="all_owners")
 def view_all_owners(db: Database, rules: Sequence[Rule], zone: tzinfo) -> None:
     """Make the view `all_owners`: each attempt under every owner that it has had, with no nulls."""
     edges_ms = sorted({DAWN_MS, DUSK_MS, *(ms for rule in rules for ms in rule.edges_ms(zone))})

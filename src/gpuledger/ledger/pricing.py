@@ -1,4 +1,7 @@
-"""What an hour of an owned GPU costs."""
+"""The price of each row of the ledger.
+
+An era is a stretch of time in which no rate, tariff or rule changes.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,8 +18,58 @@ from gpuledger.ledger.book import Book
 from gpuledger.ledger.owners import date_owners
 from gpuledger.parsing.times import moment_ms
 from gpuledger.records.times import DUSK_MS, HOUR_MS, Window
+from gpuledger.store.database import Database
+from gpuledger.store.stages import stage
 
 HOURS_PER_YEAR = 8760
+
+_TEXT, _WHOLE, _NUMBER = pa.string(), pa.int64(), pa.float64()
+_RATES = pa.schema(
+    {
+        **dict.fromkeys(("rate_id", "rank", "era_ms"), _WHOLE),
+        **dict.fromkeys(("gpu_model", "cluster", "queue", "terms"), _TEXT),
+        **dict.fromkeys(("base_rate", "held_w", "unheld_w", "host_w"), _NUMBER),
+        **dict.fromkeys(("held_only", "names_nodes"), pa.bool_()),
+    }
+)
+_NODES = pa.schema({"rate_id": _WHOLE, "node": _TEXT})
+_TARIFFS = pa.schema(
+    {
+        **dict.fromkeys(("era_ms", "rank"), _WHOLE),
+        "cluster": _TEXT,
+        **dict.fromkeys(("price_per_kwh", "pue", "co2_kg_per_kwh"), _NUMBER),
+    }
+)
+
+_DATED = """(
+    SELECT e.* REPLACE (
+        if(e.holder IS NULL, e.team, coalesce(d.team, 'unknown')) AS team,
+        if(e.holder IS NULL, e.project, coalesce(d.project, 'unknown')) AS project)
+    FROM {rows} e LEFT JOIN dated_owners d ON d.holder = e.holder AND d.era_ms = {era})"""
+_BARE = """
+    SELECT *, {rate} AS rate, NULL::BOOLEAN AS commitment,
+        NULL::VARCHAR AS terms, NULL::BIGINT AS rate_id, NULL::BIGINT AS pool_id,
+        0::DOUBLE AS assumed_power_s, NULL::DOUBLE AS assumed_w,
+        NULL::DOUBLE AS price_per_kwh, NULL::DOUBLE AS pue, NULL::DOUBLE AS co2_kg_per_kwh
+    FROM {rows}"""
+_RATED = """
+    SELECT e.*, terms IN ('owned', 'reserved') AS commitment, terms, rate_id, pool_id,
+        price_per_kwh, pue, co2_kg_per_kwh,
+        if(e.holder IS NULL, unheld_w, held_w) AS assumed_w,
+        CASE WHEN terms IS DISTINCT FROM 'owned' OR price_per_kwh = 0 THEN 0
+            WHEN e.holder IS NULL
+                THEN if(unheld_energy_j > 1e-3, least(unheld_unmetered_s, capacity_s), capacity_s)
+            ELSE greatest(allocated_s - metered_s, 0) END AS assumed_power_s,
+        CASE WHEN terms IS NULL THEN {rate}
+            WHEN held_only AND e.holder IS NULL THEN 0
+            WHEN terms <> 'owned' THEN base_rate
+            ELSE base_rate + pue * price_per_kwh / 1000 * (host_w + if(capacity_s > 0,
+                (energy_j + unheld_energy_j
+                    + if(assumed_power_s > 1e-6, assumed_power_s * assumed_w, 0)) / capacity_s, 0))
+        END AS rate
+    FROM {rows} e LEFT JOIN place_rates r
+        ON r.node_id = e.node_id AND r.gpu_model = e.gpu_model AND r.era_ms = {era}
+        AND r.queue = if(list_contains(getvariable('priced_queues'), e.queue), e.queue, '')"""
 
 
 @dataclass(frozen=True)
@@ -30,6 +83,60 @@ class OwnedCost:
     @property
     def total(self) -> float:
         return self.capital + self.upkeep + self.power
+
+
+def has_rates(config: Config) -> bool:
+    return config.rate is not None or bool(config.rates)
+
+
+def rates_of(config: Config) -> Sequence[Rate]:
+    """The entries of `rates` that apply: none where a bare rate overrides them."""
+    return config.rates if config.rate is None else ()
+
+
+def bare_rate_sql(config: Config) -> str:
+    """The one price of any GPU-hour; null where there is none."""
+    return "NULL::DOUBLE" if config.rate is None else f"'{config.rate}'::DOUBLE"
+
+
+def rate_cuts_ms(book: Book, window: Window) -> list[int]:
+    """The moments at which a price or an owner changes, so that no row spans one."""
+    config, zone, rates = book.config, book.zone, rates_of(book.config)
+    dated = (*rates, *config.electricity, *config.rules)
+    edges_ms = [edge for entry in dated for edge in entry.edges_ms(zone)]
+    return within([*edges_ms, *(_end_of_life_ms(rate, zone) for rate in rates)], window)
+
+
+def within(moments_ms: Iterable[int], window: Window) -> list[int]:
+    """Those strictly inside the window, in order."""
+    return sorted({ms for ms in moments_ms if window.start_ms < ms < window.end_ms})
+
+
+def era_sql(eras_ms: Sequence[int]) -> str:
+    """The start of the era that holds `time_ms`, by bisection."""
+    if len(eras_ms) == 1:
+        return f"({eras_ms[0]})::BIGINT"
+    half = len(eras_ms) // 2
+    return f"if(time_ms < {eras_ms[half]}, {era_sql(eras_ms[:half])}, {era_sql(eras_ms[half:])})"
+
+
+def with_prices(book: Book, window: Window, rows: str) -> str:
+    """SQL for `rows`, which are `hours` with keys, with dated owners and these columns added.
+
+    `rate` is money per GPU-hour, or null. `terms` is on_demand, spot, reserved or owned, and
+    `commitment` says whether that is paid for whether used or not; both are null for a bare rate.
+    `price_per_kwh`, `pue` and `co2_kg_per_kwh` are the row's tariff.
+    """
+    config, db = book.config, book.db
+    eras_ms = [window.start_ms, *rate_cuts_ms(book, window)]
+    era, priced = era_sql(eras_ms), _BARE
+    if any(rule.start or rule.until for rule in config.rules):
+        date_owners(db, config.rules, book.zone, eras_ms, "hours")
+        rows = _DATED.format(rows=rows, era=era)
+    if rates_of(config) or config.electricity:
+        _place_rates(db, book, eras_ms)
+        priced = _RATED
+    return priced.format(rows=rows, era=era, rate=bare_rate_sql(config))
 
 
 def owned_cost(
@@ -52,59 +159,17 @@ def owned_cost(
     )
 
 
-def rates_of(config: Config) -> Sequence[Rate]:
-    """A bare rate overrides them all."""
-    return config.rates if config.rate is None else ()
-
-
-def changes_ms(config: Config, zone: tzinfo, window: Window) -> list[int]:
-    rates = rates_of(config)
-    dated = (*rates, *config.electricity, *config.rules)
-    edges_ms = [edge for entry in dated for edge in entry.edges_ms(zone)]
-    return within([*edges_ms, *(end_of_life_ms(rate, zone) for rate in rates)], window)
-
-
-def within(moments_ms: Iterable[int], window: Window) -> list[int]:
-    return sorted({ms for ms in moments_ms if window.start_ms < ms < window.end_ms})
-
-
-def end_of_life_ms(rate: Rate, zone: tzinfo) -> int:
+def _end_of_life_ms(rate: Rate, zone: tzinfo) -> int:
     if not (rate.owned and rate.owned.bought):
         return DUSK_MS
     life_hours = round(rate.owned.life_years * HOURS_PER_YEAR)
     return moment_ms(rate.owned.bought, zone) + life_hours * HOUR_MS
 
 
-def era_sql(eras_ms: Sequence[int]) -> str:
-    """The start of the era that holds `time_ms`, by bisection."""
-    if len(eras_ms) == 1:
-        return f"({eras_ms[0]})::BIGINT"
-    half = len(eras_ms) // 2
-    return f"if(time_ms < {eras_ms[half]}, {era_sql(eras_ms[:half])}, {era_sql(eras_ms[half:])})"
-
-
-_TEXT, _WHOLE, _NUMBER = pa.string(), pa.int64(), pa.float64()
-_RATES = pa.schema(
-    {
-        **dict.fromkeys(("rate_id", "rank", "era_ms"), _WHOLE),
-        **dict.fromkeys(("gpu_model", "cluster", "queue", "terms"), _TEXT),
-        **dict.fromkeys(("base_rate", "held_w", "unheld_w", "host_w"), _NUMBER),
-        **dict.fromkeys(("held_only", "names_nodes"), pa.bool_()),
-    }
-)
-_NODES = pa.schema({"rate_id": _WHOLE, "node": _TEXT})
-_TARIFFS = pa.schema(
-    {
-        **dict.fromkeys(("era_ms", "rank"), _WHOLE),
-        "cluster": _TEXT,
-        **dict.fromkeys(("price_per_kwh", "pue", "co2_kg_per_kwh"), _NUMBER),
-    }
-)
-
-
-def publish_rates(book: Book, eras_ms: Sequence[int]) -> None:
-    """Make `place_rates`: the rate and tariff of each node, GPU model, priced queue and era."""
-    db, rates = book.db, rates_of(book.config)
+@stage(reads="hours node_names", makes="place_rates")
+def _place_rates(db: Database, book: Book, eras_ms: Sequence[int]) -> None:
+    """The rate and tariff of each node, GPU model, priced queue and era."""
+    rates = rates_of(book.config)
     db.run("""
         CREATE OR REPLACE TEMP TABLE priced_places AS
         SELECT node_id, coalesce(gpu_model, 'unknown') AS gpu_model, node,
@@ -153,7 +218,7 @@ def _offers(
             watts = _assumed_watts(book, rate, gpu.power_w if gpu else None)
             for era_ms in eras_ms:
                 if rate.holds_at(era_ms, book.zone):
-                    base = _base_rate(rate, written_off=era_ms >= end_of_life_ms(rate, book.zone))
+                    base = _base_rate(rate, written_off=era_ms >= _end_of_life_ms(rate, book.zone))
                     yield scope | watts | {"gpu_model": model, "era_ms": era_ms, "base_rate": base}
 
 
@@ -180,63 +245,3 @@ def _assumed_watts(book: Book, rate: Rate, rated_w: float | None) -> dict[str, f
     near_idle_w = None if full_w is None else full_w * book.config.power.near_idle
     unheld_w = near_idle_w if owned.idle_watts is None else owned.idle_watts
     return {"held_w": held_w, "unheld_w": unheld_w, "host_w": owned.host_watts}
-
-
-_DATED = """(
-    SELECT e.* REPLACE (
-        if(e.holder IS NULL, e.team, coalesce(d.team, 'unknown')) AS team,
-        if(e.holder IS NULL, e.project, coalesce(d.project, 'unknown')) AS project)
-    FROM {rows} e LEFT JOIN dated_owners d ON d.holder = e.holder AND d.era_ms = {era})"""
-_BARE = """
-    SELECT *, {rate} AS rate, NULL::BOOLEAN AS commitment,
-        NULL::VARCHAR AS terms, NULL::BIGINT AS rate_id, NULL::BIGINT AS pool_id,
-        0::DOUBLE AS assumed_power_s, NULL::DOUBLE AS assumed_w,
-        NULL::DOUBLE AS price_per_kwh, NULL::DOUBLE AS pue, NULL::DOUBLE AS co2_kg_per_kwh
-    FROM {rows}"""
-_RATED = """
-    SELECT e.*, terms IN ('owned', 'reserved') AS commitment, terms, rate_id, pool_id,
-        price_per_kwh, pue, co2_kg_per_kwh,
-        if(e.holder IS NULL, unheld_w, held_w) AS assumed_w,
-        CASE WHEN terms IS DISTINCT FROM 'owned' OR price_per_kwh = 0 THEN 0
-            WHEN e.holder IS NULL
-                THEN if(unheld_energy_j > 1e-3, least(unheld_unmetered_s, capacity_s), capacity_s)
-            ELSE greatest(allocated_s - metered_s, 0) END AS assumed_power_s,
-        CASE WHEN terms IS NULL THEN {rate}
-            WHEN held_only AND e.holder IS NULL THEN 0
-            WHEN terms <> 'owned' THEN base_rate
-            ELSE base_rate + pue * price_per_kwh / 1000 * (host_w + if(capacity_s > 0,
-                (energy_j + unheld_energy_j
-                    + if(assumed_power_s > 1e-6, assumed_power_s * assumed_w, 0)) / capacity_s, 0))
-        END AS rate
-    FROM {rows} e LEFT JOIN place_rates r
-        ON r.node_id = e.node_id AND r.gpu_model = e.gpu_model AND r.era_ms = {era}
-        AND r.queue = if(list_contains(getvariable('priced_queues'), e.queue), e.queue, '')"""
-
-
-def has_rates(config: Config) -> bool:
-    return config.rate is not None or bool(config.rates)
-
-
-def rate_cuts_ms(book: Book, window: Window) -> list[int]:
-    """The moments at which a price or an owner changes, so that no row spans one."""
-    return changes_ms(book.config, book.zone, window)
-
-
-def with_prices(book: Book, window: Window, rows: str) -> str:
-    """SQL for `rows`, which are `hours` with keys, with dated owners and these columns added.
-
-    `rate` is money per GPU-hour, or null. `terms` is on_demand, spot, reserved or owned, and
-    `commitment` says whether that is paid for whether used or not; both are null for a bare rate.
-    `price_per_kwh`, `pue` and `co2_kg_per_kwh` are the row's tariff.
-    """
-    config, db = book.config, book.db
-    eras_ms = [window.start_ms, *rate_cuts_ms(book, window)]
-    era, priced = era_sql(eras_ms), _BARE
-    rate = "NULL::DOUBLE" if config.rate is None else f"'{config.rate!r}'::DOUBLE"
-    if any(rule.start or rule.until for rule in config.rules):
-        date_owners(db, config.rules, book.zone, eras_ms, "hours")
-        rows = _DATED.format(rows=rows, era=era)
-    if rates_of(config) or config.electricity:
-        publish_rates(book, eras_ms)
-        priced = _RATED
-    return priced.format(rows=rows, era=era, rate=rate)

@@ -13,7 +13,7 @@ from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import Group, Report
 from gpuledger.ledger.selection import Selection, add_up
 from gpuledger.ledger.training.runs import TrainingRun, training_runs
-from gpuledger.ledger.training.warnings import of_logged_jobs, of_strays
+from gpuledger.ledger.training.warnings import of_logged_jobs, of_unmatched_logs
 from gpuledger.ledger.warnings import next_steps, price_warnings
 from gpuledger.records.times import Window, from_ms
 
@@ -37,7 +37,7 @@ def report_and_entries(
         *unmatched.warnings(list(unmatched.rates(book, window))),
         *price_warnings(entries),
         *of_logged_jobs(entries),
-        *(() if entries.chooses_jobs and total["logged_s"] else of_strays(book, window)),
+        *(() if entries.chooses_jobs and total["logged_s"] else of_unmatched_logs(book, window)),
     ]
     if question.where and not total["capacity_s"] and not total["unknown_s"]:
         texts.insert(0, "Nothing in this window matches --where; --by shows a key's values.")
@@ -77,7 +77,7 @@ def window_of(book: Book, question: Question) -> Window:
             window = replace(window, start_ms=book.expired.row_start_ms(window.start_ms))
         return book.expired.snap(window)
     causes = [*data_issues.of_records(book, None), *warnings.of_sources(book, None)]
-    causes += of_strays(book, None)
+    causes += of_unmatched_logs(book, None)
     raise InputError(
         " ".join(["nothing here spans any time.", *causes]),
         "Add jobs that have start and end times, or telemetry; or give --start and --end.",
@@ -88,7 +88,7 @@ def _training(entries: Selection) -> list[TrainingRun]:
     """The whole runs, within the window, of the jobs that --where keeps."""
     if not (runs := training_runs(entries)):
         return []
-    kept = {row["job_key"] for row in entries.book.db.rows("SELECT DISTINCT job_key FROM entries")}
+    kept = {row["job_key"] for row in entries.db.rows("SELECT DISTINCT job_key FROM entries")}
     return [run for run in runs if run.job_key in kept]
 
 

@@ -1,4 +1,4 @@
-"""The ledger's answers. None always means unknown, never zero."""
+"""The ledger's answers, and how sums become their figures. None always means unknown."""
 
 import math
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from gpuledger.ledger.training.logged_work import CONVENTION_LABELS
 
 if TYPE_CHECKING:
     from gpuledger.ledger.training.runs import TrainingRun
+
 
 # Each line's parent, in the order of the tree.
 PARENTS: dict[str, str | None] = {
@@ -50,6 +51,10 @@ RATIOS = (
     "mfu_coverage",  # share of allocated time that has FLOP evidence
     "effective_compute",  # occupancy × activity × mfu_active: an estimate unless all is covered
 )
+
+_OF_CAPACITY = {"capacity", "unrecorded", "unavailable", "unallocated", "while_queued", "reserved"}
+_GRADES = {(True, False): "logged", (False, True): "counters", (True, True): "mixed"}
+_NEGLIGIBLE_S = 1e-6  # rounding leaves less than this
 
 
 @dataclass(frozen=True)
@@ -168,11 +173,6 @@ class JobReport:
     next_steps: list[NextStep]
     warnings: list[str]
     training: "TrainingRun | None" = None
-
-
-_OF_CAPACITY = {"capacity", "unrecorded", "unavailable", "unallocated", "while_queued", "reserved"}
-_GRADES = {(True, False): "logged", (False, True): "counters", (True, True): "mixed"}
-_NEGLIGIBLE_S = 1e-6  # rounding leaves less than this
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """The priced rows of a window, and their sums by any keys."""
 
 import math
-from collections.abc import Collection, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -19,22 +19,28 @@ from gpuledger.records.covers import joined
 from gpuledger.records.times import Window, from_ms
 
 Row = dict[str, Any]
+Result = TypeVar("Result")
 
 _JOB_KEYS = {*keys.JOB_KEYS, "job_key"}
 _AMOUNTS = {*SUMS, *MEASURES, *LOGGED_SUMS, *(f"{line}_s" for line in LINES)}
 _AMOUNTS |= {"suspended_s", "in_unlisted_cluster_s", "maybe_held_s"}
 _AMOUNTS |= {"maybe_down_s", "recorded_s", "recorded_held_s"}
-# One unpriced second makes a cost unknown.
-_COST = """if(count(*) FILTER (rate IS NULL AND {0}_s > 0) > 0, NULL,
-    coalesce(sum({0}_s * rate), 0) / 3600) AS {0}_cost"""
-# Summing by rate first leaves few rows to price.
+_COSTED = (*LINES, "rated", "measured", "recorded")
 _BY_RATE = ", ".join(["rate", *(f"sum({name}) AS {name}" for name in sorted(_AMOUNTS))])
-_TOTALS = ", ".join(
-    [
-        *(f"coalesce(sum({name}), 0) AS {name}" for name in sorted(_AMOUNTS)),
-        *(_COST.format(line) for line in (*LINES, "rated", "measured", "recorded")),
-    ]
+_SUMS = ", ".join(f"coalesce(sum({name}), 0) AS {name}" for name in sorted(_AMOUNTS))
+# One unpriced second makes a cost unknown.
+_COSTS = ", ".join(
+    f"""if(count(*) FILTER (rate IS NULL AND {line}_s > 0) > 0, NULL,
+        coalesce(sum({line}_s * rate), 0) / 3600) AS {line}_cost"""
+    for line in _COSTED
 )
+_KNOWLEDGE = """
+    SELECT knows_waits AS waits, knows_reservations AS reservations,
+        EXISTS (FROM clusters WHERE listed) AS capacity,
+        EXISTS (FROM holdings) OR EXISTS (FROM lanes)
+            OR NOT EXISTS (FROM doubts WHERE code = 'no_jobs') AS jobs
+    FROM extent"""
+_DAYS_LEFT_OUT = "SELECT DISTINCT day FROM all_entries EXCEPT SELECT DISTINCT day FROM entries"
 
 
 def add_up(groups: Sequence[Row]) -> Row:
@@ -63,22 +69,13 @@ class Selection:
         """`book` is a branch that shows `hours`; with `one_job`, one job's rows, GPU by GPU."""
         self.book, self.db, self._hours = book, book.db, hours
         self.window, self.where, self.one_job = window, where, one_job
-        # What has been worked out from these rows, for the next module that needs it.
-        self.worked_out: dict[str, Any] = {}
-        db = book.db
+        self._remembered: dict[object, Any] = {}
         make_entries(book, hours, window)
         self.chooses_jobs = not _JOB_KEYS.isdisjoint(where)
         self.tests = {key: self._test(key, values) for key, values in where.items()}
-        db.run(f"""
-            CREATE OR REPLACE TEMP VIEW entries AS
-            FROM all_entries WHERE {" AND ".join(self.tests.values()) or "true"}""")
-        (known,) = db.rows(
-            """SELECT knows_waits AS waits, knows_reservations AS reservations,
-                EXISTS (FROM clusters WHERE listed) AS capacity,
-                EXISTS (FROM holdings) OR EXISTS (FROM lanes) OR NOT EXISTS (
-                    FROM doubts WHERE code = 'no_jobs') AS jobs
-            FROM extent"""
-        )
+        kept = " AND ".join(self.tests.values()) or "true"
+        self.db.run(f"CREATE TEMP VIEW entries AS FROM all_entries WHERE {kept}")
+        (known,) = self.db.rows(_KNOWLEDGE)
         self.knowledge = Knowledge(
             **known,
             rates=pricing.has_rates(book.config),
@@ -108,6 +105,7 @@ class Selection:
 
     @cached_property
     def total(self) -> Row:
+        """The sums of all its rows: seconds as `<line>_s`, and money, or None, as `<line>_cost`."""
         return add_up(self.by_model_and_kind) if self.by_model_and_kind else self.sums()[0]
 
     @cached_property
@@ -122,9 +120,18 @@ class Selection:
         The others are SQL of our own: a test, an ORDER BY or LIMIT, and `entries` with additions.
         """
         columns = "".join(f'"{key}", ' for key in by)
-        by_rate = f"SELECT {columns}{_BY_RATE} FROM {rows} WHERE {where} GROUP BY {columns}rate"
-        groups = f"SELECT {columns}{_TOTALS} FROM ({by_rate}) GROUP BY ({columns[:-2]})"
-        return self.db.rows(f"FROM ({groups}) {rest}")
+        rows, groups = f"FROM {rows} WHERE {where}", f"GROUP BY ({columns[:-2]})"
+        if pricing.rates_of(self.book.config):
+            # Summing by rate first leaves few rows to price.
+            by_rate = f"SELECT {columns}{_BY_RATE} {rows} GROUP BY {columns}rate"
+            query = f"SELECT {columns}{_SUMS}, {_COSTS} FROM ({by_rate}) {groups}"
+        else:
+            rate = pricing.bare_rate_sql(self.book.config)
+            costs = ", ".join(
+                f"if({line}_s > 0, {line}_s * {rate} / 3600, 0) AS {line}_cost" for line in _COSTED
+            )
+            query = f"SELECT *, {costs} FROM (SELECT {columns}{_SUMS} {rows} {groups})"
+        return self.db.rows(f"FROM ({query}) {rest}")
 
     def count_jobs(self) -> int:
         return int(self.db.value("SELECT count(DISTINCT job_key) FROM entries"))
@@ -135,6 +142,7 @@ class Selection:
         return int(self.db.value(f"SELECT count(*) FROM ({groups})"))
 
     def figures(self, sums: Row) -> Figures:
+        """One row of `sums` as lines and ratios, with None for what the records cannot tell."""
         of_jobs = self.chooses_jobs or not _JOB_KEYS.isdisjoint(sums)
         return to_figures(sums, self.knowledge, of_jobs=of_jobs)
 
@@ -143,7 +151,7 @@ class Selection:
         db, ends_ms = self.db, [*starts_ms[1:], self.window.end_ms]
         db.view("steps", pa.table({"step_ms": pa.array(starts_ms, pa.int64())}))
         rows = db.rows(f"""
-            SELECT step_ms, {_TOTALS} FROM steps LEFT JOIN (
+            SELECT step_ms, {_SUMS}, {_COSTS} FROM steps LEFT JOIN (
                 FROM (SELECT time_ms, {_BY_RATE} FROM entries GROUP BY time_ms, rate)
                 ASOF JOIN steps ON time_ms >= step_ms) USING (step_ms)
             GROUP BY step_ms ORDER BY step_ms""")
@@ -157,6 +165,20 @@ class Selection:
             found.append(Period(from_ms(step.start_ms), from_ms(end_ms), self.figures(row), mostly))
         return found
 
+    @cached_property
+    def spans(self) -> list[Window]:
+        """The whole local days that the filter leaves, for figures that are no sums of rows."""
+        if not self.where:
+            return [self.window] if self.window.start_ms < self.window.end_ms else []
+        left_out = {row["day"] for row in self.db.rows(_DAYS_LEFT_OUT)}
+        days = list(periods.days(self.window, self.book.zone))
+        ends_ms = [*(start_ms for start_ms, _ in days[1:]), self.window.end_ms]
+        return joined(
+            Window(start_ms, end_ms)
+            for (start_ms, day), end_ms in zip(days, ends_ms, strict=False)
+            if day.isoformat() not in left_out
+        )
+
     def _test(self, key: str, given: list[str]) -> str:
         values = self.book.names.meant(key, given)
         self.db.run(f"SET VARIABLE wanted_{key} = ?::VARCHAR[]", [values])
@@ -167,21 +189,14 @@ class Selection:
         return f'"{key}" {wanted}'
 
 
-_LEFT_OUT = "SELECT DISTINCT day FROM all_entries EXCEPT SELECT DISTINCT day FROM entries"
-_SPANS = pa.schema([("start_ms", pa.int64()), ("end_ms", pa.int64())])
+def remembered(work: Callable[[Selection], Result]) -> Callable[[Selection], Result]:
+    """Run this function once for each selection, which keeps its result."""
 
+    @wraps(work)
+    def once(selection: Selection) -> Result:
+        if work not in selection._remembered:
+            selection._remembered[work] = work(selection)
+        result: Result = selection._remembered[work]
+        return result
 
-def chosen_spans(entries: Selection) -> list[Window]:
-    """Also makes the view `chosen_spans`."""
-    db, window = entries.book.db, entries.window
-    left_out = {row["day"] for row in db.rows(_LEFT_OUT)} if entries.where else set()
-    days = list(periods.days(window, entries.book.zone))
-    ends_ms = [*(start_ms for start_ms, _ in days[1:]), window.end_ms]
-    spans: list[Window] = []
-    for (start_ms, day), end_ms in zip(days, ends_ms, strict=True):
-        if day.isoformat() not in left_out:
-            joins = spans and spans[-1].end_ms == start_ms
-            spans.append(Window(spans.pop().start_ms if joins else start_ms, end_ms))
-    rows = [{"start_ms": span.start_ms, "end_ms": span.end_ms} for span in spans]
-    db.view_rows("chosen_spans", rows, _SPANS)
-    return spans
+    return once

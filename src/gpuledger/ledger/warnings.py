@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a result, each with its cure."""
+"""What a reader must know before trusting a result, and what to connect to know more."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +22,7 @@ from gpuledger.records.caveats import (
 from gpuledger.records.times import Window, from_ms, iso_utc
 from gpuledger.store.inbox import waiting_since_ms
 
-MOST_NOTICES_OF_A_KIND = 10
+_MOST_NOTICES_OF_A_KIND = 10
 
 # A sum, the least of it that is worth a word (in GPU-seconds, and as a share of another), the word.
 _AMOUNTS = (
@@ -105,6 +105,102 @@ _UNLISTED = (
     "as their capacity, and they are left out of occupancy. Add them to the listing."
 )
 
+_MOST_NAMED = 8
+_ROUTINE_SHARE = 0.01  # of the cost, that may rest on an assumed draw
+_UNPRICED_OR_ASSUMED = """
+    SELECT gpu_model, cluster, terms, rate IS NULL AS unpriced, bool_and(holder IS NULL) AS unheld,
+        bool_or(price_per_kwh IS NULL) AS no_tariff, min(node) AS node,
+        min(time_ms) AS first_ms, max(time_ms) AS last_ms,
+        sum(if(rate IS NULL, capacity_s, assumed_power_s)) / 3600 AS gpu_hours,
+        sum(assumed_power_s * assumed_w) / sum(assumed_power_s) AS mean_w,
+        sum(assumed_power_s * assumed_w * pue * price_per_kwh) / 3.6e6 AS assumed_cost
+    FROM entries WHERE capacity_s > 0 AND (rate IS NULL OR assumed_power_s > 1e-3)
+    GROUP BY gpu_model, cluster, terms, rate IS NULL
+    ORDER BY gpu_hours DESC, gpu_model, cluster"""
+
+_LEAST_UNKNOWN_SHARE = 0.002  # of allocated time; the edges of any export leave about this much
+
+
+def of_rows(entries: Selection) -> list[str]:
+    """All that bears on the ledger's rows in the view `entries`, but for their logs and prices."""
+    found = [
+        *data_issues.of_entries(entries),
+        *of_sums(entries, entries.total),
+        *of_window(entries),
+        *of_sources(entries.book, entries.window),
+    ]
+    return without(CAPACITY, found) if holds_only(entries) else found
+
+
+def of_sums(entries: Selection, total: Row) -> Iterator[str]:
+    """About the amounts in these sums that point at a fault, each with its nodes."""
+    due = {
+        name: text
+        for name, (least_s, least_share, whole), text in _AMOUNTS
+        if total[name] > max(least_s, least_share * total[whole], 1e-6)
+    }
+    if entries.knowledge.capacity and total["unlisted_s"]:
+        due["unlisted_s"] = _UNLISTED
+    excess_s = total["capacity_s"] - total["listed_s"]
+    if total["listed_s"] and excess_s > total["listed_s"] * 1e-6:
+        named_s = entries.db.value("SELECT sum(unlisted_s) FROM entries WHERE node <> 'unknown'")
+        if not entries.chooses_jobs and (excess_s := excess_s - (named_s or 0)) >= 1:
+            yield of_figure(
+                "allocated",
+                f"Jobs held {size(excess_s)} more than the listed nodes have, and capacity is "
+                "raised to match. The listing is incomplete, or jobs are counted twice.",
+                excess_s / 3600,
+            )
+    if not due:
+        return
+    sums = ", ".join(
+        f"sum({name}) AS {name}, sum({name} * rate) / 3600 AS {name}_cost, "
+        f"bool_or({name} > 0 AND rate IS NULL) AS {name}_unpriced"
+        for name in due
+    )
+    by_node = entries.db.rows(f"SELECT node, {sums} FROM entries GROUP BY node")
+    for name, text in due.items():
+        rows = [row for row in by_node if row[name] > total[name] * 1e-6]
+        if name == "unlisted_s":  # jobs of unknown place are taken out of the listed nodes' time
+            rows = [row for row in rows if row["node"] != "unknown"]
+        nodes = [row["node"] for row in sorted(rows, key=lambda row: (-row[name], row["node"]))]
+        if nodes:
+            gpu_s, priced = sum(row[name] for row in rows), entries.knowledge.rates
+            priced = priced and not any(row[f"{name}_unpriced"] for row in rows)
+            cost = sum(row[f"{name}_cost"] for row in rows) if priced else None
+            hours = size(gpu_s, cost, entries.book.config.currency)
+            words = text.format(hours=hours, nodes=listing(nodes))
+            yield of_figure(_FIGURES.get(name, "idle"), words, gpu_s / 3600, cost)
+
+
+def of_window(entries: Selection) -> Iterator[str]:
+    """About unrecorded time and stale rollups. They name no job or team."""
+    yield from _of_gaps(entries)
+    if entries.book.store.files("resolved") and not entries.book.has_rollups:
+        yield routine(
+            "The store's rollups are out of date: `gpuledger compact` makes this faster",
+            "The store's rollups were made with other settings or another release, so this was "
+            "worked out from raw records. `gpuledger compact` rebuilds them.",
+        )
+
+
+def of_sources(book: Book, window: Window | None) -> list[str]:
+    """What the readers said of the records that bear on the window, and `of_store`."""
+    by_code: dict[str, dict[str, None]] = {}
+    for notice in sorted(book.store.manifest.notices):
+        if window is None or (
+            notice.start_ms <= window.end_ms and notice.end_ms >= window.start_ms
+        ):
+            by_code.setdefault(notice.code, {})[notice.text] = None
+    texts = list(of_store(book, window))
+    for code, found in by_code.items():
+        texts += [as_caveat(code, text) for text in list(found)[:_MOST_NOTICES_OF_A_KIND]]
+        if (more := len(found) - _MOST_NOTICES_OF_A_KIND) > 0:
+            texts.append(
+                as_caveat(code, f"There are {more:,} more warnings of that kind ({code}).")
+            )
+    return texts
+
 
 def of_store(book: Book, window: Window | None) -> Iterator[str]:
     """What the store does not show yet, or no longer."""
@@ -124,90 +220,52 @@ def of_store(book: Book, window: Window | None) -> Iterator[str]:
         )
 
 
-def of_sources(book: Book, window: Window | None) -> list[str]:
-    """What the readers said of the records that bear on the window, and `of_store`."""
-    by_code: dict[str, dict[str, None]] = {}
-    for notice in sorted(book.store.manifest.notices):
-        if window is None or (
-            notice.start_ms <= window.end_ms and notice.end_ms >= window.start_ms
-        ):
-            by_code.setdefault(notice.code, {})[notice.text] = None
-    texts = list(of_store(book, window))
-    for code, found in by_code.items():
-        texts += [as_caveat(code, text) for text in list(found)[:MOST_NOTICES_OF_A_KIND]]
-        if (more := len(found) - MOST_NOTICES_OF_A_KIND) > 0:
-            texts.append(
-                as_caveat(code, f"There are {more:,} more warnings of that kind ({code}).")
-            )
+def price_warnings(entries: Selection) -> list[str]:
+    """What the rates leave unpriced in these rows, and what they assume."""
+    book = entries.book
+    if not rates_of(book.config):
+        return []
+    gaps = book.db.rows(_UNPRICED_OR_ASSUMED)
+    unpriced = [gap for gap in gaps if gap["unpriced"]]
+    texts: list[str] = [
+        of_figure("cost", _unpriced(book, gap), gap["gpu_hours"]) for gap in unpriced[:_MOST_NAMED]
+    ]
+    if rest := unpriced[_MOST_NAMED:]:
+        text = f"These have no rate either: {', '.join(map(_place, rest))}."
+        texts.append(of_figure("cost", text, sum(gap["gpu_hours"] for gap in rest)))
+    if assumed := [gap for gap in gaps if not gap["unpriced"]]:
+        texts.append(_assumed_draw(book, assumed))
     return texts
 
 
-def of_rows(entries: Selection) -> list[str]:
-    """All that bears on the ledger's rows in the view `entries`, but for their logs and prices."""
-    found = [
-        *data_issues.of_entries(entries),
-        *of_sums(entries, entries.total),
-        *of_window(entries),
-        *of_sources(entries.book, entries.window),
-    ]
-    return without(CAPACITY, found) if holds_only(entries) else found
+def next_steps(entries: Selection, total: Row) -> Iterator[NextStep]:
+    """What to connect, to learn what these sums leave unknown."""
+    least_s = total["allocated_s"] * _LEAST_UNKNOWN_SHARE
+    if not entries.knowledge.capacity:
+        yield NextStep("capacity", None, "Add `scontrol show node` output or a nodes table.")
+    if total["unmeasured_s"] > least_s:
+        action = (
+            f"Check the GPU exporter on {_worst_nodes(entries, 'unmeasured_s')}."
+            if total["measured_s"]
+            else "Add dcgm-exporter, AMD exporter or nvidia-smi data for these nodes."
+        )
+        yield NextStep("unmeasured", total["unmeasured_s"] / 3600, action)
+    ratable = "if(kind = 'hpc', 0, unrated_s)"
+    if (
+        total["unrated_s"] > least_s
+        and (unrated_s := entries.db.value(f"SELECT sum({ratable}) FROM entries")) > least_s
+    ):
+        where = f" on {_worst_nodes(entries, ratable)}" if total["rated_s"] else ""
+        counters = "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE and DCGM_FI_DEV_SM_CLOCK"
+        action = f"Export {counters}{where}, or add training logs."
+        yield NextStep("unrated", unrated_s / 3600, action)
+    if not entries.knowledge.rates:
+        yield NextStep("cost", None, "Give the price of a GPU-hour with --rate.")
 
 
 def holds_only(entries: Selection) -> bool:
     """Whether the filter keeps jobs alone, and no time on nodes that their team owns."""
     return entries.chooses_jobs and entries.total["capacity_s"] - entries.total["allocated_s"] < 1
-
-
-def of_sums(entries: Selection, total: Row) -> Iterator[str]:
-    due = {
-        name: text
-        for name, (least_s, least_share, whole), text in _AMOUNTS
-        if total[name] > max(least_s, least_share * total[whole], 1e-6)
-    }
-    if entries.knowledge.capacity and total["unlisted_s"]:
-        due["unlisted_s"] = _UNLISTED
-    excess_s = total["capacity_s"] - total["listed_s"]
-    if total["listed_s"] and excess_s > total["listed_s"] * 1e-6:
-        named_s = entries.book.db.value(
-            "SELECT sum(unlisted_s) FROM entries WHERE node <> 'unknown'"
-        )
-        if not entries.chooses_jobs and (excess_s := excess_s - (named_s or 0)) >= 1:
-            yield of_figure(
-                "allocated",
-                f"Jobs held {size(excess_s)} more than the listed nodes have, and capacity is "
-                "raised to match. The listing is incomplete, or jobs are counted twice.",
-                excess_s / 3600,
-            )
-    if not due:
-        return
-    sums = ", ".join(
-        f"sum({name}) AS {name}, sum({name} * rate) / 3600 AS {name}_cost, "
-        f"bool_or({name} > 0 AND rate IS NULL) AS {name}_unpriced"
-        for name in due
-    )
-    by_node = entries.book.db.rows(f"SELECT node, {sums} FROM entries GROUP BY node")
-    for name, text in due.items():
-        rows = [row for row in by_node if row[name] > total[name] * 1e-6]
-        if name == "unlisted_s":  # jobs of unknown place are taken out of the listed nodes' time
-            rows = [row for row in rows if row["node"] != "unknown"]
-        nodes = [row["node"] for row in sorted(rows, key=lambda row: (-row[name], row["node"]))]
-        if nodes:
-            gpu_s, priced = sum(row[name] for row in rows), entries.knowledge.rates
-            priced = priced and not any(row[f"{name}_unpriced"] for row in rows)
-            cost = sum(row[f"{name}_cost"] for row in rows) if priced else None
-            hours = size(gpu_s, cost, entries.book.config.currency)
-            words = text.format(hours=hours, nodes=listing(nodes))
-            yield of_figure(_FIGURES.get(name, "idle"), words, gpu_s / 3600, cost)
-
-
-def of_window(entries: Selection) -> Iterator[str]:
-    yield from _of_gaps(entries)
-    if entries.book.store.files("resolved") and not entries.book.has_rollups:
-        yield routine(
-            "The store's rollups are out of date: `gpuledger compact` makes this faster",
-            "The store's rollups were made with other settings or another release, so this was "
-            "worked out from raw records. `gpuledger compact` rebuilds them.",
-        )
 
 
 def _of_gaps(entries: Selection) -> Iterator[str]:
@@ -221,38 +279,6 @@ def _of_gaps(entries: Selection) -> Iterator[str]:
         text = f"The records do not cover {missing}, so {effect}. {cure}"
         # Jobs that ran then are missing, so it bears on every team's figures.
         yield of_figure("allocated", text, gpu_s / 3600 or None, cost or None)
-
-
-_MOST_NAMED = 8
-_ROUTINE_SHARE = 0.01  # of the cost, that may rest on an assumed draw
-_GAPS = """
-    SELECT gpu_model, cluster, terms, rate IS NULL AS unpriced, bool_and(holder IS NULL) AS unheld,
-        bool_or(price_per_kwh IS NULL) AS no_tariff, min(node) AS node,
-        min(time_ms) AS first_ms, max(time_ms) AS last_ms,
-        sum(if(rate IS NULL, capacity_s, assumed_power_s)) / 3600 AS gpu_hours,
-        sum(assumed_power_s * assumed_w) / sum(assumed_power_s) AS mean_w,
-        sum(assumed_power_s * assumed_w * pue * price_per_kwh) / 3.6e6 AS assumed_cost
-    FROM entries WHERE capacity_s > 0 AND (rate IS NULL OR assumed_power_s > 1e-3)
-    GROUP BY gpu_model, cluster, terms, rate IS NULL
-    ORDER BY gpu_hours DESC, gpu_model, cluster"""
-
-
-def price_warnings(entries: Selection) -> list[str]:
-    """What the rates leave unpriced in these rows, and what they assume."""
-    book = entries.book
-    if not rates_of(book.config):
-        return []
-    gaps = book.db.rows(_GAPS)
-    unpriced = [gap for gap in gaps if gap["unpriced"]]
-    texts: list[str] = [
-        of_figure("cost", _unpriced(book, gap), gap["gpu_hours"]) for gap in unpriced[:_MOST_NAMED]
-    ]
-    if rest := unpriced[_MOST_NAMED:]:
-        text = f"These have no rate either: {', '.join(map(_place, rest))}."
-        texts.append(of_figure("cost", text, sum(gap["gpu_hours"] for gap in rest)))
-    if assumed := [gap for gap in gaps if not gap["unpriced"]]:
-        texts.append(_assumed_draw(book, assumed))
-    return texts
 
 
 def _assumed_draw(book: Book, gaps: list[dict[str, Any]]) -> Caveat:
@@ -298,37 +324,9 @@ def _gpu_hours(gap: dict[str, Any]) -> str:
     return f"{hours:,.0f} GPU-hours" if hours >= 100 else f"{hours:.3g} GPU-hours"
 
 
-_LEAST_UNKNOWN_SHARE = 0.002  # of allocated time; the edges of any export leave about this much
-
-
-def next_steps(entries: Selection, total: Row) -> Iterator[NextStep]:
-    least_s = total["allocated_s"] * _LEAST_UNKNOWN_SHARE
-    if not entries.knowledge.capacity:
-        yield NextStep("capacity", None, "Add `scontrol show node` output or a nodes table.")
-    if total["unmeasured_s"] > least_s:
-        action = (
-            f"Check the GPU exporter on {_worst_nodes(entries, 'unmeasured_s')}."
-            if total["measured_s"]
-            else "Add dcgm-exporter, AMD exporter or nvidia-smi data for these nodes."
-        )
-        yield NextStep("unmeasured", total["unmeasured_s"] / 3600, action)
-    ratable = "if(kind = 'hpc', 0, unrated_s)"
-    if (
-        total["unrated_s"] > least_s
-        and (unrated_s := entries.book.db.value(f"SELECT sum({ratable}) FROM entries")) > least_s
-    ):
-        where = f" on {_worst_nodes(entries, ratable)}" if total["rated_s"] else ""
-        counters = "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE and DCGM_FI_DEV_SM_CLOCK"
-        action = f"Export {counters}{where}, or add training logs."
-        yield NextStep("unrated", unrated_s / 3600, action)
-    if not entries.knowledge.rates:
-        yield NextStep("cost", None, "Give the price of a GPU-hour with --rate.")
-
-
 def _worst_nodes(entries: Selection, amount: str) -> str:
-    rows = entries.book.db.rows(f"""
+    rows = entries.db.rows(f"""
         SELECT node FROM entries GROUP BY node
         QUALIFY sum({amount}) > max(sum({amount})) OVER () / 10
         ORDER BY sum({amount}) DESC, node""")
-    more = f" and {len(rows) - 3:,} more" if len(rows) > 3 else ""
-    return ", ".join(row["node"] for row in rows[:3]) + more
+    return listing([row["node"] for row in rows], 3)

@@ -8,6 +8,7 @@ MOST_NAMES = 8
 
 
 def size(gpu_s: float, cost: float | None = None, currency: str = "") -> str:
+    """Such as `12.5 GPU-hours ($31.25)`; the cost only where it is known and a cent or more."""
     text = f"{gpu_s / 3600:,.1f} GPU-hours" if gpu_s >= 3600 else f"{gpu_s:,.0f} GPU-seconds"
     return f"{text} ({money(cost, currency)})" if cost and cost >= 0.005 else text
 
@@ -16,9 +17,10 @@ def money(cost: float, currency: str) -> str:
     return f"{SYMBOLS.get(currency, f'{currency} ')}{cost:,.{0 if cost >= 1000 else 2}f}"
 
 
-def listing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
-    return ", ".join(names[:MOST_NAMES]) + more
+def listing(names: Sequence[str], most: int = MOST_NAMES) -> str:
+    """Such as `n1, n2 and 30 more`."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def only_where(where: Mapping[str, Sequence[str]]) -> str:

@@ -11,7 +11,7 @@ from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ingest.importing import import_files
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
-from gpuledger.ledger.serving import Tokens, services, serving_extent, tokens_by_job
+from gpuledger.ledger.serving import Tokens, services, tokens_by_job
 from gpuledger.ledger.serving.document import serving_part
 from gpuledger.records.times import Window
 from gpuledger.sources.telemetry.serving import NAME_PATTERN
@@ -63,8 +63,7 @@ def ask(book, window=None, **where):
 def test_metrics_alone_span_their_own_window():
     paths = [write("metrics.jsonl", *steady())]
     with open_inputs(Inputs(paths), settle(None, None, "UTC", 2)) as book:
-        assert serving_extent(book) == minutes(0, 120)
-        (service,) = ask(book, serving_extent(book))
+        (service,) = ask(book, minutes(0, 120))
     assert (service.figures.generated_tokens, service.figures.cost) == (4e6, None)
 
 

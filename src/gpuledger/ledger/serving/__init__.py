@@ -1,16 +1,63 @@
-"""Inference services: their tokens, and what those cost."""
+"""Inference services: their tokens, and what those cost. None always means unknown."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.selection import Selection
+from gpuledger.ledger.selection import Row, Selection, remembered
 from gpuledger.records.schemas import GAUGES, SERVING_SERIES
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window
+from gpuledger.store.database import parquet
+from gpuledger.store.stages import sql_stage
+
+_LONGEST_GAP_MS = DAY_MS  # that a counter bridges
+_LONGEST_BLIND_MS = HOUR_MS  # before a gauge's sample, or around a reset
+_ALIASES = pa.schema([("host", pa.string()), ("node", pa.string())])
+
+_hours = sql_stage(
+    __package__,
+    "hours.sql",
+    reads="serving_samples serving_series host_aliases owners holdings",
+    makes="serving_hours",
+)
+_cells = sql_stage(
+    __package__,
+    "cells.sql",
+    reads="serving_hours entries all_entries owners",
+    makes="serving_cells",
+)
+
+_REPLICA = ("software", "model", "namespace", "holder", "lone_server")
+_KEYS = ", ".join(_REPLICA)
+_REPLICAS = f"""
+    SELECT c.*, job_key, job_id, team FROM (
+        SELECT {_KEYS}, list_sort(list_distinct(flatten(list(servers)))) AS servers,
+            sum(covered_s) AS seconds, sum(tokens) AS tokens,
+            if(count(allocated_s) = count(*), sum(allocated_s) / 3600, NULL) AS gpu_hours,
+            if(count(cost) = count(*), sum(cost), NULL) AS cost,
+            if(count(energy_j) = count(*), sum(energy_j) / 3.6e6, NULL) AS energy_kwh,
+            sum(cost) FILTER (tokens IS NOT NULL) AS tokens_cost,
+            sum(tokens) FILTER (cost IS NOT NULL) AS priced_tokens,
+            sum(cost) FILTER (generated_tokens IS NOT NULL) AS generated_cost,
+            sum(generated_tokens) FILTER (cost IS NOT NULL) AS priced_generated,
+            sum(energy_j) FILTER (tokens IS NOT NULL) / 3.6e6 AS tokens_kwh,
+            sum(tokens) FILTER (energy_j IS NOT NULL) AS metered_tokens
+        FROM serving_cells GROUP BY {_KEYS}) c
+    LEFT JOIN owners USING (holder)
+    ORDER BY round(c.cost, 6) DESC, round(c.tokens) DESC, model, c.servers, holder"""
+_METRICS = f"""
+    SELECT {_KEYS}, metric, max(peak) AS peak, sum(COLUMNS(['amount', 'seconds', 'zero_s']))
+    FROM (SELECT *, if(holder IS NULL, server, NULL) AS lone_server FROM serving_hours)
+    WHERE hash({_KEYS}, hour) IN (SELECT hash({_KEYS}, hour) FROM serving_cells)
+    GROUP BY {_KEYS}, metric"""
+_JOB_TOKENS = """
+    SELECT job_key, sum(amount) FILTER (metric = 'prompt_tokens') AS prompt,
+        sum(amount) FILTER (metric = 'generated_tokens') AS generated
+    FROM serving_hours LEFT JOIN owners USING (holder)
+    WHERE metric IN ('prompt_tokens', 'generated_tokens') GROUP BY job_key"""
 
 
 @dataclass(frozen=True)
@@ -68,7 +115,57 @@ class Service:
     replicas: list[Replica]
 
 
-Row = dict[str, Any]
+@remembered
+def services(entries: Selection) -> list[Service]:
+    """The costliest first. Under a filter, servers whose job is unknown are left out."""
+    db, window = entries.db, entries.window
+    if not load_hours(entries.book, window):
+        return []
+    _cells(
+        db, one_job=entries.one_job, serving_from_ms=window.start_ms, serving_until_ms=window.end_ms
+    )
+    replicas: dict[object, Row] = {_key(row): row | {"metrics": {}} for row in db.rows(_REPLICAS)}
+    for row in db.rows(_METRICS):
+        replicas[_key(row)]["metrics"][row["metric"]] = row
+    by_service: dict[tuple[str, str | None, str], list[Row]] = defaultdict(list)
+    for row in replicas.values():
+        by_service[row["model"], row["namespace"], row["software"]].append(row)
+    found = [
+        Service(*key, _figures_of(rows), list(map(_replica, rows)))
+        for key, rows in by_service.items()
+    ]
+    return sorted(found, key=lambda one: -sum(each.figures.cost or 0 for each in one.replicas))
+
+
+def tokens_by_job(book: Book, window: Window) -> dict[int | None, Tokens]:
+    """By `job_key`; under None, those of servers whose job is unknown. Windows add up."""
+    if not load_hours(book, window):
+        return {}
+    rows = book.db.rows(_JOB_TOKENS)
+    return {row["job_key"]: Tokens(row["prompt"], row["generated"]) for row in rows}
+
+
+def load_hours(book: Book, window: Window) -> bool:
+    """Make the table `serving_hours`; False, and no table, where there are no samples."""
+    db, store = book.db, book.store
+    first, last = window.start_ms - _LONGEST_GAP_MS, window.end_ms + _LONGEST_GAP_MS
+    days = range(first // DAY_MS, last // DAY_MS + 1)
+    files = [file for file in store.files("serving_samples") if int(file.part) in days]
+    if not files:
+        return False
+    db.run(f"CREATE OR REPLACE TEMP VIEW serving_samples AS FROM {parquet(map(store.path, files))}")
+    db.view("serving_series", store.read_all("serving_series", SERVING_SERIES))
+    aliases = [{"host": host, "node": node} for host, node in book.config.hosts.items()]
+    db.view_rows("host_aliases", aliases, _ALIASES)
+    _hours(
+        db,
+        serving_from_ms=window.start_ms,
+        serving_until_ms=window.end_ms,
+        gauges=list(GAUGES),
+        longest_gap_ms=_LONGEST_GAP_MS,
+        longest_blind_ms=_LONGEST_BLIND_MS,
+    )
+    return True
 
 
 def _figures_of(replicas: Sequence[Row]) -> ServingFigures:
@@ -131,101 +228,6 @@ def _ratio(
     pairs = [(a, b) for a, b in zip(parts, wholes, strict=True) if a is not None and b is not None]
     whole = sum(b for _, b in pairs)
     return scale * sum(a for a, _ in pairs) / whole if whole > 0 else None
-
-
-LONGEST_GAP_MS = DAY_MS  # that a counter bridges
-LONGEST_BLIND_MS = HOUR_MS  # before a gauge's sample, or around a reset
-_ALIASES = pa.schema([("host", pa.string()), ("node", pa.string())])
-
-
-def serving_extent(book: Book) -> Window | None:
-    """From the first serving sample to the last: the window where no GPU record gives one."""
-    if not (files := book.store.files("serving_samples")):
-        return None
-    book.db.view_files("serving_samples", map(book.store.path, files))
-    (row,) = book.db.rows("SELECT min(time_ms) AS first, max(time_ms) AS last FROM serving_samples")
-    return None if row["first"] == row["last"] else Window(row["first"], row["last"])
-
-
-def load_hours(book: Book, window: Window) -> bool:
-    """Make the table `serving_hours`; False, and no table, where there are no samples."""
-    db, store = book.db, book.store
-    first, last = window.start_ms - LONGEST_GAP_MS, window.end_ms + LONGEST_GAP_MS
-    days = range(first // DAY_MS, last // DAY_MS + 1)
-    files = [file for file in store.files("serving_samples") if int(file.part) in days]
-    if not files:
-        return False
-    db.view_files("serving_samples", map(store.path, files))
-    db.view("serving_series", store.read_all("serving_series", SERVING_SERIES))
-    aliases = [{"host": host, "node": node} for host, node in book.config.hosts.items()]
-    db.view_rows("host_aliases", aliases, _ALIASES)
-    db.script(
-        __package__,
-        "hours.sql",
-        serving_from_ms=window.start_ms,
-        serving_until_ms=window.end_ms,
-        gauges=list(GAUGES),
-        longest_gap_ms=LONGEST_GAP_MS,
-        longest_blind_ms=LONGEST_BLIND_MS,
-    )
-    return True
-
-
-_REPLICA = ("software", "model", "namespace", "holder", "lone_server")
-_KEYS = ", ".join(_REPLICA)
-_REPLICAS = f"""
-    SELECT c.*, job_key, job_id, team FROM (
-        SELECT {_KEYS}, list_sort(list_distinct(flatten(list(servers)))) AS servers,
-            sum(covered_s) AS seconds, sum(tokens) AS tokens,
-            if(count(allocated_s) = count(*), sum(allocated_s) / 3600, NULL) AS gpu_hours,
-            if(count(cost) = count(*), sum(cost), NULL) AS cost,
-            if(count(energy_j) = count(*), sum(energy_j) / 3.6e6, NULL) AS energy_kwh,
-            sum(cost) FILTER (tokens IS NOT NULL) AS tokens_cost,
-            sum(tokens) FILTER (cost IS NOT NULL) AS priced_tokens,
-            sum(cost) FILTER (generated_tokens IS NOT NULL) AS generated_cost,
-            sum(generated_tokens) FILTER (cost IS NOT NULL) AS priced_generated,
-            sum(energy_j) FILTER (tokens IS NOT NULL) / 3.6e6 AS tokens_kwh,
-            sum(tokens) FILTER (energy_j IS NOT NULL) AS metered_tokens
-        FROM serving_cells GROUP BY {_KEYS}) c
-    LEFT JOIN owners USING (holder)
-    ORDER BY round(c.cost, 6) DESC, round(c.tokens) DESC, model, c.servers, holder"""
-_METRICS = f"""
-    SELECT {_KEYS}, metric, max(peak) AS peak, sum(COLUMNS(['amount', 'seconds', 'zero_s']))
-    FROM (SELECT *, if(holder IS NULL, server, NULL) AS lone_server FROM serving_hours)
-    WHERE hash({_KEYS}, hour) IN (SELECT hash({_KEYS}, hour) FROM serving_cells)
-    GROUP BY {_KEYS}, metric"""
-_JOB_TOKENS = """
-    SELECT job_key, sum(amount) FILTER (metric = 'prompt_tokens') AS prompt,
-        sum(amount) FILTER (metric = 'generated_tokens') AS generated
-    FROM serving_hours LEFT JOIN owners USING (holder)
-    WHERE metric IN ('prompt_tokens', 'generated_tokens') GROUP BY job_key"""
-
-
-def services(entries: Selection) -> list[Service]:
-    """The costliest first. Under a filter, servers whose job is unknown are left out."""
-    db = entries.book.db
-    if not load_hours(entries.book, entries.window):
-        return []
-    db.script(__package__, "cells.sql", one_job=entries.one_job)
-    replicas: dict[object, Row] = {_key(row): row | {"metrics": {}} for row in db.rows(_REPLICAS)}
-    for row in db.rows(_METRICS):
-        replicas[_key(row)]["metrics"][row["metric"]] = row
-    by_service: dict[tuple[str, str | None, str], list[Row]] = defaultdict(list)
-    for row in replicas.values():
-        by_service[row["model"], row["namespace"], row["software"]].append(row)
-    found = [
-        Service(*key, _figures_of(rows), list(map(_replica, rows)))
-        for key, rows in by_service.items()
-    ]
-    return sorted(found, key=lambda one: -sum(each.figures.cost or 0 for each in one.replicas))
-
-
-def tokens_by_job(book: Book, window: Window) -> dict[int | None, Tokens]:
-    """By `job_key`; under None, those of servers whose job is unknown. Windows add up."""
-    if not load_hours(book, window):
-        return {}
-    rows = book.db.rows(_JOB_TOKENS)
-    return {row["job_key"]: Tokens(row["prompt"], row["generated"]) for row in rows}
 
 
 def _key(row: Row) -> tuple[object, ...]:

@@ -57,7 +57,7 @@ class Model:
 class Work:
     steps: Steps
     convention: str | None  # None: it has no FLOPs
-    doubt: str | None = None  # a code of `warnings`
+    issue: str | None = None  # a code of `warnings`
     unchecked: bool = False  # it rests on the Trainer's total_flos alone
     tokens_from_flops: bool = False
     seq_len: float | None = None  # of a sample, where it follows from total_flos
@@ -90,7 +90,7 @@ def count_work(
     fits = _explained(seen, model)
     if fits and not (model.seq_len or by_trainer or model.trained):
         return as_logged  # it knows the length, and so the attention, where we do not
-    return replace(_from_tokens(steps, model, wanted), doubt=None if fits else "other_shape")
+    return replace(_from_tokens(steps, model, wanted), issue=None if fits else "other_shape")
 
 
 def _from_tokens(steps: Steps, model: Model, wanted: str) -> Work:

@@ -1,4 +1,4 @@
-"""Joining logs to the rollup, as `logged` evidence."""
+"""Joining the FLOPs that jobs logged to the rollup's rows."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,7 @@ from gpuledger.ledger.training.phases import AttemptHistory
 from gpuledger.ledger.training.steps import Floats
 from gpuledger.ledger.training.trainings import Training, trainings
 from gpuledger.records.times import HOUR_MS, Window
+from gpuledger.store.database import Database
 from gpuledger.store.stages import sql_stage
 
 # How far counters may lie outside what a log allows: as a share of its figure, and of held time.
@@ -63,13 +64,13 @@ def join_logs(book: Book, window: Window) -> str:
         UNION ALL BY NAME {_WITHOUT_LOGS} ANTI JOIN log_periods USING (holder, time_ms))"""
 
 
-def refuted_attempts(book: Book) -> set[int]:
-    """The holders, among the rows last joined, whose logged FLOPs the counters mostly refute."""
-    book.db.run(
+def refuted_attempts(db: Database) -> set[int]:
+    """The holders, among the rows joined in `db`, whose logged FLOPs the counters mostly refute."""
+    db.run(
         "CREATE TEMP TABLE IF NOT EXISTS tested_periods "
         "(holder BIGINT, held_s DOUBLE, refuted BOOLEAN)"
     )
-    rows = book.db.rows("""
+    rows = db.rows("""
         SELECT holder FROM tested_periods GROUP BY holder
         HAVING sum(held_s) FILTER (refuted) > sum(held_s) / 2""")
     return {row["holder"] for row in rows}

@@ -1,4 +1,4 @@
-"""Finding each log's job, and reading the logs of a job as one."""
+"""Finding the job of each training log, and putting the log on that job's clock."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -56,6 +56,22 @@ _ATTEMPTS = """
     ORDER BY ran.start_ms, holder"""
 _PLANNED_ENDS = {"COMPLETED", "CANCELLED", "TIMEOUT", "PREEMPTED", "DEADLINE", "SUCCEEDED", None}
 
+_SKEW_S = 60  # between the clocks of a node and of its scheduler
+
+_SHIFTS_S = np.arange(-26 * 4, 26 * 4 + 1) * 900  # all that two time zones can differ by
+_MOST_STAMPS_TRIED = 200
+
+Facts = dict[str, Any]  # a row of `LOGS`
+
+# A log has a row for each model that was stated for it, and one for none.
+_LOGS = """
+    SELECT * REPLACE (max(events) OVER same AS events,
+        arg_max(read_ms, (events, -read_ms)) OVER same AS read_ms)
+    FROM logs WINDOW same AS (PARTITION BY cluster, log)
+    QUALIFY row_number() OVER (
+        PARTITION BY cluster, log ORDER BY shape_stated DESC, logs.read_ms DESC) = 1
+    ORDER BY log, cluster"""
+
 
 @dataclass(frozen=True)
 class Held:
@@ -89,7 +105,58 @@ class Job:
     earlier_gpu_s: float = 0
 
 
-def jobs_by_name(book: Book) -> dict[str, list[Job]]:
+@dataclass(frozen=True)
+class JobLog:
+    facts: Facts
+    steps: Steps
+    shift_s: float = 0.0
+
+    @property
+    def placed(self) -> bool:
+        return self.facts["clock"] in ("utc", "local")
+
+
+@dataclass
+class Matches:
+    jobs: dict[int, Job] = field(default_factory=dict)
+    logs: dict[int, list[JobLog]] = field(default_factory=lambda: defaultdict(list))  # by job_key
+    unmatched: list[tuple[str, Facts]] = field(default_factory=list)  # with the cause's code
+
+
+def match_logs(book: Book, window: Window | None) -> Matches:
+    """Only logs whose job may have run in the window are read."""
+    book.db.view("logs", book.store.read_all("logs", LOGS))
+    by_name, matches = _jobs_by_name(book), Matches()
+    logs = book.db.rows(_LOGS)
+    corrected = {(log["opening"], log["file"]) for log in logs if log["job_stated"]}
+    candidates: dict[tuple[str, str], tuple[Facts, list[list[Job]]]] = {}
+    for log in logs:
+        named = [
+            [job for job in by_name.get(name, []) if _same_cluster(log, job)]
+            for name in log["job_ids"]
+        ]
+        superseded = not log["job_stated"] and (log["opening"], log["file"]) in corrected
+        if not any(named):
+            matches.unmatched += [] if superseded else [("no_job", log)]
+        elif superseded and log["clock"] in ("utc", "local"):
+            continue
+        elif any(_overlaps(job, window) for jobs in named for job in jobs):
+            candidates[log["cluster"] or "", log["log"]] = log, named
+    for key, steps in _read(book, {log for _, log in candidates}):
+        if key in candidates:
+            _match(matches, *candidates[key], steps)
+    return matches
+
+
+def attempt_of(end_s: Floats, attempts: Sequence[Held]) -> NDArray[np.intp]:
+    """The attempt in which each step ended, or -1. A running one goes on past its record."""
+    starts_s = np.array([attempt.start_s for attempt in attempts])
+    ends_s = np.array([held.end_s + _SKEW_S if held.finished else np.inf for held in attempts])
+    which = np.searchsorted(starts_s, end_s, "left") - 1
+    return np.where((which >= 0) & (end_s <= ends_s[which]), which, -1)
+
+
+def _jobs_by_name(book: Book) -> dict[str, list[Job]]:
     """The jobs that held GPUs and answer to an id in the view `logs`, the latest first."""
     catalog, jobs = book.config.catalog(), dict[int, Job]()
     by_name: dict[str, list[Job]] = defaultdict(list)
@@ -115,21 +182,45 @@ def _only_gpu(catalog: Catalog, models: list[str | None]) -> Gpu | None:
     return catalog.find(str(models[0])) if known else None
 
 
-SKEW_S = 60  # between the clocks of a node and of its scheduler
+def _read(book: Book, logs: set[str]) -> Iterator[tuple[tuple[str, str], Steps]]:
+    parts = {log[:2] for log in logs}
+    for file in book.store.files("log_events"):
+        if file.part not in parts:
+            continue
+        events = book.store.read(file)
+        events = events.filter(pc.field("log").isin(logs))
+        events = events.set_column(0, "cluster", pc.fill_null(events["cluster"], ""))
+        for key in events.group_by(["cluster", "log"]).aggregate([]).to_pylist():
+            own = (pc.field("cluster") == key["cluster"]) & (pc.field("log") == key["log"])
+            yield (key["cluster"], key["log"]), read_steps(events.filter(own).sort_by("position"))
 
-_SHIFTS_S = np.arange(-26 * 4, 26 * 4 + 1) * 900  # all that two time zones can differ by
-_MOST_STAMPS_TRIED = 200
+
+def _match(matches: Matches, log: Facts, named: list[list[Job]], steps: Steps) -> None:
+    if log["clock"] in ("utc", "local"):
+        steps = steps.take(np.isfinite(steps["end_s"]))
+    if not len(steps):
+        return
+    for jobs in filter(None, named):
+        if log["clock"] not in ("utc", "local"):
+            fitting = [(job, (steps, 0.0)) for job in jobs]
+        else:
+            fitting = [
+                (job, fit) for job in jobs if (fit := _aligned(steps, log["zone"], job.attempts))
+            ]
+            fitting = [(job, fit) for job, fit in fitting if not fit[1]] or fitting
+        if len(fitting) > 1:
+            matches.unmatched.append(("several_jobs", log))
+            return
+        for job, (moved, shift_s) in fitting:
+            matches.jobs[job.job_key] = job
+            matches.logs[job.job_key].append(JobLog(log, moved, shift_s))
+            return
+    matches.unmatched.append(("other_time", log))
 
 
-def attempt_of(end_s: Floats, attempts: Sequence[Held]) -> NDArray[np.intp]:
-    """The attempt in which each step ended, or -1. A running one goes on past its record."""
-    starts_s = np.array([attempt.start_s for attempt in attempts])
-    ends_s = np.array([held.end_s + SKEW_S if held.finished else np.inf for held in attempts])
-    which = np.searchsorted(starts_s, end_s, "left") - 1
-    return np.where((which >= 0) & (end_s <= ends_s[which]), which, -1)
-
-
-def aligned(steps: Steps, zone: str | None, attempts: Sequence[Held]) -> tuple[Steps, float] | None:
+def _aligned(
+    steps: Steps, zone: str | None, attempts: Sequence[Held]
+) -> tuple[Steps, float] | None:
     """The steps in UTC, and how far they had to be moved; None if they fit no attempt.
 
     `zone` is the likeliest one of a local clock, and None for a clock in UTC.
@@ -143,7 +234,7 @@ def aligned(steps: Steps, zone: str | None, attempts: Sequence[Held]) -> tuple[S
         return (steps, 0.0) if inside.any() else None
     moved_s = tried_s + _SHIFTS_S[:, None]
     fits = (attempt_of(moved_s, attempts) >= 0).all(axis=1)
-    if (in_record := fits & (moved_s[:, -1] <= attempts[-1].end_s + SKEW_S)).any():
+    if (in_record := fits & (moved_s[:, -1] <= attempts[-1].end_s + _SKEW_S)).any():
         fits = in_record
     elif attempts[-1].finished or inside.any():
         return (steps, 0.0) if inside.any() else None
@@ -169,97 +260,6 @@ def _from_local(local_s: Floats, zone: str) -> Floats:
     )
     went_back = (first_s != second_s) & (first_s < np.maximum.accumulate(first_s) - 900)
     return np.asarray(np.where(np.maximum.accumulate(went_back), second_s, first_s))
-
-
-Facts = dict[str, Any]  # a row of `LOGS`
-
-# A log has a row for each model that was stated for it, and one for none.
-_LOGS = """
-    SELECT * REPLACE (max(events) OVER same AS events,
-        arg_max(read_ms, (events, -read_ms)) OVER same AS read_ms)
-    FROM logs WINDOW same AS (PARTITION BY cluster, log)
-    QUALIFY row_number() OVER (
-        PARTITION BY cluster, log ORDER BY shape_stated DESC, logs.read_ms DESC) = 1
-    ORDER BY log, cluster"""
-
-
-@dataclass(frozen=True)
-class JobLog:
-    facts: Facts
-    steps: Steps
-    shift_s: float = 0.0
-
-    @property
-    def placed(self) -> bool:
-        return self.facts["clock"] in ("utc", "local")
-
-
-@dataclass
-class Matches:
-    jobs: dict[int, Job] = field(default_factory=dict)
-    logs: dict[int, list[JobLog]] = field(default_factory=lambda: defaultdict(list))  # by job_key
-    strays: list[tuple[str, Facts]] = field(default_factory=list)  # with the cause's code
-
-
-def match_logs(book: Book, window: Window | None) -> Matches:
-    """Only logs whose job may have run in the window are read."""
-    book.db.view("logs", book.store.read_all("logs", LOGS))
-    by_name, matches = jobs_by_name(book), Matches()
-    logs = book.db.rows(_LOGS)
-    corrected = {(log["opening"], log["file"]) for log in logs if log["job_stated"]}
-    candidates: dict[tuple[str, str], tuple[Facts, list[list[Job]]]] = {}
-    for log in logs:
-        named = [
-            [job for job in by_name.get(name, []) if _same_cluster(log, job)]
-            for name in log["job_ids"]
-        ]
-        superseded = not log["job_stated"] and (log["opening"], log["file"]) in corrected
-        if not any(named):
-            matches.strays += [] if superseded else [("no_job", log)]
-        elif superseded and log["clock"] in ("utc", "local"):
-            continue
-        elif any(_overlaps(job, window) for jobs in named for job in jobs):
-            candidates[log["cluster"] or "", log["log"]] = log, named
-    for key, steps in _read(book, {log for _, log in candidates}):
-        if key in candidates:
-            _match(matches, *candidates[key], steps)
-    return matches
-
-
-def _match(matches: Matches, log: Facts, named: list[list[Job]], steps: Steps) -> None:
-    if log["clock"] in ("utc", "local"):
-        steps = steps.take(np.isfinite(steps["end_s"]))
-    if not len(steps):
-        return
-    for jobs in filter(None, named):
-        if log["clock"] not in ("utc", "local"):
-            fitting = [(job, (steps, 0.0)) for job in jobs]
-        else:
-            fitting = [
-                (job, fit) for job in jobs if (fit := aligned(steps, log["zone"], job.attempts))
-            ]
-            fitting = [(job, fit) for job, fit in fitting if not fit[1]] or fitting
-        if len(fitting) > 1:
-            matches.strays.append(("several_jobs", log))
-            return
-        for job, (moved, shift_s) in fitting:
-            matches.jobs[job.job_key] = job
-            matches.logs[job.job_key].append(JobLog(log, moved, shift_s))
-            return
-    matches.strays.append(("other_time", log))
-
-
-def _read(book: Book, logs: set[str]) -> Iterator[tuple[tuple[str, str], Steps]]:
-    parts = {log[:2] for log in logs}
-    for file in book.store.files("log_events"):
-        if file.part not in parts:
-            continue
-        events = book.store.read(file)
-        events = events.filter(pc.field("log").isin(logs))
-        events = events.set_column(0, "cluster", pc.fill_null(events["cluster"], ""))
-        for key in events.group_by(["cluster", "log"]).aggregate([]).to_pylist():
-            own = (pc.field("cluster") == key["cluster"]) & (pc.field("log") == key["log"])
-            yield (key["cluster"], key["log"]), read_steps(events.filter(own).sort_by("position"))
 
 
 def _same_cluster(log: Facts, job: Job) -> bool:

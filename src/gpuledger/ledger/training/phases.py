@@ -1,4 +1,8 @@
-"""Cutting a job's steps into sessions, one for each launch, and giving each its attempt."""
+"""Where a training job's time went.
+
+A log's steps are cut into sessions, one for each launch. A layout says when a session's steps ran
+and what lay between them, and a history joins the layouts of one attempt into its phases.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +14,14 @@ from gpuledger.ledger.training.matching import Held, attempt_of
 from gpuledger.ledger.training.steps import Floats, Steps, filled, median
 
 _QUICKEST_RESTART_S = 10
+
+_SLOW = 1.5  # steps this many times slower than usual hold a stall
+_LEAST_STALL_S, _LEAST_STALL_SHARE = 2, 0.03  # below these it is rounding, or the logging itself
+_FEWEST_FOR_USUAL = 4
+
+Phase = tuple[str, float, float]  # its name, start and end
+
+_LONGEST_SHUTDOWN_S = 3600  # a completed job that is silent for longer has a log cut short
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,83 @@ class Session:
         return bool(self.rows["finishes"][-1] == 1)
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Arrays have a value for each row of the session; amounts are totals of the row."""
+
+    session: Session
+    start_s: Floats
+    end_s: Floats
+    flops: Floats
+    tokens: Floats
+    step_s: Floats
+    pauses: list[Phase]  # between the rows, and after the last
+    saves: list[tuple[float, float, float]]  # the time, count and seconds of checkpoints
+
+    def done_by(self, amounts: Floats, times_s: Floats) -> Floats:
+        """How much of `amounts` was done by each time."""
+        totals = np.cumsum(amounts)
+        knots_s = np.column_stack([self.start_s, self.end_s]).ravel()
+        return np.interp(times_s, knots_s, np.column_stack([totals - amounts, totals]).ravel())
+
+    def time_of(self, step: float) -> float:
+        """When the steps after this one began."""
+        last, count = self.session.rows["step"], self.session.rows["steps"]
+        if (row := int(np.searchsorted(last, step, "right"))) == len(last):
+            return np.inf
+        share = max(1 - (last[row] - step) / count[row], 0)
+        return float(self.start_s[row] + share * (self.end_s[row] - self.start_s[row]))
+
+
+@dataclass(frozen=True)
+class Stretch:
+    layout: Layout
+    lost_from_s: float  # a later session did the steps after this again
+
+
+@dataclass(frozen=True)
+class AttemptHistory:
+    """The log covers the time from `from_s` to `until_s`."""
+
+    held: Held
+    stretches: list[Stretch]
+    from_s: float
+    until_s: float
+    phases: list[Phase]
+
+    def done(self, amount: str, starts_s: Floats, ends_s: Floats, *, lost: bool = False) -> Floats:
+        """The flops, tokens or steps of each period; with `lost`, those that were thrown away."""
+        total = np.zeros(len(starts_s))
+        for stretch in self.stretches:
+            layout = stretch.layout
+            amounts = {
+                "flops": layout.flops,
+                "tokens": layout.tokens,
+                "steps": layout.session.rows["steps"],
+            }[amount]
+            floor_s = (
+                min(max(self.from_s, stretch.lost_from_s), self.until_s) if lost else self.from_s
+            )
+            first, last = (
+                layout.done_by(amounts, np.clip(times_s, floor_s, self.until_s))
+                for times_s in (starts_s, ends_s)
+            )
+            total += last - first
+        return total
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How far a job's logs can be taken."""
+
+    placed: bool  # they have the time of day
+    last_saved_only: bool  # they end at the last checkpoint, unless training finished
+    read_s: float  # when they were last seen to grow
+    gpus: float | None  # that took part, where they say
+
+
 def stamped_sessions(steps: Steps, attempts: Sequence[Held]) -> list[Session]:
+    """The sessions of a log that has the time of day. Steps outside any attempt are dropped."""
     which = attempt_of(steps["end_s"], attempts)
     gap_s, advance = np.diff(steps["end_s"]), np.diff(steps["step"])
     usual_s = median(gap_s / np.where(advance > 0, advance, np.nan)) * advance
@@ -90,6 +178,25 @@ def unstamped_sessions(steps: Steps, attempts: Sequence[Held], *, inherited: boo
     return sessions
 
 
+def histories(
+    sessions: Sequence[Session], attempts: Sequence[Held], reading: Reading
+) -> list[AttemptHistory]:
+    """One for each attempt, those without a session too."""
+    layouts: list[Layout] = []
+    for session in sessions:
+        held = session.attempt
+        earliest_s = max(held.start_s, layouts[-1].end_s[-1] if layouts else -np.inf)
+        layouts.append(_lay_out(session, reading.gpus or held.gpus, earliest_s))
+    stretches: list[Stretch] = []
+    redone_from = np.inf
+    for layout in reversed(layouts):
+        # What follows a finished training is another, and repeats nothing.
+        redone_from = np.inf if layout.session.finished else redone_from
+        stretches.insert(0, Stretch(layout, layout.time_of(redone_from)))
+        redone_from = min(redone_from, layout.session.first_step)
+    return [_history(held, stretches, reading) for held in attempts]
+
+
 def _cut(steps: Steps, breaks: NDArray[np.bool_]) -> list[tuple[int, Steps]]:
     advance = np.diff(steps["step"])
     cadence = np.nan_to_num(median(advance[advance > 0]), nan=1)
@@ -128,42 +235,7 @@ def _spread(rows: Steps, attempts: Sequence[Held]) -> list[Session]:
     return sessions
 
 
-_SLOW = 1.5  # steps this many times slower than usual hold a stall
-_LEAST_STALL_S, _LEAST_STALL_SHARE = 2, 0.03  # below these it is rounding, or the logging itself
-_FEWEST_FOR_USUAL = 4
-
-Phase = tuple[str, float, float]  # its name, start and end
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Arrays have a value for each row of the session; amounts are totals of the row."""
-
-    session: Session
-    start_s: Floats
-    end_s: Floats
-    flops: Floats
-    tokens: Floats
-    step_s: Floats
-    pauses: list[Phase]  # between the rows, and after the last
-    saves: list[tuple[float, float, float]]  # the time, count and seconds of checkpoints
-
-    def done_by(self, amounts: Floats, times_s: Floats) -> Floats:
-        """How much of `amounts` was done by each time."""
-        totals = np.cumsum(amounts)
-        knots_s = np.column_stack([self.start_s, self.end_s]).ravel()
-        return np.interp(times_s, knots_s, np.column_stack([totals - amounts, totals]).ravel())
-
-    def time_of(self, step: float) -> float:
-        """When the steps after this one began."""
-        last, count = self.session.rows["step"], self.session.rows["steps"]
-        if (row := int(np.searchsorted(last, step, "right"))) == len(last):
-            return np.inf
-        share = max(1 - (last[row] - step) / count[row], 0)
-        return float(self.start_s[row] + share * (self.end_s[row] - self.start_s[row]))
-
-
-def lay_out(session: Session, gpus: float, earliest_s: float) -> Layout:
+def _lay_out(session: Session, gpus: float, earliest_s: float) -> Layout:
     """`gpus` took part in the training. Nothing of the session lies before `earliest_s`."""
     rows = session.rows
     count, end_s = rows["steps"], rows["end_s"]
@@ -223,74 +295,6 @@ def _time_of_rates_s(session: Session, gap_s: Floats) -> Floats:
     each = rate * gap_s / rows["steps"]
     usual = median(each[1:] if len(rows) > 1 else each)
     return np.where(each <= 1.1 * usual, gap_s, usual * rows["steps"] / rate)
-
-
-_LONGEST_SHUTDOWN_S = 3600  # a completed job that is silent for longer has a log cut short
-
-
-@dataclass(frozen=True)
-class Stretch:
-    layout: Layout
-    lost_from_s: float  # a later session did the steps after this again
-
-
-@dataclass(frozen=True)
-class AttemptHistory:
-    """The log is evidence from `from_s` to `until_s`."""
-
-    held: Held
-    stretches: list[Stretch]
-    from_s: float
-    until_s: float
-    phases: list[Phase]
-
-    def done(self, amount: str, starts_s: Floats, ends_s: Floats, *, lost: bool = False) -> Floats:
-        """The flops, tokens or steps of each period; with `lost`, those that were thrown away."""
-        total = np.zeros(len(starts_s))
-        for stretch in self.stretches:
-            layout = stretch.layout
-            amounts = {
-                "flops": layout.flops,
-                "tokens": layout.tokens,
-                "steps": layout.session.rows["steps"],
-            }[amount]
-            floor_s = (
-                min(max(self.from_s, stretch.lost_from_s), self.until_s) if lost else self.from_s
-            )
-            first, last = (
-                layout.done_by(amounts, np.clip(times_s, floor_s, self.until_s))
-                for times_s in (starts_s, ends_s)
-            )
-            total += last - first
-        return total
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How far a job's logs can be taken."""
-
-    placed: bool  # they have the time of day
-    last_saved_only: bool  # they end at the last checkpoint, unless training finished
-    read_s: float  # when they were last seen to grow
-    gpus: float | None  # that took part, where they say
-
-
-def histories(
-    sessions: Sequence[Session], attempts: Sequence[Held], reading: Reading
-) -> list[AttemptHistory]:
-    layouts: list[Layout] = []
-    for session in sessions:
-        held = session.attempt
-        earliest_s = max(held.start_s, layouts[-1].end_s[-1] if layouts else -np.inf)
-        layouts.append(lay_out(session, reading.gpus or held.gpus, earliest_s))
-    stretches: list[Stretch] = []
-    redone_from = np.inf
-    for layout in reversed(layouts):
-        # What follows a finished training is another, and repeats nothing.
-        redone_from = np.inf if layout.session.finished else redone_from
-        stretches.insert(0, Stretch(layout, layout.time_of(redone_from)))
-        redone_from = min(redone_from, layout.session.first_step)
-    return [_history(held, stretches, reading) for held in attempts]
 
 
 def _history(held: Held, of_job: list[Stretch], reading: Reading) -> AttemptHistory:

@@ -1,4 +1,4 @@
-"""The figures of each job's training within a window."""
+"""The figures of each job's training within a window. None always means unknown, never zero."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -89,7 +89,9 @@ def training_runs(entries: Selection, window: Window | None = None) -> list[Trai
     """
     book, window = entries.book, window or entries.window
     found = trainings(book, window).of_jobs
-    refuted = refuted_attempts(book) if any(training.unchecked for training in found) else set()
+    refuted = (
+        refuted_attempts(entries.db) if any(training.unchecked for training in found) else set()
+    )
     runs = (
         _run(training.without_flops() if training.holders & refuted else training, window)
         for training in found

@@ -37,7 +37,7 @@ class Training:
     convention: str | None  # None: the logs give no FLOPs
     placed: bool
     attempts: list[AttemptHistory]
-    doubts: set[str]  # codes of `warnings`
+    issues: set[str]  # codes of `warnings`
     unchecked: bool  # its FLOPs rest on the Trainer's total_flos alone
     tokens_from_flops: bool
 
@@ -76,7 +76,7 @@ class Training:
 @dataclass(frozen=True)
 class Trainings:
     of_jobs: list[Training] = field(default_factory=list)
-    strays: list[tuple[str, Facts]] = field(default_factory=list)
+    unmatched: list[tuple[str, Facts]] = field(default_factory=list)
 
 
 # By a book's names, which all its branches share.
@@ -92,7 +92,7 @@ def trainings(book: Book, window: Window | None) -> Trainings:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             found = [_training(job, matches.logs[key], wanted) for key, job in matches.jobs.items()]
         found.sort(key=lambda training: (training.job.attempts[0].start_s, training.job.job_key))
-        _LATEST[book.names] = window, Trainings(found, matches.strays)
+        _LATEST[book.names] = window, Trainings(found, matches.unmatched)
     return _LATEST[book.names][1]
 
 
@@ -106,30 +106,30 @@ def _training(job: Job, logs: list[JobLog], wanted: str) -> Training:
     apart = len({log.facts["opening"] for log, _ in works}) > 1
     works = [(log, work) for log, work in works if log.placed] or works[:1]
     best = works[0][0]
-    doubts = {"shifted" for log, _ in works if log.shift_s}
-    doubts |= {work.doubt for _, work in works if work.doubt}
+    issues = {"shifted" for log, _ in works if log.shift_s}
+    issues |= {work.issue for _, work in works if work.issue}
     inherited = best.facts["format"] == "hugging face"
     if best.placed:
         steps, side_by_side = _merged(works)
         sessions = stamped_sessions(steps, job.attempts)
         if side_by_side:
-            sessions, doubts = [], {"side_by_side"}
+            sessions, issues = [], {"side_by_side"}
         elif sum(len(session.rows) for session in sessions) < len(steps):
-            doubts.add("outside")
+            issues.add("outside")
         if sessions and not any(session.shows_pace for session in sessions):
-            sessions, doubts = [], {"one_line"}
+            sessions, issues = [], {"one_line"}
     elif apart:
-        sessions, doubts = [], {"side_by_side"}
+        sessions, issues = [], {"side_by_side"}
     else:
         steps = without_repeats(works[0][1].steps, by_time=False)
         sessions = unstamped_sessions(steps, job.attempts, inherited=inherited)
-        doubts |= set() if sessions else {"untimed"}
+        issues |= set() if sessions else {"untimed"}
         own_gpu_s = sum(held.seconds * held.gpus for held in job.attempts)
         if inherited and job.earlier_gpu_s > _LEAST_INHERITED * own_gpu_s:
             own = [session for session in sessions if session.timed]
-            sessions, doubts = (
+            sessions, issues = (
                 own,
-                doubts | ({"maybe_resumed"} if len(own) < len(sessions) else set()),
+                issues | ({"maybe_resumed"} if len(own) < len(sessions) else set()),
             )
     read_s = max(log.facts["read_ms"] for log, _ in works) / 1000
     attempts = histories(
@@ -140,20 +140,20 @@ def _training(job: Job, logs: list[JobLog], wanted: str) -> Training:
     convention = conventions.pop() if len(conventions) == 1 else "mixed"
     if not any(np.isfinite(layout.flops).all() for layout in layouts):
         convention = None
-        doubts |= {"no_flops"} if layouts and not doubts & _WHY_NO_FLOPS else set()
+        issues |= {"no_flops"} if layouts and not issues & _WHY_NO_FLOPS else set()
     if not best.placed and any(
         layout.start_s[0] < layout.session.attempt.start_s - 0.02 * layout.session.attempt.seconds
         for layout in layouts
     ):
-        doubts.add("outside")
+        issues.add("outside")
     files = tuple(sorted({log.facts["file"] for log in logs}))
     unchecked = any(work.unchecked for _, work in works)
     from_flops = any(work.tokens_from_flops for _, work in works)
     training = Training(
-        job, files, model, convention, best.placed, attempts, doubts, unchecked, from_flops
+        job, files, model, convention, best.placed, attempts, issues, unchecked, from_flops
     )
-    if doubt := _disbelief(training):
-        return replace(training.without_flops(), doubts=doubts - {"other_shape"} | {doubt})
+    if issue := _implausibility(training):
+        return replace(training.without_flops(), issues=issues - {"other_shape"} | {issue})
     return training
 
 
@@ -162,7 +162,7 @@ def _work(log: JobLog, model: Model, gpus: float, wanted: str) -> Work:
     return count_work(log.steps, log.facts["convention"], model, gpus, wanted, by_meter=by_meter)
 
 
-def _disbelief(training: Training) -> str | None:
+def _implausibility(training: Training) -> str | None:
     """Why its FLOPs cannot be right, if they cannot. One such attempt discredits the count."""
     for attempt in training.attempts:
         layouts = [stretch.layout for stretch in attempt.stretches]

@@ -1,4 +1,4 @@
-"""What the logs leave in doubt, and where they and the counters disagree."""
+"""What the logs leave unknown, and where they and the counters disagree."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from gpuledger.ledger.book import Book
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.training.logged_work import LEAST_DIFFERENCE, TOLERANCE, refuted_attempts
 from gpuledger.ledger.training.trainings import Training, trainings
-from gpuledger.ledger.wording import size
+from gpuledger.ledger.wording import listing, size
 from gpuledger.records.caveats import of_figure
 from gpuledger.records.times import Window
 
@@ -72,12 +72,13 @@ _SUMS = """
     FROM entries WHERE job_key IN (SELECT unnest(?::BIGINT[])) GROUP BY job_key"""
 
 
-def of_strays(book: Book, window: Window | None) -> Iterator[str]:
+def of_unmatched_logs(book: Book, window: Window | None) -> Iterator[str]:
+    """About the logs that fit no one job."""
     names: dict[str, list[str]] = defaultdict(list)
-    for code, log in trainings(book, window).strays:
+    for code, log in trainings(book, window).unmatched:
         names[code].append(log["file"])
     for code, files in sorted(names.items()):
-        yield of_figure("effective", _OF_LOGS[code].format(_listing(files)))
+        yield of_figure("effective", _OF_LOGS[code].format(listing(sorted(files), _MOST_NAMES)))
 
 
 def of_logged_jobs(entries: Selection) -> list[str]:
@@ -88,8 +89,8 @@ def of_logged_jobs(entries: Selection) -> list[str]:
         return []
     ids: dict[str, list[str]] = defaultdict(list)
     held_s: dict[str, float] = defaultdict(float)
-    disagreements, refuted = [], refuted_attempts(book)
-    for sums in book.db.rows(_SUMS, [list(by_key)]):
+    disagreements, refuted = [], refuted_attempts(entries.db)
+    for sums in entries.db.rows(_SUMS, [list(by_key)]):
         training = by_key[sums["job_key"]]
         codes = {
             c for c in ("raised", "capped") if sums[f"{c}_s"] > _LEAST_CONFLICT * sums["logged_s"]
@@ -98,7 +99,7 @@ def of_logged_jobs(entries: Selection) -> list[str]:
         if training.convention and training.job.kind != "hpc":
             logged = (attempt.held for attempt in training.attempts if attempt.stretches)
             codes |= {"no_peak" for held in logged if not training.peak(held)}
-        for code in codes | training.doubts:
+        for code in codes | training.issues:
             ids[code].append(training.job.job_id)
             held_s[code] += sums["allocated_s"]
         if sums["both_s"] and _disagree(
@@ -108,12 +109,15 @@ def of_logged_jobs(entries: Selection) -> list[str]:
             disagreements.append(f"{training.job.job_id} (log {logs:.1%}, counters {counters:.1%})")
             held_s["disagree"] += sums["allocated_s"]
     texts = {
-        code: text.format(_listing(ids[code])) for code, text in _OF_JOBS.items() if code in ids
+        code: text.format(listing(sorted(ids[code]), _MOST_NAMES))
+        for code, text in _OF_JOBS.items()
+        if code in ids
     }
     if disagreements:
         texts["disagree"] = (
             "Logs and counters disagree on MFU by more than recomputation explains for job "
-            f"{_listing(disagreements)}. The log is used; check its model and precision."
+            f"{listing(sorted(disagreements), _MOST_NAMES)}. The log is used; check its model and "
+            "precision."
         )
     return [
         of_figure("effective", f"{text} It bears on {size(held_s[code])}.", held_s[code] / 3600)
@@ -125,8 +129,3 @@ def _disagree(training: Training, logged_s: float, counted_s: float, held_s: flo
     low_s, high_s = (logged_s * factor for factor in training.counters_range())
     slack_s = max(TOLERANCE * logged_s, LEAST_DIFFERENCE * held_s)
     return not low_s - slack_s <= counted_s <= high_s + slack_s
-
-
-def _listing(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(sorted(names)[:_MOST_NAMES]) + more
