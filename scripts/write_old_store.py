@@ -34,7 +34,7 @@ from gpuledger.records.batch import Batch, Samples
 from gpuledger.records.covers import cover
 from gpuledger.records.times import Window, from_ms
 from gpuledger.sources.live import Piece
-from gpuledger.store import inbox, transaction
+from gpuledger.store import transaction
 
 CONFIG = """\
 timezone: Asia/Kolkata
@@ -143,8 +143,7 @@ def write_store():
     receipts = Receipts(STORE, "alerts")
     receipts.by_key["idle_job//2"] = Receipt(ms(2), ms(2), ["vision@example.org"])
     receipts.save(ms(2))
-    with patch.object(inbox, "LARGE_DAY_SAMPLES", 0):
-        list(rounds([Source()], config))
+    list(rounds([Source()], config))
     with patch.object(transaction, "REPLACED_FILE_GRACE_S", -math.inf), transaction.writing(STORE):
         pass
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 START_S = 1_767_225_600  # 2026-01-01
@@ -19,6 +20,7 @@ class Cluster:
     days: int
     interval_s: int
     jobs: int  # about as many
+    has_samples: bool = True
 
     @property
     def nodes(self):
@@ -34,9 +36,15 @@ class Cluster:
             return
         folder.mkdir(parents=True, exist_ok=True)
         jobs = self._jobs()
-        pq.write_table(self._job_table(jobs), folder / "jobs.parquet")
-        for day in range(self.days):
-            self._write_day(folder / f"samples-{day:02}.parquet", jobs, day)
+        table = self._job_table(jobs)
+        if self.has_samples:
+            pq.write_table(table, folder / "jobs.parquet")
+            for day in range(self.days):
+                self._write_day(folder / f"samples-{day:02}.parquet", jobs, day)
+        else:  # as a site would export them, a week at a time
+            weeks = (table["end"].to_numpy() - START_S - 1) // (7 * DAY_S)
+            for week in np.unique(weeks):
+                pq.write_table(table.filter(weeks == week), folder / f"jobs-{week:02}.parquet")
         nodes = {"node": node_names(np.arange(self.nodes)), "gpus": [GPUS_PER_NODE] * self.nodes}
         pq.write_table(
             pa.table(nodes | {"gpu_model": ["H100"] * self.nodes}), folder / "nodes.parquet"
@@ -65,15 +73,17 @@ class Cluster:
         user = random.integers(0, 400, count)
         return pa.table(
             {
-                "job_id": (np.argsort(np.argsort(start_s, kind="stable")) + 1).astype(str),
+                "job_id": pa.array(np.argsort(np.argsort(start_s, kind="stable")) + 1).cast("str"),
                 "gpus": np.full(count, GPUS_PER_NODE),
                 "submit": start_s - random.exponential(600, count).astype(int),
                 "start": start_s,
                 "end": end_s,
-                "nodes": node_names(np.arange(count) // jobs["first"].shape[1]),
-                "user": np.char.add("user", user.astype(str)),
-                "team": np.char.add("team", (user // 20).astype(str)),
-                "state": np.where(random.random(count) < 0.1, "FAILED", "COMPLETED"),
+                "nodes": node_names(range(self.nodes)).take(
+                    np.arange(count) // len(jobs["first"][0])
+                ),
+                "user": pa.array([f"user{n}" for n in range(400)]).take(user),
+                "team": pa.array([f"team{n}" for n in range(20)]).take(user // 20),
+                "state": pc.if_else(random.random(count) < 0.1, "FAILED", "COMPLETED"),
             }
         )
 

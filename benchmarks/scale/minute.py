@@ -1,16 +1,16 @@
-"""What `collect` of one more minute costs in a store, at once and after a week of such runs.
+"""What one more round of `collect` costs in a store, against the same round into an empty store.
 
-    python benchmarks/scale/minute.py STORE [--days 7] [--every-minutes 1] [--compact-hours 1]
+    python benchmarks/scale/minute.py STORE [--minutes 60] [--rounds 3] [--days 0]
 
-STORE holds a cluster of cluster.py, and is left as it is. Records are generated and the clock is
-simulated. Starting the process and asking a server cost the same in any store, and are left out.
-The options shorten the week only: the measured hours run each minute and compact once.
+STORE holds a cluster of cluster.py, and is left as it is. Samples are collected only if it has
+some. With --days, that much more is collected and the rounds are measured again. Records are
+generated and the clock is simulated. Starting the process and asking a server cost the same in any
+store, and are left out.
 """
 
 import argparse
 import os
 import shutil
-import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -23,9 +23,11 @@ from cluster import GPUS_PER_NODE, node_names, readings
 from gpuledger.config import Config
 from gpuledger.ingest.collecting import rounds
 from gpuledger.records.batch import Batch, Samples
-from gpuledger.records.times import HOUR_MS, Window
+from gpuledger.records.times import Window
 from gpuledger.sources.live import Piece
 from gpuledger.store.snapshot import Snapshot
+from gpuledger.store.transaction import writing
+from gpuledger.store.writer import RecordWriter
 
 MINUTE_MS = 60_000
 OVERLAP_MINUTES = 2  # of telemetry, as from Prometheus
@@ -37,7 +39,8 @@ class Cluster:
 
     name, cluster = "generated", None
 
-    def __init__(self, nodes, now_ms):
+    def __init__(self, nodes, now_ms, has_samples):
+        self.has_samples = has_samples
         self.nodes, self.began_ms, self.now_ms = np.arange(nodes), now_ms, now_ms
         self.names = node_names(self.nodes)
 
@@ -45,7 +48,9 @@ class Cluster:
         span = Window(self.now_ms, self.now_ms + minutes * MINUTE_MS)
         first_ms = max(span.start_ms - OVERLAP_MINUTES * MINUTE_MS, self.began_ms) + MINUTE_MS
         samples = map(self._samples, range(first_ms, span.end_ms + 1, MINUTE_MS))
-        records = [self._jobs(span), Samples(pa.concat_tables(samples))]
+        records = [self._jobs(span)]
+        if self.has_samples:
+            records.append(Samples(pa.concat_tables(samples)))
         self.now_ms, self.piece = span.end_ms, Piece("", records, {"ms": span.end_ms}, span)
 
     def collect(self, *_):
@@ -84,10 +89,10 @@ class Cluster:
         return Batch("attempts", pa.table(rows).filter(start_ms < span.end_ms))
 
 
-def collect(source, store, minutes=1, compact_hours=1):
+def collect(source, store, minutes):
     """One round's seconds: of the clock on the wall, and of the processor."""
     source.advance(minutes)
-    config, now_s = Config(store=store, compact_after_s=compact_hours * 3600), source.now_ms / 1000
+    config, now_s = Config(store=store), source.now_ms / 1000
     with (
         patch("time.time", lambda: now_s),
         patch("time.time_ns", lambda: source.now_ms * 10**6),
@@ -100,48 +105,46 @@ def collect(source, store, minutes=1, compact_hours=1):
         return time.perf_counter() - wall_s, time.process_time() - cpu_s
 
 
-def show(name, seconds, empty):
-    cells = (f"{s:9.3f} s {s / base:6.2f}x" for s, base in zip(seconds, empty, strict=True))
-    print(f"{name:50}", *cells, flush=True)
-
-
-def measure_hour(name, source, store, empty):
-    runs = [collect(source, store) for _ in range(HOUR_MS // MINUTE_MS)]
-    for words, summary in (
-        ("median", np.median),
-        ("mean, with compaction", np.mean),
-        ("most", np.max),
-    ):
-        show(f"{name}: {words}", summary(runs, axis=0), empty)
+def measure(name, source, store, asked, empty=None):
+    """Print and return the median round's seconds."""
+    runs = [collect(source, store, asked.minutes) for _ in range(asked.rounds)]
+    median = np.median(runs, axis=0)
+    for words, seconds in (("median", median), ("most", np.max(runs, axis=0))):
+        ratios = seconds / (median if empty is None else empty)
+        cells = (f"{s:9.3f} s {ratio:6.2f}x" for s, ratio in zip(seconds, ratios, strict=True))
+        print(f"{f'{name}: {words}':40}", *cells, flush=True)
+    return median
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("store", type=Path)
-    parser.add_argument("--days", type=float, default=7)
-    parser.add_argument("--every-minutes", type=int, default=1)
-    parser.add_argument("--compact-hours", type=float, default=1)
+    parser.add_argument("--minutes", type=int, default=60, help="in each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--days", type=int, default=0)
     asked = parser.parse_args()
     original = Snapshot.open(asked.store)
-    nodes = original.file("nodes").row_count
+    nodes, has_samples = original.file("nodes").row_count, bool(original.files("samples"))
     end_ms = original.read(original.file("resolved", "extent"))["end_ms"][0].as_py()
+    listing = Batch("nodes", original.read(original.file("nodes")))
 
     with tempfile.TemporaryDirectory(dir=asked.store.parent) as folder:
-        firsts = [collect(Cluster(nodes, end_ms), Path(folder, f"empty{n}")) for n in range(5)]
-        empty = [statistics.median(seconds) for seconds in zip(*firsts, strict=True)]
-        print(f"{f'{nodes * GPUS_PER_NODE:,} GPUs':50} {'wall':>11} {'processor':>19}")
-        show("an empty store", empty, empty)
+        print(f"{f'{nodes * GPUS_PER_NODE:,} GPUs':40} {'wall':>11} {'processor':>19}")
+        with writing(store := Path(folder, "empty")) as transaction:
+            writer = RecordWriter(transaction)
+            writer.add([listing])
+            writer.flush()
+        empty = measure("only the nodes", Cluster(nodes, end_ms, has_samples), store, asked)
 
         # Data files never change, so links serve as a copy.
-        store, source = Path(folder, "store"), Cluster(nodes, end_ms)
+        store, source = Path(folder, "store"), Cluster(nodes, end_ms, has_samples)
         shutil.copytree(asked.store / "data", store / "data", copy_function=os.link)
         shutil.copy(asked.store / "gpuledger.sqlite", store)
-        measure_hour("the first hour", source, store, empty)
-        if runs := round(asked.days * 24 * 60 / asked.every_minutes):
-            for _ in range(runs):
-                collect(source, store, asked.every_minutes, asked.compact_hours)
-            collect(source, store, compact_hours=0)
-            measure_hour(f"an hour after {runs:,} more runs", source, store, empty)
+        measure("the store", source, store, asked, empty)
+        if asked.days:
+            for _ in range(4 * asked.days):
+                collect(source, store, minutes=360)
+            measure(f"after {asked.days} more days", source, store, asked, empty)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Time gpuledger's commands, as whole processes, against the baseline on generated clusters.
 
-    python benchmarks/scale/run.py FOLDER [days] [ten] [month]
+    python benchmarks/scale/run.py FOLDER [days] [ten] [month] [jobs] [quarter]
 
-FOLDER keeps the generated files and the month's store between runs. All three need 15 GB there,
+FOLDER keeps the generated files and the large stores between runs. All need 20 GB there,
 and the month's baseline spills about 30 GB to the temporary folder.
 """
 
@@ -18,12 +18,16 @@ import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
-from cluster import Cluster
+import numpy as np
+import pyarrow.parquet as pq
+from cluster import GPUS_PER_NODE, Cluster
 
 CLUSTERS = {
     "days": Cluster(gpus=4096, days=2, interval_s=30, jobs=16_384),
     "ten": Cluster(gpus=4096, days=20, interval_s=30, jobs=163_840),
     "month": Cluster(gpus=16_384, days=30, interval_s=60, jobs=1_000_000),
+    "jobs": Cluster(gpus=16_384, days=30, interval_s=60, jobs=1_000_000, has_samples=False),
+    "quarter": Cluster(gpus=100_000, days=90, interval_s=60, jobs=18_000_000, has_samples=False),
 }
 PAGES = ("/", "/?team=team7", "/jobs", "/job?id=500000", "/nodes", "/findings", "/bills")
 SETTINGS = ("--timezone", "UTC", "--rate", "2.5")
@@ -142,6 +146,24 @@ def month(folder):
             server.terminate()
 
 
+def only_jobs(name, folder, month):
+    """A month's report on a store of job records, which must hold what the generator did."""
+    store, cluster = folder / f"{name}-store", CLUSTERS[name]
+    if not (store / "gpuledger.sqlite").exists():
+        imported = fresh_import(name, folder)
+        show(f"{name}: import of {cluster.jobs:,} jobs", imported, imported)
+    report = gpuledger("report", "--store", store, *SETTINGS, "--month", month, "--format", "json")
+    first = np.datetime64(month)
+    start_s, end_s = (int(edge.astype("datetime64[s]").astype(int)) for edge in (first, first + 1))
+    held_s = 0
+    for path in (folder / name).glob("jobs-*"):
+        jobs = pq.read_table(path, columns=["start", "end"])
+        start, end = (column.to_numpy().clip(start_s, end_s) for column in jobs.columns)
+        held_s += GPUS_PER_NODE * (end - start).sum()
+    check_totals(report, Run(0, output=json.dumps({"allocated": held_s / 3600})))
+    show(f"{name}: report --month {month}", report, report)
+
+
 if __name__ == "__main__":
     folder, names = Path(sys.argv[1]), set(sys.argv[2:] or CLUSTERS)
     names |= {"days"} if "ten" in names else set()
@@ -153,3 +175,7 @@ if __name__ == "__main__":
         files(folder, ten_times="ten" in names)
     if "month" in names:
         month(folder)
+    if "jobs" in names:
+        only_jobs("jobs", folder, "2026-01")
+    if "quarter" in names:
+        only_jobs("quarter", folder, "2026-02")

@@ -6,14 +6,7 @@ import pytest
 from gpuledger.config import Config
 from gpuledger.ingest.files import Inputs
 from gpuledger.ingest.importing import import_files
-from gpuledger.store import inbox
 from tests.store.sites import hour_of_work
-
-
-@pytest.fixture
-def large(monkeypatch):
-    """Any store with a sample counts as large."""
-    monkeypatch.setattr(inbox, "LARGE_DAY_SAMPLES", 0)
 
 
 @pytest.fixture(scope="session")

@@ -9,11 +9,14 @@ import pyarrow as pa
 from gpuledger.config.settings import settle
 from gpuledger.ingest.collecting import rounds
 from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.ingest.source_state import save_cursor
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
 from gpuledger.records.batch import Batch, Samples
 from gpuledger.sources.live import Piece
+from gpuledger.store.origins import of_collector
 from gpuledger.store.snapshot import Snapshot
+from gpuledger.store.transaction import writing
 from tests.commands import write
 
 T0 = 1_772_409_600  # 2026-03-02, midnight UTC
@@ -69,6 +72,22 @@ def collect(*sources):
     """One round; its errors."""
     (results,) = rounds(sources, settle(store=Path("store")))
     return [result.error for result in results if result.error]
+
+
+def leave_waiting(*hours, cluster=None):
+    """Put these hours of work in the inbox, as `Hours` did in a large store of format 2."""
+    with writing(Path("store")) as store:
+        origin_id = of_collector(store.manifest, "hours")("", T0 // 86_400)
+        for hour in hours:
+            jobs, samples = (record.rows for record in records_of_hour(hour))
+            samples = samples.set_column(1, "host", samples["host"].cast(pa.string()))
+            if cluster:
+                jobs = jobs.set_column(1, "cluster", pa.repeat(cluster, len(jobs)))
+                samples = samples.append_column("cluster", pa.repeat(cluster, len(samples)))
+            store.put("inbox", f"{2 * hour:06d}-attempts@{origin_id}", jobs)
+            store.put("inbox", f"{2 * hour + 1:06d}-samples@{origin_id}", samples)
+        store.manifest.state["inbox/since_ms"] = str((T0 + 3600) * 1000)
+        save_cursor(store.manifest, "hours", {"next": max(hours) + 1})
 
 
 def listed(kind):

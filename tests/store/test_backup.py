@@ -8,7 +8,7 @@ import pytest
 
 from gpuledger.store import backup, transaction
 from tests.commands import answer, run, write
-from tests.store.sites import STORE, Hours, collect, hour_of_work, listed
+from tests.store.sites import STORE, hour_of_work, leave_waiting, listed
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +20,8 @@ def held(store):
     return answer("report", "--store", store)["gpu_hours"]["allocated"]
 
 
-def test_the_copy_is_a_private_store_with_its_log_and_what_waits(large):
-    collect(Hours(2))
+def test_the_copy_is_a_private_store_with_its_log_and_what_waits():
+    leave_waiting(1)
     assert "Copied and checked" in run("store", "backup", "copy", *STORE).out
     logs = (answer("store", "log", "--store", name) | {"store": None} for name in ("store", "copy"))
     assert next(logs) == next(logs)

@@ -21,7 +21,16 @@ from gpuledger.ledger.report import make_report
 from gpuledger.store import manifest, transaction
 from gpuledger.store.snapshot import Snapshot
 from tests.commands import run, write
-from tests.store.sites import STORE, T0, Hours, collect, held_and_active, hour_of_work, listed
+from tests.store.sites import (
+    STORE,
+    T0,
+    Hours,
+    collect,
+    held_and_active,
+    hour_of_work,
+    leave_waiting,
+    listed,
+)
 from tests.store.victims import collecting, compacting, finish, importing, start, undoing
 
 RANDOM_KILLS = int(os.environ.get("RANDOM_KILLS", "2"))  # of each writer; raise it to try them all
@@ -47,10 +56,10 @@ def contents():
 
 @posix
 @pytest.mark.parametrize("work", [importing, collecting, compacting])
-def test_a_writer_killed_at_random_loses_and_doubles_nothing(work, large):
+def test_a_writer_killed_at_random_loses_and_doubles_nothing(work):
     arguments = (*hour_of_work(1), *hour_of_work(2)) if work is importing else ()
     if work is compacting:
-        collect(Hours(3))
+        leave_waiting(1, 2)
     before, kills = state(), kill_at_many_steps(work, *arguments)
     next(kills)
     after = state()
@@ -58,8 +67,6 @@ def test_a_writer_killed_at_random_loses_and_doubles_nothing(work, large):
         assert state() == (after if is_committed else before)
     assert finish(start(work, *arguments)) == 0
     assert state() == after != before
-    if work is collecting:
-        compacting()
     assert held_and_active() == (6, 3)
 
 
@@ -122,8 +129,8 @@ def test_a_collector_without_room_keeps_its_cursor(room_bytes):
 
 
 @pytest.mark.parametrize("command", ["import", "compact"])
-def test_a_full_disk_is_named_and_changes_nothing(command, large, monkeypatch):
-    collect(Hours(2))
+def test_a_full_disk_is_named_and_changes_nothing(command, monkeypatch):
+    leave_waiting(1)
     before, files = contents(), hour_of_work(2) if command == "import" else ()
     write_bytes, written = Path.write_bytes, []
 
@@ -144,12 +151,11 @@ def test_writers_at_once_all_land():
     with transaction.writing(Path("store")):  # so that both begin from the same state
         writers = [start(importing, *hour_of_work(3)), start(collecting)]
     assert list(map(finish, writers)) == [0, 0]
-    compacting()
     assert held_and_active() == (8, 4)
 
 
-def test_a_reader_neither_waits_for_a_writer_nor_sees_its_commit(large):
-    collect(Hours(2))
+def test_a_reader_neither_waits_for_a_writer_nor_sees_its_commit():
+    leave_waiting(1)
     with transaction.writing(Path("store")) as writer:
         merge(writer, config := settle(store="store"))
         reading = open_inputs(Inputs(), config)
@@ -189,8 +195,8 @@ def test_a_damaged_rollup_is_named_and_rebuilt(cut):
 
 
 @pytest.mark.parametrize("kind", ["samples", "attempts", "inbox"])
-def test_truncated_records_are_named_and_never_written_over(kind, large):
-    collect(Hours(2))
+def test_truncated_records_are_named_and_never_written_over(kind):
+    leave_waiting(1)
     os.truncate(path := Path("store", listed(kind)[0].path), 100)
     before = contents()
 

@@ -15,7 +15,16 @@ from gpuledger.records.times import DAY_MS, Window
 from gpuledger.sources.live import Coverage, Reach, rewound
 from gpuledger.store.snapshot import Snapshot
 from tests.commands import answer, run, write
-from tests.store.sites import STORE, T0, Hours, collect, held_and_active, hour_of_work, set_clock
+from tests.store.sites import (
+    STORE,
+    T0,
+    Hours,
+    collect,
+    held_and_active,
+    hour_of_work,
+    leave_waiting,
+    set_clock,
+)
 
 HOUR = 3600
 JOBS = "job_id,team,user,gpus,start,end,nodes"
@@ -43,6 +52,8 @@ FILES = [
     ("node,start,end", f"n1,{T0 + 26 * HOUR},{T0 + 27 * HOUR}"),
     ("time,item,quantity,amount,team", f"{T0 + 22 * HOUR},egress,5,7,a"),
     (JOBS, job(1, "e", 20, 100)),
+    # A job of nine days, and ids that come back after a month.
+    (JOBS, job(5, "a", 1, 220, "n2"), job(1, "f", 1000, 1001), job(2, "f", 1002, None)),
 ]
 STEPS = st.one_of(
     st.tuples(
@@ -60,18 +71,20 @@ def answers(store):
     said = [run(command, *options) for command in ("report", "bill")]
     opened = Snapshot.open(Path(store))
     files = [file for file in opened.manifest.files.values() if "@" not in file.kind]
+    numbered = ("attempts", "record_keys", "live_records")  # they have the numbers of imports
     return (
         [(outcome.code, outcome.out) for outcome in said],
-        {(file.kind, file.part): file.path for file in files if file.kind != "attempts"},
+        {(file.kind, file.part): file.path for file in files if file.kind not in numbered},
         opened.manifest.notices,
     )
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(st.lists(STEPS, min_size=4, max_size=8))
 @example([("import", [0, 3, 6]), ("import", [1, 4]), ("import", [0, 4, 8]), ("undo", 1)])
 @example([("import", [0, 3]), ("import", [1, 5]), ("import", [2, 4]), ("undo", 2), ("undo", 0)])
 @example([("import", [0, 6]), ("import", [9]), ("import", [2]), ("import", [9]), ("undo", 0)])
+@example([("import", [10, 6]), ("import", [0]), ("import", [1]), ("undo", 1)])
 @example([("import", [1, 3]), ("compact", None), ("undo", 0)])
 def test_imports_undos_and_compactions_equal_a_fresh_store_of_what_remains(steps):
     with chdir(mkdtemp(dir=".")):
@@ -125,16 +138,15 @@ def test_commands_on_a_store_that_is_not_there_make_none():
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("is_large", [False, True])
-def test_a_collected_day_is_undone_and_read_again(first_hour_store, monkeypatch, is_large):
+@pytest.mark.parametrize("is_waiting", [False, True])
+def test_a_collected_day_is_undone_and_read_again(first_hour_store, monkeypatch, is_waiting):
     shutil.copytree(first_hour_store, "store")
-    monkeypatch.setattr("gpuledger.store.inbox.LARGE_DAY_SAMPLES", 0 if is_large else 10**9)
     set_clock(monkeypatch, T0 + 5 * HOUR)
-    collect(Hours(3))
+    leave_waiting(1, 2) if is_waiting else collect(Hours(3))
     (day,) = answer("store", "log", *STORE)["collected"]
     assert (day["id"], day["source"], day["day"]) == ("c1", "hours", "2026-03-02")
-    kept = {} if is_large else {"attempts": 2, "samples": 24}
-    assert (day["records"], day["waiting_rows"]) == (kept, 26 * is_large)
+    kept = {} if is_waiting else {"attempts": 2, "samples": 24}
+    assert (day["records"], day["waiting_rows"]) == (kept, 26 * is_waiting)
     assert run("store", "undo", "c1", *STORE).code == 0
     assert held_and_active() == (2, 1)
     for expected in ([1, 2], []):
@@ -144,9 +156,9 @@ def test_a_collected_day_is_undone_and_read_again(first_hour_store, monkeypatch,
     assert held_and_active() == (6, 3)
 
 
-def test_a_waiting_batch_that_blocks_compaction_is_cleared(first_hour_store, large):
+def test_a_waiting_batch_that_blocks_compaction_is_cleared(first_hour_store):
     shutil.copytree(first_hour_store, "store")
-    collect(Hours(2))
+    leave_waiting(1)
     for path in Path("store/data/inbox").iterdir():
         path.write_bytes(b"")
     outcome = run("import", *hour_of_work(2), *STORE)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from gpuledger.reclaim.journal import open_journal
-from gpuledger.store.locks import turn
+from gpuledger.store.locks import try_lock
 from gpuledger.store.permissions import remove_others_rights
 from gpuledger.store.transaction import writing
 
@@ -29,7 +29,7 @@ def write(store):
 
 
 def take_turn(store):
-    with turn(store, "digest") as ours:
+    with try_lock(store, "digest") as ours:
         assert ours
 
 

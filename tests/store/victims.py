@@ -13,7 +13,6 @@ from gpuledger.ingest.compaction import compact
 from gpuledger.ingest.files import Inputs
 from gpuledger.ingest.importing import import_files
 from gpuledger.ingest.origins import undo
-from gpuledger.store import inbox
 from tests.store.sites import Hours, collect
 
 _FILE_EVENTS = {"open", "os.mkdir", "os.rename", "os.remove", "os.utime"}
@@ -24,7 +23,6 @@ def importing(*paths):
 
 
 def collecting():
-    inbox.LARGE_DAY_SAMPLES = 0
     if errors := collect(Hours(3)):
         raise InputError(errors[0], "")
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 import pyarrow as pa
 
 from gpuledger.billing.money import Currency, keys_to_tell_apart, round_postings, to_nanos
-from gpuledger.billing.prices import count_tokens, list_prices, price_changes_ms, price_id_sql
+from gpuledger.billing.prices import count_tokens, list_prices, price_id_sql
 from gpuledger.billing.results import HELD
 from gpuledger.catalog import Catalog
 from gpuledger.config.billing import Billing
@@ -18,7 +18,7 @@ from gpuledger.errors import InputError
 from gpuledger.ledger import periods, pricing
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.keys import JOB_KEYS, KEYS, TIME_KEYS, columns, periods_of, spellings
-from gpuledger.ledger.pricing import era_sql, rates_of, within
+from gpuledger.ledger.pricing import era_sql, price_changes_ms, rates_of, within
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.recorded import is_notable
 from gpuledger.ledger.selection import Selection

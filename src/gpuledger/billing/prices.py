@@ -19,12 +19,6 @@ _PRICES = pa.schema({"price_id": pa.int64(), "price_unit": _TEXT, "price": _NUMB
 _SERVED = pa.schema({"job_key": pa.int64(), "piece_ms": pa.int64(), "tokens": pa.float64()})
 
 
-def price_changes_ms(book: Book) -> list[int]:
-    """The moments at which a price to teams or tenants begins or ends."""
-    prices = *book.config.billing.prices, *book.config.billing.outside_prices
-    return [edge_ms for price in prices for edge_ms in price.edges_ms(book.zone)]
-
-
 def list_prices(book: Book) -> None:
     """Make the table `prices`, and the macro `is_outside(team)`."""
     billing = book.config.billing

@@ -1,6 +1,5 @@
 """gpuledger import, compact and store"""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -22,14 +21,13 @@ def log(
     Example:
       gpuledger store log
     """
-    from gpuledger.cli.output import Views, show
+    from gpuledger.cli.output import show_document
     from gpuledger.config.settings import zone_of
-    from gpuledger.ingest import store_log as view
+    from gpuledger.ingest.document import log_document
     from gpuledger.ingest.origins import store_log
 
     settings = site.settings()
-    views = Views(partial(view.draw, zone=zone_of(settings)), view.as_json, view.as_rows)
-    show(store_log(settings), views, format, output, [])
+    show_document(log_document(store_log(settings), zone_of(settings)), format, output)
 
 
 def undo(
@@ -44,7 +42,7 @@ def undo(
       gpuledger store undo 3
     """
     from gpuledger.ingest import origins
-    from gpuledger.ingest.store_log import arguments, counts
+    from gpuledger.ingest.document import arguments, counts
 
     undone = origins.undo(site.settings(), origin)
     entry = undone.entry
@@ -134,9 +132,10 @@ def import_files(
     Example:
       gpuledger import sacct.txt nodes.txt dcgm/ && gpuledger report --by week
     """
-    from gpuledger.cli.output import Views, show
+    from gpuledger.cli.output import show_document
     from gpuledger.config.settings import zone_of
-    from gpuledger.ingest import imported, importing
+    from gpuledger.ingest import importing
+    from gpuledger.ingest.document import import_document
     from gpuledger.ingest.files import Inputs
     from gpuledger.store.ray_workers import on_ray
 
@@ -146,10 +145,7 @@ def import_files(
     )
     with on_ray(ray) as workers:
         result = importing.import_files(inputs, settings, workers, new_cluster=new_cluster)
-    views = Views(
-        partial(imported.draw, zone=zone_of(settings)), imported.as_json, imported.as_rows
-    )
-    show(result, views, format, None, result.warnings)
+    show_document(import_document(result, zone_of(settings)), format)
 
 
 def compact(
@@ -157,7 +153,7 @@ def compact(
     ray: options.Ray = None,
     site: options.Site,
 ) -> None:
-    """Check the store, merge what waits, and expire old samples.
+    """Check the store, rebuild its rollups, and expire old samples.
 
     \b
     Example:
@@ -171,7 +167,9 @@ def compact(
     settings = site.settings()
     with on_ray(ray) as workers:
         done = compaction.compact(settings, workers)
-    print(printable(f"Waiting rows merged into the store in {done.store}: {done.merged_rows:,}"))
+    print(printable(f"Checked the store in {done.store}"))
+    if done.merged_rows:
+        print(f"Waiting rows merged: {done.merged_rows:,}")
     if done.rebuilt_files:
         print(f"Damaged rollups rebuilt: {done.rebuilt_files:,}")
     if done.expired.days:

@@ -20,7 +20,6 @@ from gpuledger.config.rules import Rule
 from gpuledger.config.section import (
     DAYS,
     ONE_OR_MANY,
-    SECONDS,
     Convert,
     Keys,
     Limits,
@@ -116,7 +115,6 @@ class Config(Section):
 
     timezone: Annotated[str, Convert(after=_known_zone)] | None = None  # of times that carry none
     store: Path | None = None
-    compact_after_s: Annotated[float, Limits(ge=0, le=86_400), SECONDS] = 3600
     keep_samples_days: Annotated[int, Limits(ge=1, le=36_600), DAYS] | None = None
     collect: Sources = field(default_factory=Sources)
     training: Training = field(default_factory=Training)

@@ -1,9 +1,12 @@
-"""Taking a person's name and job names out of a store's files and small state."""
+"""Taking a person's name and job names out of a store's files and small state.
+
+Rules may match the names that are about to go. So each job gets a label for every rule that it
+fits, and the store keeps a copy of the rule that matches that label instead.
+"""
 
 import json
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +16,7 @@ import pyarrow.compute as pc
 from gpuledger.config import Match, Rule
 from gpuledger.config.globs import fits
 from gpuledger.records.schemas import ATTEMPTS
-from gpuledger.store.forgotten import Forgotten, renamed
+from gpuledger.store.forgotten import Forgotten, renamed, whole_words
 from gpuledger.store.manifest import Manifest, StoredFile
 from gpuledger.store.origins import split_kind
 from gpuledger.store.snapshot import conform
@@ -25,6 +28,8 @@ _COLUMNS = {"account": "team", **{key: key for key in ("queue", "name", "user", 
 
 
 class Marks:
+    """The labels by which a forgotten person's jobs keep their teams, projects and kinds."""
+
     def __init__(self, person: Forgotten, jobs: Sequence[Row]) -> None:
         self._person, self._jobs = person, jobs
         self._numbers: dict[str, int] = {}  # of each match
@@ -91,8 +96,8 @@ class Eraser:
         self._ids = {job[key] for job in jobs for key in ("job_id", "raw_id", "alias")} - {None}
         self._pods = {text for text in self._ids if person.pod(text) != text}
         self._job_names = {job["name"] for job in jobs} - {None, ""}
-        self._in_log_names = _words([name, *self._job_names])
-        self._in_prose = _words([name, *self._pods, *map(repr, self._job_names)])
+        self._in_log_names = whole_words([name, *self._job_names])
+        self._in_prose = whole_words([name, *self._pods, *map(repr, self._job_names)])
         self._log_files: set[str] = set()
 
     def in_files(self, store: Transaction) -> None:
@@ -101,7 +106,7 @@ class Eraser:
         """
         done: dict[str, StoredFile] = {}
         labelled_days = set()
-        for file in sorted(store.manifest.files.values(), key=_turn):
+        for file in sorted(store.manifest.files.values(), key=_erasing_order):
             kind = split_kind(file.kind)[0]
             if kind in _WITHOUT_NAMES or (
                 kind == "samples" and file.part.partition("_")[0] not in labelled_days
@@ -208,7 +213,7 @@ def _is_of(record: Row, job: Row) -> bool:
     return bool(first_ms - _SAME_MOMENT_MS < moment_ms < last_ms + _SAME_MOMENT_MS)
 
 
-def _turn(file: StoredFile) -> tuple[bool, bool]:
+def _erasing_order(file: StoredFile) -> tuple[bool, bool]:
     kind = split_kind(file.kind)[0]
     return kind != "logs", kind == "samples"
 
@@ -217,8 +222,3 @@ def _equal(one: pa.Table, other: pa.Table) -> bool:
     """NaN equals nothing, so only the columns that can hold a name are compared."""
     texts = [field.name for field in other.schema if "string" in str(field.type)]
     return all(one[name].equals(other[name]) for name in texts if name != "averages")
-
-
-def _words(texts: Iterable[str]) -> re.Pattern[str]:
-    choices = "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
-    return re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])")

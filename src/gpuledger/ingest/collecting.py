@@ -6,19 +6,16 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-from filelock import Timeout
 
 from gpuledger.config import Config
 from gpuledger.config.collect import KubernetesSource, PrometheusSource, SlurmSource
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError, Notice
 from gpuledger.ingest import source_state
-from gpuledger.ingest.compaction import compact_if_due, merge
+from gpuledger.ingest.compaction import expire_if_due, merge
 from gpuledger.ingest.source_state import Notices
 from gpuledger.ledger import rollups
 from gpuledger.parsing.durations import DURATION, YEAR_S, duration_s
@@ -31,11 +28,16 @@ from gpuledger.sources.live import Collector, Piece, SourceError
 from gpuledger.sources.logs.live import log_collectors
 from gpuledger.sources.prometheus import PrometheusCollector
 from gpuledger.sources.slurm.live.collector import SlurmCollector
-from gpuledger.store import inbox, manifest, permissions
-from gpuledger.store.manifest import Manifest
-from gpuledger.store.origins import OriginOf, of_collector, origins
-from gpuledger.store.transaction import writing
+from gpuledger.store import inbox, manifest
+from gpuledger.store.locks import try_lock
+from gpuledger.store.origins import of_collector, origins
+from gpuledger.store.transaction import Transaction, writing
 from gpuledger.store.writer import RecordWriter
+
+MAX_WAITING_ROWS = 4_000_000
+MAX_WAIT_S = 20.0
+LOCK_WAIT_S = 60
+MIN_BACKFILL_S = 30
 
 
 def collectors(
@@ -77,18 +79,10 @@ def _checked_url(url: str) -> str:
         complaint = invalid.errors()[0]["ctx"]
         raise InputError(f"--prometheus: {complaint['cause']}", complaint["cure"]) from None
 
-
-MAX_WAITING_ROWS = 4_000_000
-MAX_WAIT_S = 20.0
-
-
-class Backlog:
-    def __init__(
-        self, collector: Collector, config: Config, last_run_ms: int | None, taken_keys: list[str]
-    ) -> None:
+    def __init__(self, collector: Collector, config: Config, taken_keys: list[str]) -> None:
         """`taken_keys`: the requests to read again that this run's cursor has taken in."""
         self._taken_keys = taken_keys
-        self._collector, self._config, self._last_run_ms = collector, config, last_run_ms
+        self._collector, self._config = collector, config
         self._pieces: list[Piece] = []
         self._rows, self._since_s = 0, time.monotonic()
 
@@ -107,16 +101,10 @@ class Backlog:
         pieces, self._pieces, self._rows = self._pieces, [], 0
         with writing(store_of(self._config)) as transaction:
             manifest, files = transaction.manifest, dict(transaction.manifest.files)
-            origin_of = of_collector(manifest, self._collector.name)
-            if inbox.is_large(transaction):
-                writer = inbox.InboxWriter(transaction, origin_of, self._news_since_ms(pieces))
-                self._write(pieces, writer, manifest, origin_of)
-            else:
-                self._write(pieces, RecordWriter(transaction, origin_of), manifest, origin_of)
-                if manifest.files != files or (
-                    files and not rollups.is_current(transaction, self._config)
-                ):
-                    merge(transaction, self._config)
+            self._write(pieces, transaction)
+            is_behind = files and not rollups.is_current(transaction, self._config)
+            if manifest.files != files or is_behind or transaction.files(inbox.KIND):
+                merge(transaction, self._config)
             if cursors := [piece.cursor for piece in pieces if piece.cursor is not None]:
                 source_state.save_cursor(manifest, self._collector.name, cursors[-1])
                 for key in self._taken_keys:
@@ -125,14 +113,10 @@ class Backlog:
                 source_state.save_health(manifest, self._collector.name, health)
         self._since_s = time.monotonic()
 
-    def _news_since_ms(self, pieces: list[Piece]) -> int:
-        """Not simply now, or a run each night would leave its day waiting for the next."""
-        starts_ms = (piece.span.start_ms for piece in pieces if piece.span)
-        return self._last_run_ms or min(starts_ms, default=time.time_ns() // 1_000_000)
-
-    def _write(
-        self, pieces: list[Piece], writer: RecordWriter, manifest: Manifest, origin_of: OriginOf
-    ) -> None:
+    def _write(self, pieces: list[Piece], transaction: Transaction) -> None:
+        manifest = transaction.manifest
+        origin_of = of_collector(manifest, self._collector.name)
+        writer = RecordWriter(transaction, origin_of)
         by_source = source_state.notices_by_source(manifest)
         ours = by_source.setdefault(self._collector.name, Notices({}))
         kept = manifest.notices.difference(ours.shown())
@@ -149,8 +133,6 @@ class Backlog:
         manifest.notices = kept.union(*(each.shown() for each in by_source.values()))
         source_state.save_notices(manifest, self._collector.name, ours)
 
-
-TURN_WAIT_S = 60
 
 Progress = Callable[[str, str], None]  # the source, and what has just been read
 
@@ -184,19 +166,19 @@ def collect_source(
 ) -> Collected:
     """Back-filling stops after `budget_s`, and goes on in the next round."""
     result, store = Collected(collector.name), store_of(config)
-    manifest.check_format(store)
-    with _turn(store, collector.name) as ours:
+    # Two runs that overlap would ask twice, and the slower would set the cursor back.
+    lock_name = hashlib.sha256(collector.name.encode()).hexdigest()[:16]
+    with try_lock(store, lock_name, LOCK_WAIT_S) as ours:
         if not ours:
             result.error = "Another gpuledger is collecting from it. Let that one finish."
             return result
         listed = manifest.load(store)
         health = source_state.health_by_source(listed).get(collector.name, source_state.Health())
-        last_run_ms = max(health.last_success_ms or 0, health.last_error_ms or 0) or None
         cursor = source_state.cursor_of(listed, collector.name)
         again = source_state.spans_to_read_again(listed, collector.name)
         for span in again.values():
             cursor = collector.rewound(cursor, span)
-        backlog = Backlog(collector, config, last_run_ms, list(again))
+        backlog = _Backlog(collector, config, list(again))
         now_ms, stop_s = time.time_ns() // 1_000_000, time.monotonic() + budget_s
         try:
             for lazy in collector.collect(cursor, start_ms, now_ms, end_ms):
@@ -235,28 +217,6 @@ def explained(error: Exception) -> str:
     return f"An unforeseen {type(error).__name__} arose in {where}. Please report it."
 
 
-@contextmanager
-def _turn(store: Path, source: str) -> Iterator[bool]:
-    """Two runs that overlap would ask twice, and the slower would set the cursor back."""
-    name = f"locks/{hashlib.sha256(source.encode()).hexdigest()[:16]}.lock"
-    try:
-        lock = permissions.make_lock(store, name)
-        lock.acquire(timeout=TURN_WAIT_S)
-    except Timeout:
-        pass
-    except OSError as error:
-        cure = "Mend the permissions, or choose another folder with --store."
-        cause = f"the store cannot be written: {error.strerror}"
-        raise InputError(cause, cure, file=store) from error
-    try:
-        yield lock.is_locked
-    finally:
-        lock.release()
-
-
-MIN_BACKFILL_S = 30
-
-
 def rounds(
     sources: Sequence[Collector],
     config: Config,
@@ -284,10 +244,10 @@ def rounds(
             results.append(collect_source(source, config, start_ms, budget_s, progress, end_ms))
             done(results[-1])
         # A day must not expire while a source still owes records of it.
-        complete = not any(result.error or result.more_to_come for result in results)
         try:
-            compact_if_due(config, may_expire=complete)
-        except InputError as error:  # what waits is kept, and the next round tries again
+            if not any(result.error or result.more_to_come for result in results):
+                expire_if_due(config)
+        except InputError as error:  # the next round tries again
             results.append(Collected("compaction", error=explained(error)))
             done(results[-1])
         # No lock is held: the place for whatever reacts to the store.

@@ -1,17 +1,12 @@
-"""Bringing a store up to date: merging what waits, rebuilding rollups and expiring samples."""
+"""Bringing a store up to date: checking it, making its rollups current and expiring samples."""
 
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuledger.billing.closed import closed_bills
-from gpuledger.billing.prices import price_changes_ms
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError
-from gpuledger.ledger import expiry, periods, pricing, rollups
-from gpuledger.ledger.book import Book, open_book
-from gpuledger.records.times import Window
+from gpuledger.ledger import expiry, rollups
 from gpuledger.store import damage, format_1_spans, inbox
 from gpuledger.store.expired import Expired
 from gpuledger.store.snapshot import Snapshot
@@ -36,34 +31,27 @@ def filled_store(config: Config) -> Path:
 
 
 def compact(config: Config, workers: Workers | None = None) -> Compacted:
-    """Also reads every file, to find damage."""
+    """Check every file, rebuild what is damaged or out of date, and expire old samples."""
     with writing(filled_store(config), workers) as transaction:
         rebuilt_files = damage.drop_damaged_rollups(transaction)
         merged_rows = sum(file.row_count for file in transaction.files(inbox.KIND))
         merge(transaction, config)
-        _expire(transaction, config)
+        expiry.expire(transaction, config)
     return Compacted(
         transaction.folder, merged_rows, rebuilt_files, Expired.of(transaction.manifest)
     )
 
 
-def compact_if_due(config: Config, *, may_expire: bool) -> None:
-    def is_due(store: Snapshot) -> bool:
-        if (since_ms := inbox.waiting_since_ms(store.manifest)) is not None:
-            # A clock that was set back must not put it off.
-            return not 0 <= time.time() - since_ms / 1000 < config.compact_after_s
-        return may_expire and expiry.is_due(store, config)
-
-    if is_due(Snapshot.open(store_of(config))):
+def expire_if_due(config: Config) -> None:
+    """Let old samples go, if `keep_samples_days` says so. Takes the store's lock only then."""
+    if expiry.is_due(Snapshot.open(store_of(config)), config):
         with writing(store_of(config)) as transaction:
-            if is_due(transaction):  # unless the writer before us did it
-                merge(transaction, config)
-                if may_expire:
-                    _expire(transaction, config)
+            merge(transaction, config)
+            expiry.expire(transaction, config)
 
 
 def merge(transaction: Transaction, config: Config) -> None:
-    """Take in what waits, and make the rollups current."""
+    """Make the rollups current, after taking in what an earlier format left waiting."""
     waiting = list(inbox.waiting_files(transaction))
     try:
         inbox.drain(transaction)
@@ -82,21 +70,3 @@ def merge(transaction: Transaction, config: Config) -> None:
 def merge_waiting(transaction: Transaction, config: Config) -> None:
     if transaction.files(inbox.KIND):
         merge(transaction, config)
-
-
-def _expire(transaction: Transaction, config: Config) -> None:
-    if expiry.is_due(transaction, config):
-        with open_book(transaction, config, zone_of(config)) as book:
-            expiry.expire(transaction, book, lambda window: _billing_cuts_ms(book, window))
-
-
-def _billing_cuts_ms(book: Book, window: Window) -> list[int]:
-    """Local midnights and the like, which in some zones fall inside an hour."""
-    closed = [bill.window for bill in closed_bills(book.store)]
-    return [
-        *(start_ms for start_ms, _ in periods.days(window, book.zone)),
-        *(edge_ms for period in closed for edge_ms in (period.start_ms, period.end_ms)),
-        *book.recorded.edges_ms(window),
-        *pricing.rate_cuts_ms(book, window),
-        *price_changes_ms(book),
-    ]

@@ -1,8 +1,9 @@
 """What an import changed in jobs that had already finished."""
 
+from dataclasses import dataclass, field
+
 from gpuledger.store.database import Database
 from gpuledger.store.snapshot import Snapshot
-from gpuledger.store.writer import Corrections
 
 MOST_EXAMPLES = 5
 _TEXTS = ("team", "project", "user", "queue", "kind", "state", "gpus", "nodes")
@@ -53,6 +54,17 @@ _RUN_AGAIN = """
 _HOURS = """
     SELECT coalesce(sum(gpus * (end_ms - start_ms)) / 3.6e6, 0) FROM {}
     WHERE holder IN (SELECT {} FROM changed)"""
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """What an import changed in jobs that had already finished."""
+
+    jobs: int = 0
+    gpu_hours_before: float = 0  # of those jobs
+    gpu_hours_after: float = 0
+    examples: list[str] = field(default_factory=list)
+    run_again: list[str] = field(default_factory=list)  # ids that got an attempt at another time
 
 
 def corrections(before: Snapshot, after: Snapshot) -> Corrections:

@@ -22,6 +22,7 @@ from gpuledger.records.covers import (
 )
 from gpuledger.records.times import Window
 from gpuledger.store import claims
+from gpuledger.store.manifest import StoredFile
 from gpuledger.store.snapshot import Snapshot, conform
 from gpuledger.store.transaction import Transaction
 from gpuledger.store.writer import FileRead, RecordWriter
@@ -45,12 +46,13 @@ def add_covers(
     transaction: Transaction,
     writer: RecordWriter,
     read: Sequence[FileRead],
+    earlier: Sequence[StoredFile],
     origin_id: str | None,
     cluster: str | None,
     stated: Window | None,
     zone: ZoneInfo,
 ) -> pa.Table:
-    """Add and return the spans that the files vouch for. Call before the writer is flushed."""
+    """Add and return the spans that the files vouch for. `earlier`: the job records before them."""
     jobs = pa.concat_tables([JOB_TIMES.empty_table(), *(file.jobs for file in read)])
     if stated:
         _refuse_other_time(jobs, stated, zone)
@@ -62,7 +64,7 @@ def add_covers(
         covers = claimed = claims.among_files([(f.covers, f.jobs) for f in read], zone, now_ms)
         if origin_id and len(claimed):
             claims.keep(transaction, origin_id, claimed, zone)
-            known = transaction.read_all("attempts", JOB_TIMES)
+            known = claims.known_jobs(transaction, earlier, claimed)
             covers = claims.standing(claimed, jobs, known, zone, now_ms)
     tables = {"covers": covers, "open_jobs": open_jobs(jobs, claimed)}
     writer.add(Batch(table, rows) for table, rows in tables.items() if len(rows))

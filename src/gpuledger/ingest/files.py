@@ -92,6 +92,7 @@ def read_into(
         config.currency,
     )
     writer, read, refusals = RecordWriter(transaction, origin_of), [], []
+    earlier = transaction.files("attempts")
     store_folder = transaction.folder.resolve()
     listed = [
         p
@@ -117,7 +118,7 @@ def read_into(
         )
     origin_id = origin_of("covers", None) if origin_of else None
     covers = add_covers(
-        transaction, writer, read, origin_id, inputs.cluster, stated, zone_of(config)
+        transaction, writer, read, earlier, origin_id, inputs.cluster, stated, zone_of(config)
     )
     writer.flush()
     return read, covers

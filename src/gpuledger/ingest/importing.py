@@ -2,16 +2,18 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import astuple, replace
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
 
 import pyarrow as pa
 
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.ingest.compaction import merge
-from gpuledger.ingest.corrections import corrections
+from gpuledger.ingest.corrections import Corrections, corrections
 from gpuledger.ingest.files import Inputs, read_into
 from gpuledger.ledger.resolve.incremental import BOOKKEEPING
+from gpuledger.records.caveats import as_caveat
 from gpuledger.records.covers import spans_ms
 from gpuledger.store.forgotten import Forgotten, forgotten_people, without_names
 from gpuledger.store.manifest import DatedNotice
@@ -19,11 +21,30 @@ from gpuledger.store.origins import FILES, Origin, new_origin, only, origins, ow
 from gpuledger.store.repeats import check_cluster_name, refuse_repeats
 from gpuledger.store.snapshot import Snapshot
 from gpuledger.store.transaction import Workers, writing
-from gpuledger.store.writer import FileRead, Imported
+from gpuledger.store.writer import FileRead
 
 MOST_PATHS = 20  # as they were named; the kind `files` has every one
 # Their rows carry an import's number or basis. The resolved tables show whether that matters.
 _RESOLVED_KINDS = ("attempts", "covers", "open_jobs", *BOOKKEEPING)
+
+
+@dataclass(frozen=True)
+class Imported:
+    """The outcome of one import."""
+
+    store: Path
+    files: list[FileRead]
+    changed: bool
+    covers: pa.Table  # of all the files
+    number: int
+    corrections: Corrections | None  # None: it gave no jobs
+    own_warnings: list[str]  # of the import as a whole
+
+    @property
+    def warnings(self) -> list[str]:
+        notices = (notice for file in self.files for notice in file.intake.notices)
+        of_files = dict.fromkeys(as_caveat(notice.code, notice.text) for notice in notices)
+        return [*self.own_warnings, *of_files]
 
 
 def import_files(

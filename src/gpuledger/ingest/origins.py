@@ -2,9 +2,10 @@
 
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
-from gpuledger.billing.closed import closed_bills
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError
@@ -18,9 +19,8 @@ from gpuledger.store.expired import Expired
 from gpuledger.store.origins import (
     FILES,
     FORMAT_1,
-    Entry,
+    Event,
     Origin,
-    StoreLog,
     events,
     log_event,
     origins,
@@ -72,6 +72,24 @@ _COUNTED = (TABLES.keys() - {"covers", "open_jobs"}) | {"samples"}
 
 
 @dataclass(frozen=True)
+class Entry:
+    """One origin in the log."""
+
+    origin: Origin
+    rows: dict[str, int]  # by table: as an import read them; of other origins, as they are kept
+    waiting_rows: int = 0
+    files: list[dict[str, Any]] = field(default_factory=list)  # rows of FILES
+
+
+@dataclass(frozen=True)
+class StoreLog:
+    store: Path
+    imports: list[Entry]
+    collected: list[Entry]  # by source and day
+    events: list[Event]
+
+
+@dataclass(frozen=True)
 class Undone:
     entry: Entry
     closed_periods: list[str]  # they stand, and the next bill adjusts them
@@ -101,7 +119,7 @@ def undo(config: Config, origin_id: str) -> Undone:
             rollups.refresh(transaction, config, zone_of(config))
         else:
             rollups.drop_all(transaction)
-        return Undone(entry, [bill.name for bill in closed_bills(transaction)])
+        return Undone(entry, list(transaction.closed_periods()))
 
 
 def _open(config: Config) -> Snapshot:

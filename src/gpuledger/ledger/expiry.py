@@ -2,14 +2,15 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import pyarrow as pa
 
 from gpuledger.config import Config
-from gpuledger.ledger import frozen
-from gpuledger.ledger.book import Book
+from gpuledger.config.settings import zone_of
+from gpuledger.ledger import frozen, periods, pricing
+from gpuledger.ledger.book import Book, open_book
 from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
 from gpuledger.ledger.engine.parts import sample_window
 from gpuledger.ledger.resolve.tables import InMemory
@@ -37,13 +38,14 @@ def is_due(store: Snapshot, config: Config) -> bool:
     return any(day < newest - config.keep_samples_days and day not in expired for day in days)
 
 
-def expire(
-    transaction: Transaction, book: Book, needed_cuts_ms: Callable[[Window], Iterable[int]]
-) -> None:
-    """`book` must be open on `transaction`, with current rollups.
+def expire(transaction: Transaction, config: Config) -> None:
+    """Freeze the days that are due, and drop their samples. The rollups must be current."""
+    if is_due(transaction, config):
+        with open_book(transaction, config, zone_of(config)) as book:
+            _freeze(transaction, book)
 
-    Rollups are first cut at `needed_cuts_ms`, which cannot be done later.
-    """
+
+def _freeze(transaction: Transaction, book: Book) -> None:
     db, old, keep_days = book.db, book.expired, book.config.keep_samples_days
     first_ms, newest_ms = db.rows(_SAMPLED_DAYS, [time.time_ns() // 1_000_000])[0].values()
     if keep_days is None or newest_ms is None or book.extent is None:
@@ -55,7 +57,7 @@ def expire(
         return
     cuts_ms, begin_ms = list(old.cuts_ms), book.extent.start_ms
     for new in old.outside(span):
-        wanted_ms = sorted({begin_ms, *needed_cuts_ms(new)})
+        wanted_ms = sorted({begin_ms, *_billing_cuts_ms(book, new)})
         for day_ms in range(new.start_ms, new.end_ms, DAY_MS):
             inside_ms = [ms for ms in wanted_ms if day_ms < ms < day_ms + DAY_MS]
             # Rollups begin with the default window, but samples may reach further back.
@@ -69,6 +71,18 @@ def expire(
     for kind, part in list(transaction.manifest.files):
         if split_kind(kind)[0] == "samples" and int(part.partition("_")[0]) < needed_ms // DAY_MS:
             transaction.drop(kind, part)
+
+
+def _billing_cuts_ms(book: Book, window: Window) -> list[int]:
+    """Local midnights and the like, which may fall inside an hour and cannot be cut later."""
+    closed = book.store.closed_periods().values()
+    return [
+        *(start_ms for start_ms, _ in periods.days(window, book.zone)),
+        *(edge_ms for period in closed for edge_ms in (period.start_ms, period.end_ms)),
+        *book.recorded.edges_ms(window),
+        *pricing.rate_cuts_ms(book, window),
+        *pricing.price_changes_ms(book),
+    ]
 
 
 def _cut_day(transaction: Transaction, book: Book, edges_ms: Sequence[int]) -> None:

@@ -99,6 +99,12 @@ def bare_rate_sql(config: Config) -> str:
     return "NULL::DOUBLE" if config.rate is None else f"'{config.rate}'::DOUBLE"
 
 
+def price_changes_ms(book: Book) -> list[int]:
+    """The moments at which a price to teams or tenants begins or ends."""
+    prices = *book.config.billing.prices, *book.config.billing.outside_prices
+    return [edge_ms for price in prices for edge_ms in price.edges_ms(book.zone)]
+
+
 def rate_cuts_ms(book: Book, window: Window) -> list[int]:
     """The moments at which a price or an owner changes, so that no row spans one."""
     config, zone, rates = book.config, book.zone, rates_of(book.config)

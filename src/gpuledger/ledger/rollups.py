@@ -33,6 +33,7 @@ from gpuledger.ledger.resolve.tables import (
     view_resolved,
 )
 from gpuledger.records.times import DAWN_MS, DAY_MS, DUSK_MS, Window
+from gpuledger.store.damage import naming_damage
 from gpuledger.store.database import Database
 from gpuledger.store.expired import Expired
 from gpuledger.store.samples import SHARDS, sample_files
@@ -100,7 +101,7 @@ def refresh(transaction: Transaction, config: Config, zone: ZoneInfo) -> None:
     """Call after adding records, in the same transaction."""
     rules, former = _rules_digest(config), Snapshot(transaction.folder, transaction.manifest.copy())
     expired = Expired.of(transaction.manifest)
-    with Database() as db:
+    with naming_damage(transaction), Database() as db:
         tables = update_resolved(db, transaction, config, zone, rules)
         changed = frozen.changed_days(db, transaction, tables)
         frozen.set_aside(db, former, transaction, changed)

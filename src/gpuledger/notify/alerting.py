@@ -23,7 +23,6 @@ from gpuledger.notify.alert_checks import (
 from gpuledger.notify.receipts import Receipt, Receipts, sole_sender
 from gpuledger.records.times import DAY_MS
 from gpuledger.sources.live import Collector
-from gpuledger.store.inbox import waiting_since_ms
 from gpuledger.store.snapshot import Snapshot
 
 SENDING_S = 15  # of one round; what is left waits for the next
@@ -103,17 +102,12 @@ def _round(
         checks = {"idle_job or hung_job": still_jobs, **checks}
     alerts = list(stale_sources(config, sources, receipts, now_ms))
     store = Snapshot.open(store_of(config))
-    # While records wait for compaction the ledger stands still, so one look at it is enough.
-    since_ms = waiting_since_ms(store.manifest)
-    waiting = Receipt(since_ms, since_ms) if since_ms else None
-    if waiting and receipts.by_key.get("checked/waiting") == waiting:
-        checks = {}
     if checks and store.manifest.files:
         with _guarded("job or budget", fired), open_book(store, config, zone_of(config)) as book:
             for kind, check in checks.items():
                 with _guarded(kind, fired):
                     alerts += check(book, now_ms)
-            if not is_current(book, now_ms):  # a large store's newest rows may wait for an hour
+            if not is_current(book, now_ms):  # a source is behind, and may catch up
                 fired.unfinished.add("mfu_drop")
     # An idle or hung job's MFU has dropped too, which is no news.
     still = {alert.subject for alert in alerts if alert.kind in ("idle_job", "hung_job")}
@@ -121,8 +115,6 @@ def _round(
     _deliver(config, alerts, receipts, now_ms, fired)
     for kind in (checks.keys() & _HOURLY.keys()) - fired.unfinished:
         receipts.by_key[f"checked/{kind}"] = this_hour
-    if waiting and not fired.unfinished:
-        receipts.by_key["checked/waiting"] = waiting
     receipts.save(now_ms)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuledger.records.times import DAY_MS
 from gpuledger.store import manifest
-from gpuledger.store.locks import turn
+from gpuledger.store.locks import try_lock
 from gpuledger.store.transaction import writing
 
 KEPT_MS = 60 * DAY_MS
@@ -56,5 +56,5 @@ class Receipts:
 @contextmanager
 def sole_sender(store: Path, topic: str) -> Iterator[Receipts | None]:
     """None while another process sends on this topic."""
-    with turn(store, topic) as ours:
+    with try_lock(store, topic) as ours:
         yield Receipts(store, topic) if ours else None

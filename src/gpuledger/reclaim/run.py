@@ -24,7 +24,7 @@ from gpuledger.reclaim.workloads import Scheduler
 from gpuledger.records.caveats import HELD, IDLE, bearing_on
 from gpuledger.records.times import Window
 from gpuledger.render import dates
-from gpuledger.store.locks import turn
+from gpuledger.store.locks import try_lock
 
 _CURES = {
     "missing": "It has no utilization readings: `gpuledger doctor` shows what is lacking.",
@@ -91,7 +91,7 @@ def act(config: Config, *, enforce: bool) -> Round:
     """Collect, judge, and take each job one step further."""
     schedulers, store, zone = _schedulers(config, enforce), store_of(config), zone_of(config).key
     nothing = Round("enforce" if enforce else "warn-only", now_ms(), zone, {}, [])
-    with turn(store, "reclaim") as ours:
+    with try_lock(store, "reclaim") as ours:
         if not ours:
             return replace(nothing, stopped=["Another `gpuledger reclaim` is using this store."])
         if failures := _collect(config):
@@ -150,8 +150,7 @@ def _collect(config: Config) -> list[str]:
         kubernetes=bool(sources.kubernetes),
         prometheus=list(dict.fromkeys(source.url for source in sources.prometheus)),
     )
-    nothing_waits = config.model_copy(update={"compact_after_s": 0})
-    (results,) = collecting.rounds(chosen[::-1], nothing_waits)
+    (results,) = collecting.rounds(chosen[::-1], config)
     return [f"{each.source}: {each.error}" for each in results if each.error]
 
 

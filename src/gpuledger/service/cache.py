@@ -13,7 +13,6 @@ from gpuledger.ledger.book import Book, open_book
 from gpuledger.ledger.pricing import has_rates
 from gpuledger.records.times import Window
 from gpuledger.service.errors import NoRecords
-from gpuledger.store import inbox
 from gpuledger.store.damage import naming_damage
 from gpuledger.store.snapshot import Snapshot
 
@@ -42,9 +41,8 @@ class _Desk:
 
 
 def _substance(store: Snapshot) -> object:
-    """What answers rest on. A collector's cursors and waiting batches change far more often."""
-    files = [file for file in store.manifest.files.values() if file.kind != inbox.KIND]
-    return set(files), store.manifest.notices, inbox.waiting_since_ms(store.manifest)
+    """What answers rest on. A collector's cursors change far more often."""
+    return store.manifest.files, store.manifest.notices
 
 
 class Shelf:

@@ -4,7 +4,7 @@ Rows that only repeat or correct known jobs vouch for no time. What an import cl
 that it can be judged again when an earlier origin is undone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -16,9 +16,10 @@ import pyarrow.compute as pc
 from gpuledger.parsing.arrays import to_numbers
 from gpuledger.records.covers import COVERS, JOB_TIMES, inferred_covers, spans_ms, table_jobs
 from gpuledger.store.database import Database
+from gpuledger.store.manifest import StoredFile
 from gpuledger.store.origins import Origin, origins, own_kind
-from gpuledger.store.snapshot import conform
-from gpuledger.store.tables import add_rows, merge_again
+from gpuledger.store.snapshot import Snapshot, conform
+from gpuledger.store.tables import add_rows, merge_again, reaching
 from gpuledger.store.transaction import Transaction
 
 _CLAIMS = COVERS.append(pa.field("timezone", pa.string()))
@@ -55,6 +56,17 @@ def standing(
     return pa.Table.from_pylist(rows, COVERS)
 
 
+def known_jobs(store: Snapshot, files: Iterable[StoredFile], claims: pa.Table) -> pa.Table:
+    """The `JOB_TIMES` in these files of job records that may bear on some claim."""
+    first_ms, last_ms = pc.min(claims["start_ms"]).as_py(), pc.max(claims["end_ms"]).as_py()
+    began = (pc.field("start_ms") < last_ms) | pc.field("start_ms").is_null()
+    near = (
+        conform(store.read(file, JOB_TIMES.names), JOB_TIMES).filter(began)
+        for file in reaching(files, first_ms)
+    )
+    return pa.concat_tables([JOB_TIMES.empty_table(), *near])
+
+
 def among_files(
     files: Sequence[tuple[pa.Table, pa.Table]], zone: ZoneInfo, now_ms: int
 ) -> pa.Table:
@@ -87,16 +99,18 @@ def judge_again(transaction: Transaction, undone: Origin) -> None:
         for origin in left
         if transaction.files(own_kind("claims", origin.id)) and _is_before(undone, origin)
     ]
-    jobs = {
-        origin.id: transaction.read_all(own_kind("attempts", origin.id), JOB_TIMES)
-        for origin in (left if later else ())
-    }
     for origin in later:
         claims = transaction.read_all(own_kind("claims", origin.id), _CLAIMS)
-        earlier = (jobs[other.id] for other in left if _is_before(other, origin))
-        known = pa.concat_tables([JOB_TIMES.empty_table(), *earlier])
+        earlier = (
+            file
+            for other in left
+            if _is_before(other, origin)
+            for file in transaction.files(own_kind("attempts", other.id))
+        )
+        jobs = transaction.read_all(own_kind("attempts", origin.id), JOB_TIMES)
+        known = known_jobs(transaction, earlier, claims)
         zone = ZoneInfo(claims["timezone"][0].as_py())
-        covers = standing(conform(claims, COVERS), jobs[origin.id], known, zone, origin.time_ms)
+        covers = standing(conform(claims, COVERS), jobs, known, zone, origin.time_ms)
         _replace_covers(transaction, origin, covers)
 
 

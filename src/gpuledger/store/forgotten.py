@@ -6,7 +6,7 @@ Only salted digests of their names are kept, so that an old export cannot bring 
 import hashlib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -100,9 +100,15 @@ def without_names(text: str, people: Sequence[Forgotten]) -> str:
             for n, first in enumerate(words)
             for last in words[n : n + _MOST_WORDS]
         }
-        for name in (run for run in runs if person.person(run) != run):
-            text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", person.alias, text)
+        if names := [run for run in runs if person.person(run) != run]:
+            text = whole_words(names).sub(person.alias, text)
     return text
+
+
+def whole_words(texts: Iterable[str]) -> re.Pattern[str]:
+    """Matches any of the texts, the longest first, where no letter or digit adjoins it."""
+    choices = "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
+    return re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])")
 
 
 def renamed(column: pa.ChunkedArray, rename: Callable[[str], str]) -> pa.ChunkedArray:

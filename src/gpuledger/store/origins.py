@@ -1,5 +1,6 @@
-"""Where records came from: a numbered import, or one source's collection for one UTC day.
+"""A store's log: where its records came from, and what else was done to it.
 
+An origin is a numbered import, or one source's collection for one UTC day.
 Each origin's records are kept under kinds of their own, such as `attempts@3`, beside the merged
 ones that questions read. Where one origin fills a part alone, both kinds name the same file.
 """
@@ -10,7 +11,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, astuple, dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -18,37 +18,8 @@ import pyarrow as pa
 from gpuledger.records.times import DAY_MS, from_ms
 from gpuledger.store.manifest import DatedNotice, Manifest, StoredFile
 
-_EVENT_KEY = "event/"
-
-
-@dataclass(frozen=True)
-class Event:
-    time_ms: int
-    user: str
-    action: str  # undo, close, reopen, forget or migrate
-    detail: str
-
-
-def current_user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "unknown"
-
-
-def log_event(manifest: Manifest, action: str, detail: str) -> None:
-    event = Event(time.time_ns() // 1_000_000, current_user(), action, detail)
-    manifest.state[f"{_EVENT_KEY}{len(events(manifest)) + 1:06d}"] = json.dumps(asdict(event))
-
-
-def events(manifest: Manifest) -> list[Event]:
-    """Oldest first."""
-    keys = sorted(key for key in manifest.state if key.startswith(_EVENT_KEY))
-    return [Event(**json.loads(manifest.state[key])) for key in keys]
-
-
 FORMAT_1 = "0"  # all that a store held before it kept origins
-_ORIGIN_KEY = "origin/"
+_ORIGIN_KEY, _EVENT_KEY = "origin/", "event/"
 # The kind `files`, which only imports have.
 FILES = pa.schema(
     [
@@ -100,7 +71,7 @@ class Origin:
 
     @property
     def dated_notices(self) -> set[DatedNotice]:
-        return {DatedNotice(*row) for row in self.notices}  # type: ignore[arg-type]
+        return _as_notices(self.notices)
 
     def with_notices(self, notices: Iterable[DatedNotice]) -> "Origin":
         both = sorted(self.dated_notices.union(notices))
@@ -108,22 +79,6 @@ class Origin:
 
     def save(self, manifest: Manifest) -> None:
         manifest.state[_ORIGIN_KEY + self.id] = json.dumps(asdict(self))
-
-
-@dataclass(frozen=True)
-class Entry:
-    origin: Origin
-    rows: dict[str, int]  # by table: as an import read them; of other origins, as they are kept
-    waiting_rows: int = 0
-    files: list[dict[str, Any]] = field(default_factory=list)  # rows of FILES
-
-
-@dataclass(frozen=True)
-class StoreLog:
-    store: Path
-    imports: list[Entry]
-    collected: list[Entry]  # by source and day
-    events: list[Event]
 
 
 def origins(manifest: Manifest) -> dict[str, Origin]:
@@ -139,9 +94,13 @@ def standing_notices(manifest: Manifest) -> set[DatedNotice]:
     """Those of all origins, less those that a later import mended."""
     standing: set[DatedNotice] = set()
     for origin in origins(manifest).values():
-        standing -= replace(origin, notices=origin.mends).dated_notices
+        standing -= _as_notices(origin.mends)
         standing |= origin.dated_notices
     return standing
+
+
+def _as_notices(rows: Iterable[list[Any]]) -> set[DatedNotice]:
+    return {DatedNotice(*row) for row in rows}
 
 
 def new_origin(manifest: Manifest, prefix: str = "") -> Origin:
@@ -194,3 +153,31 @@ def shares_by_part(manifest: Manifest, kind: str) -> dict[str, dict[str, StoredF
         if file.kind.startswith(f"{kind}@"):
             shares[file.part][split_kind(file.kind)[1]] = file
     return shares
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that was done to a store besides adding records."""
+
+    time_ms: int
+    user: str
+    action: str  # undo, close, reopen, forget or migrate
+    detail: str
+
+
+def current_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"
+
+
+def log_event(manifest: Manifest, action: str, detail: str) -> None:
+    event = Event(time.time_ns() // 1_000_000, current_user(), action, detail)
+    manifest.state[f"{_EVENT_KEY}{len(events(manifest)) + 1:06d}"] = json.dumps(asdict(event))
+
+
+def events(manifest: Manifest) -> list[Event]:
+    """Oldest first."""
+    keys = sorted(key for key in manifest.state if key.startswith(_EVENT_KEY))
+    return [Event(**json.loads(manifest.state[key])) for key in keys]

@@ -1,12 +1,15 @@
 """One consistent state of a store, for reading."""
 
+import json
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpuledger.errors import InputError
+from gpuledger.records.times import Window, to_ms
 from gpuledger.store import manifest
 from gpuledger.store.expired import Expired
 from gpuledger.store.manifest import Manifest, StoredFile
@@ -56,6 +59,17 @@ class Snapshot:
     def read_all(self, kind: str, schema: pa.Schema) -> pa.Table:
         tables = [conform(self.read(file, schema.names), schema) for file in self.files(kind)]
         return pa.concat_tables([schema.empty_table(), *tables])
+
+    def closed_periods(self) -> dict[str, Window]:
+        """The periods of the closed bills, by name and in order."""
+        bills = (text for key, text in self.manifest.state.items() if key.startswith("bills/"))
+        found = {
+            period["name"]: Window(
+                *(to_ms(datetime.fromisoformat(period[edge])) for edge in ("start", "end"))
+            )
+            for period in (json.loads(text)["heading"]["period"] for text in bills)
+        }
+        return dict(sorted(found.items(), key=lambda item: item[1]))
 
     def can_rebuild(self, file: StoredFile) -> bool:
         """Frozen rollups cannot be, nor the names that they use."""

@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,7 +12,6 @@ import pyarrow.compute as pc
 
 from gpuledger.errors import Notice
 from gpuledger.records.batch import TABLES, Record, Samples
-from gpuledger.records.caveats import as_caveat
 from gpuledger.records.covers import COVERS, JOB_TIMES
 from gpuledger.records.times import DAWN_MS, DUSK_MS
 from gpuledger.store.database import Database
@@ -23,6 +24,7 @@ from gpuledger.store.snapshot import conform
 from gpuledger.store.tables import add_rows, merge_rows
 from gpuledger.store.transaction import Transaction
 
+MAX_HELD_ROWS = 1_200_000  # of tables; then they are written, though not committed
 _MERGED_WHEN_RESOLVED = ("attempts", "covers")
 _LATE_SAMPLES = Notice(
     "late_samples",
@@ -52,34 +54,6 @@ class FileRead:
 
 
 @dataclass(frozen=True)
-class Corrections:
-    """What an import changed in jobs that had already finished."""
-
-    jobs: int = 0
-    gpu_hours_before: float = 0  # of those jobs
-    gpu_hours_after: float = 0
-    examples: list[str] = field(default_factory=list)
-    run_again: list[str] = field(default_factory=list)  # ids that got an attempt at another time
-
-
-@dataclass(frozen=True)
-class Imported:
-    store: Path
-    files: list[FileRead]
-    changed: bool
-    covers: pa.Table  # of all the files
-    number: int
-    corrections: Corrections | None  # None: it gave no jobs
-    cautions: list[str]
-
-    @property
-    def warnings(self) -> list[str]:
-        notices = (notice for file in self.files for notice in file.intake.notices)
-        of_files = dict.fromkeys(as_caveat(notice.code, notice.text) for notice in notices)
-        return [*self.cautions, *of_files]
-
-
-@dataclass(frozen=True)
 class Staged:
     """Records that one writer has read and another is to merge."""
 
@@ -95,6 +69,7 @@ class RecordWriter:
         self._forgotten = forgotten_people(transaction.manifest)
         self._expired = Expired.of(transaction.manifest)
         self._samples = SampleWriter(transaction)
+        self._held_rows = 0
         self._tables: dict[str, list[tuple[int | None, pa.Table]]] = defaultdict(list)
 
     def add(
@@ -115,15 +90,18 @@ class RecordWriter:
                 rows = self._unexpired(record.rows)
                 if len(rows) < len(record.rows) and _LATE_SAMPLES not in intake.notices:
                     intake.notices.append(_LATE_SAMPLES)
-                self._keep_samples(self._scrubbed(rows), cluster)
+                self._samples.add(self._scrubbed(rows), cluster)
                 intake.rows["samples"] += len(rows)
             else:
                 rows = conform(record.rows, TABLES[record.table].schema)
                 if cluster:
                     position = rows.schema.get_field_index("cluster")
                     rows = rows.set_column(position, "cluster", pa.repeat(cluster, len(rows)))
-                self._keep_rows(record.table, self._scrubbed(rows), day)
+                self._tables[record.table].append((day, self._scrubbed(rows)))
                 intake.rows[record.table] += len(rows)
+                self._held_rows += len(rows)
+                if self._origin_of and self._held_rows > MAX_HELD_ROWS:
+                    self._flush_tables()
             for name in {"time_ms", "start_ms", "end_ms"}.intersection(record.rows.column_names):
                 extremes = pc.min_max(record.rows[name]).as_py().values()
                 moments_ms += [moment for moment in extremes if moment is not None]
@@ -148,7 +126,12 @@ class RecordWriter:
 
     def flush(self) -> None:
         self._samples.flush(self._origin_of)
-        with Database() as db:
+        self._flush_tables()
+
+    def _flush_tables(self) -> None:
+        self._held_rows = 0
+        with ExitStack() as stack:
+            database = cache(lambda: stack.enter_context(Database()))  # many flushes need none
             while self._tables:
                 table, batches = self._tables.popitem()
                 if self._origin_of is None:
@@ -156,9 +139,9 @@ class RecordWriter:
                     if table in _MERGED_WHEN_RESOLVED:
                         self._transaction.put(table, "", rows)
                     else:
-                        merge_rows(self._transaction, db, table, table, rows)
+                        merge_rows(self._transaction, database(), table, table, rows)
                 elif by_origin := self._by_origin(table, batches, self._origin_of):
-                    add_rows(self._transaction, db, table, by_origin)
+                    add_rows(self._transaction, database(), table, by_origin)
 
     def _by_origin(
         self, table: str, batches: Iterable[tuple[int | None, pa.Table]], origin_of: OriginOf
@@ -174,12 +157,6 @@ class RecordWriter:
         for person in self._forgotten:
             rows = person.scrub(rows)
         return rows
-
-    def _keep_samples(self, rows: pa.Table, cluster: str | None) -> None:
-        self._samples.add(rows, cluster)
-
-    def _keep_rows(self, table: str, rows: pa.Table, day: int | None) -> None:
-        self._tables[table].append((day, rows))
 
     def _unexpired(self, rows: pa.Table) -> pa.Table:
         if not self._expired.days or not len(rows):
