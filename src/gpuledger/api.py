@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from gpuledger.config.settings import PathLike, settle, zone_of
 from gpuledger.ingest import files as workflow
-from gpuledger.ingest import imported, importing
+from gpuledger.ingest import importing
+from gpuledger.ingest.document import import_rows
 from gpuledger.ledger.export import job_rows, report_rows
 from gpuledger.ledger.job import make_job_report
 from gpuledger.ledger.keys import KEYS
@@ -134,7 +135,7 @@ def import_files(
         new_cluster=new_cluster,
     )
     _warn(result.warnings, stacklevel=3)
-    return pa.Table.from_pylist(imported.as_rows(result))
+    return pa.Table.from_pylist(import_rows(result))
 
 
 def _inputs(

@@ -87,12 +87,12 @@ import os, sys
 from pathlib import Path
 import pyarrow as pa, pyarrow.parquet as pq
 from gpuledger.reclaim.journal import open_journal
-from gpuledger.store.locks import turn
+from gpuledger.store.locks import try_lock
 from gpuledger.errors import InputError
 from gpuledger.store.transaction import writing
 
 def use(store, user):
-    with turn(store, "reclaim"), open_journal(store, create=True), writing(store) as transaction:
+    with try_lock(store, "acts"), open_journal(store, create=True), writing(store) as transaction:
         transaction.put("things", str(user), pa.table({"n": [user]}))
     return sorted(pq.ParquetFile(path).read()["n"][0].as_py() for path in store.rglob("*.parquet"))
 

@@ -79,6 +79,10 @@ def _checked_url(url: str) -> str:
         complaint = invalid.errors()[0]["ctx"]
         raise InputError(f"--prometheus: {complaint['cause']}", complaint["cure"]) from None
 
+
+class _Backlog:
+    """Pieces that wait in memory, since a commit takes a while and holds the store's lock."""
+
     def __init__(self, collector: Collector, config: Config, taken_keys: list[str]) -> None:
         """`taken_keys`: the requests to read again that this run's cursor has taken in."""
         self._taken_keys = taken_keys

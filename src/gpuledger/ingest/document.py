@@ -39,7 +39,7 @@ def import_document(result: Imported, zone: ZoneInfo) -> Document:
         "Import",
         lambda _: _import_blocks(result, zone),
         lambda: _import_json(result),
-        lambda: _import_rows(result),
+        lambda: import_rows(result),
         result.warnings,
     )
 
@@ -50,7 +50,7 @@ def _import_json(result: Imported) -> dict[str, Any]:
         "import": result.number,
         "changed": result.changed,
         "corrected": asdict(result.corrections or Corrections()),
-        "files": _import_rows(result),
+        "files": import_rows(result),
         "covers": [
             {
                 "cluster": cluster,
@@ -64,7 +64,7 @@ def _import_json(result: Imported) -> dict[str, Any]:
     }
 
 
-def _import_rows(result: Imported) -> list[dict[str, Any]]:
+def import_rows(result: Imported) -> list[dict[str, Any]]:
     return [
         {"file": str(file.path), "format": file.format, "records": file.intake.rows.total()}
         for file in result.files

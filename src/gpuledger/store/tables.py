@@ -1,5 +1,6 @@
 """Merging records into the store's tables, so that order and repeats change nothing."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from gpuledger.records.times import DAY_MS
 from gpuledger.store.database import Database
 from gpuledger.store.manifest import StoredFile
 from gpuledger.store.origins import FORMAT_1, own_kind, shares_by_part
-from gpuledger.store.snapshot import conform
+from gpuledger.store.snapshot import Snapshot, conform
 from gpuledger.store.transaction import Transaction
 
 
@@ -20,26 +21,25 @@ def add_rows(
     transaction: Transaction, db: Database, table: str, by_origin: Mapping[str, pa.Table]
 ) -> None:
     """Add each origin's rows to its own files, and to the merged ones."""
-    written = {
-        origin_id: merge_rows(transaction, db, own_kind(table, origin_id), table, rows)
-        for origin_id, rows in by_origin.items()
-    }
-    shares, shared = shares_by_part(transaction.manifest, table), set()
-    for origin_id, parts in written.items():
-        for part, rows in parts.items():
-            if len(shares[part]) > 1:
-                shared.add(part)
-            elif _has_number(rows.schema, origin_id):
-                transaction.put(table, part, _numbered(rows, origin_id))
-            else:
-                transaction.keep(replace(shares[part][origin_id], kind=table))
-    numbered = [
-        _numbered(parts[part], origin_id)
-        for origin_id, parts in written.items()
-        for part in shared.intersection(parts)
-    ]
-    if numbered:
-        merge_rows(transaction, db, table, table, pa.concat_tables(numbered))
+    stored = shares_by_part(transaction.manifest, table)
+    shares = defaultdict(set, {part: set(files) for part, files in stored.items()})
+    arriving: dict[str, dict[str, pa.Table]] = defaultdict(dict)
+    for origin_id, rows in by_origin.items():
+        for part, merged in _with_stored(transaction, db, own_kind(table, origin_id), table, rows):
+            arriving[origin_id][part] = merged
+            shares[part].add(origin_id)
+    shared = []
+    for origin_id, parts in arriving.items():
+        kind, alone = own_kind(table, origin_id), [p for p in parts if len(shares[p]) == 1]
+        shared += [_numbered(rows, origin_id) for part, rows in parts.items() if part not in alone]
+        # Where the origin fills a part alone, one file serves as its own and as the merged one.
+        transaction.put_all(
+            kind, parts | {part: _numbered(parts[part], origin_id) for part in alone}
+        )
+        for part in alone:
+            transaction.keep(replace(transaction.manifest.files[kind, part], kind=table))
+    if shared:
+        merge_rows(transaction, db, table, table, pa.concat_tables(shared))
 
 
 def merge_again(transaction: Transaction, db: Database, table: str, parts: Collection[str]) -> None:
@@ -62,17 +62,9 @@ def merge_again(transaction: Transaction, db: Database, table: str, parts: Colle
 
 def merge_rows(
     transaction: Transaction, db: Database, kind: str, table: str, rows: pa.Table
-) -> dict[str, pa.Table]:
-    """Merge a table's rows into the files of one kind. Returns the parts that they fall in."""
-    layout = TABLES[table]
-    if stored := {file.part: file for file in transaction.files(kind)}:
-        db.view("arriving", rows)
-        parts = db.value(f"SELECT list(DISTINCT {layout.part}) FROM arriving") or [""]
-        earlier = (transaction.read(stored[part]) for part in parts if part in stored)
-        rows = pa.concat_tables([rows, *(conform(each, layout.schema) for each in earlier)])
-    merged = dict(_merged_parts(db, table, rows))
-    transaction.put_all(kind, merged)
-    return merged
+) -> None:
+    """Merge a table's rows into the files of one kind."""
+    transaction.put_all(kind, dict(_with_stored(transaction, db, kind, table, rows)))
 
 
 def latest_rows(table: str, rows: str, columns: str = "*") -> str:
@@ -94,6 +86,19 @@ def reaching(files: Iterable[StoredFile], since_ms: int) -> list[StoredFile]:
         for file in files
         if not file.part.startswith("d") or int(file.part[1:]) >= since_ms // DAY_MS
     ]
+
+
+def _with_stored(
+    store: Snapshot, db: Database, kind: str, table: str, rows: pa.Table
+) -> Iterator[tuple[str, pa.Table]]:
+    """The parts that the rows fall in, merged with what the files of one kind hold of them."""
+    layout = TABLES[table]
+    if stored := {file.part: file for file in store.files(kind)}:
+        db.view("arriving", rows)
+        parts = db.value(f"SELECT list(DISTINCT {layout.part}) FROM arriving") or [""]
+        earlier = (store.read(stored[part]) for part in parts if part in stored)
+        rows = pa.concat_tables([rows, *(conform(each, layout.schema) for each in earlier)])
+    return _merged_parts(db, table, rows)
 
 
 def _merged_parts(db: Database, table: str, rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
@@ -126,7 +131,7 @@ def _has_number(schema: pa.Schema, origin_id: str) -> bool:
 
 
 def _numbered(rows: pa.Table, origin_id: str) -> pa.Table:
-    """An origin's own files lack the number, so imports of the same rows share them."""
+    """Own files of a shared part lack the number, so that imports of the same rows share them."""
     if not _has_number(rows.schema, origin_id):
         return rows
     numbers = pa.repeat(pa.scalar(int(origin_id), pa.int32()), len(rows))

@@ -31,7 +31,12 @@ REPLACED_FILE_GRACE_S = 1800
 _LOCK_NAME = "write.lock"
 _OUR_FILE = re.compile(r".*\.[0-9a-f]{20}\.(parquet|partial)")
 _FEW_ROWS = 20_000  # are written sooner than threads start
-_RISING_COLUMNS = ("time_ms", "energy_j")
+# A dictionary helps with neither of these, and takes long to try.
+_RISING_COLUMNS = (
+    *("time_ms", "energy_j", "id_key", "raw_key", "position"),
+    *("submit_ms", "eligible_ms", "start_ms", "end_ms"),
+)
+_UNIQUE_COLUMNS = ("job_id", "raw_id", "job_key", "digest")
 
 
 class Workers(Protocol):
@@ -99,12 +104,13 @@ class Transaction(Snapshot):
     def _encode(self, rows: pa.Table) -> pa.Buffer:
         rising = [name for name in _RISING_COLUMNS if name in rows.column_names]
         rising = [name for name in rising if pa.types.is_integer(rows[name].type)]
+        plain = {*rising, *_UNIQUE_COLUMNS, *["holder"] * ("id_key" in rows.column_names)}
         sink = pa.BufferOutputStream()
         pq.write_table(
             rows.combine_chunks(),
             sink,
             compression="zstd" if self.durable else "none",
-            use_dictionary=[name for name in rows.column_names if name not in rising],
+            use_dictionary=[name for name in rows.column_names if name not in plain],
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
             write_page_checksum=self.durable,
         )

@@ -7,6 +7,8 @@ small summaries of them. So a store resolves only the jobs that changed (increme
 
 from zoneinfo import ZoneInfo
 
+import pyarrow as pa
+
 from gpuledger.config import Config
 from gpuledger.ledger.resolve import jobs
 from gpuledger.ledger.resolve.site import Site
@@ -21,7 +23,8 @@ def resolve(db: Database, store: Snapshot, config: Config, zone: ZoneInfo) -> No
     """Make the tables of `JOB_TABLES` and `SITE_TABLES`, and `vacancies`, in memory."""
     db.view("stored_attempts", records := store.read_all("attempts", ATTEMPTS))
     site = Site(db, store, config, zone, InMemory(db))
-    jobs.merge_records(db, records)
+    keys = db.arrow(f"SELECT {jobs.KEYS} FROM stored_attempts")
+    jobs.merge_records(db, pa.table([*records.columns, *keys.columns], jobs.KEYED_RECORDS.names))
     db.run(f"CREATE TEMP VIEW job_runs AS {jobs.RUNS}")
     site.find_nodes()
     jobs.place_attempts(db, config.trust_gpu_indices)

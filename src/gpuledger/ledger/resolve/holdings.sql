@@ -1,23 +1,25 @@
 -- One row for each attempt and node. `node_id` is that of node '' where the node is unknown, and
 -- `gpus` is null where the count is. `estimated`: the job's total is known, but not this part.
 CREATE OR REPLACE TABLE new_holdings AS
-WITH places AS (
+WITH places AS NOT MATERIALIZED (
     SELECT runs.* EXCLUDE (nodes, placement), placed.gpus AS placed_gpus, slots,
+        coalesce(placed.node_count, len(nodes)) AS node_count,
         unnest(if(placed.holder IS NULL, nodes, [placed.node])) AS node
     FROM runs LEFT JOIN placed USING (holder)
-), sized AS (
+), sized AS NOT MATERIALIZED (
     SELECT places.*, c.gpus AS node_gpus, c.shards AS node_shards, c.mps AS node_mps,
         if(gpus_untyped AND c.gpu_units > c.gpus, c.gpus / c.gpu_units, 1) AS gpus_per_unit,
         if(gpus_untyped, coalesce(c.gpu_units, c.gpus), c.gpus) AS node_units
     FROM places LEFT JOIN capacity c ON c.cluster = places.cluster AND c.node = places.node
         AND c.start_ms <= places.start_ms AND places.start_ms < c.end_ms
-), split AS (
+), spread AS (
     -- Evenly where that fits, else by the nodes' sizes.
-    SELECT *, count(*) OVER job AS node_count, sum(node_units) OVER job AS all_units,
-        if(count(node_units) OVER job = node_count AND all_units > 0
-                AND min(node_units) OVER job < gpus / node_count,
-            node_units / all_units, 1 / node_count) AS share
-    FROM sized WINDOW job AS (PARTITION BY holder)
+    SELECT holder, sum(node_units) AS all_units, count(node_units) = count(*) AND all_units > 0
+        AND min(node_units) < any_value(gpus) / count(*) AS by_size
+    FROM sized WHERE node_count > 1 GROUP BY holder
+), split AS (
+    SELECT *, if(by_size, node_units / all_units, 1 / node_count) AS share
+    FROM sized LEFT JOIN spread USING (holder)
 )
 FROM (
     SELECT holder, text_id(concat(split.cluster, chr(31), node)) AS node_id, split.cluster, node,

@@ -42,7 +42,7 @@ _LABELLED = "labelled_jobs"
 BOOKKEEPING = (_INDEX, _LIVE, _LABELLED, SUMMARIES, "job_runs", "job_digests")
 _PLACED = ("job_digests", *JOB_TABLES)
 _STATE = "resolved_from"
-_KEYED = ATTEMPTS.append(pa.field("digest", pa.uint64()))
+_KEYED = jobs.KEYED_RECORDS.append(pa.field("digest", pa.uint64()))
 
 # What `merge_records` and `place_attempts` depend on, besides a job's own records.
 _CLUSTERS = """
@@ -235,9 +235,8 @@ class _Jobs:
         rows = db.arrow("""
             WITH unfinished AS (SELECT id_key FROM attempts WHERE NOT finished)
             FROM batch_records
-            WHERE id_key(job_id) IN (FROM unfinished)
-                OR id_key(coalesce(raw_id, job_id)) IN (FROM unfinished)
-            UNION ALL FROM former_live WHERE id_key(job_id) NOT IN (FROM chosen_keys)
+            WHERE id_key IN (FROM unfinished) OR raw_key IN (FROM unfinished)
+            UNION ALL FROM former_live WHERE id_key NOT IN (FROM chosen_keys)
             ORDER BY digest""")
         self._store.drop(_LIVE, "")
         if len(rows):
@@ -262,23 +261,24 @@ class _Jobs:
         live = self._live()
         self._db.view("live_digests", live.select(["digest"]))
         found = self._db.arrow(f"""
-            SELECT if(digest IN (FROM live_digests), NULL, part) AS source,
-                list(position ORDER BY position) AS positions,
-                list(digest ORDER BY position) AS digests
-            FROM {_INDEX} SEMI JOIN chosen_keys USING (id_key) GROUP BY source ORDER BY source""")
+            SELECT if(digest IN (FROM live_digests), NULL, part) AS source, position, id_key,
+                raw_key, digest
+            FROM {_INDEX} SEMI JOIN chosen_keys USING (id_key) ORDER BY source, position""")
         tables = [_KEYED.empty_table()]
-        for source, positions, digests in zip(*found.columns, strict=True):
-            if (part := source.as_py()) is None:
-                tables.append(live.filter(pc.is_in(live["digest"], digests.values)))
+        for source in pc.value_counts(found["source"]).to_pylist():
+            own, found, part = (
+                found[: source["counts"]],
+                found[source["counts"] :],
+                source["values"],
+            )
+            if part is None:
+                tables.append(live.filter(pc.is_in(live["digest"], own["digest"])))
                 continue
-            rows = self._just_read.get(part)
-            if rows is None:
-                rows = conform(
-                    self._store.read(self._store.manifest.files["attempts", part]), ATTEMPTS
-                )
-            if len(positions) < len(rows):
-                rows = rows.take(positions.values)
-            tables.append(rows.append_column("digest", digests.values))
+            if (rows := self._just_read.get(part)) is None:
+                file = self._store.manifest.files["attempts", part]
+                rows = conform(self._store.read(file), ATTEMPTS)
+            rows = rows if len(own) == len(rows) else rows.take(own["position"])
+            tables.append(pa.table([*rows.columns, *own.columns[2:]], schema=_KEYED))
         return pa.concat_tables(tables)
 
     def _live(self) -> pa.Table:

@@ -5,6 +5,7 @@ The steps take any set of records in which all those that share an `id_key` (mac
 
 import pyarrow as pa
 
+from gpuledger.records.schemas import ATTEMPTS
 from gpuledger.store.database import Database
 from gpuledger.store.stages import sql_stage, stage
 from gpuledger.store.tables import latest_rows
@@ -18,6 +19,7 @@ RUNS = """
         gpu_model, start_ms, end_ms, runaway, if(end_ms IS NULL, overrun_ms, NULL) AS overrun_ms
     FROM attempts"""
 KEYS = "id_key(job_id) AS id_key, id_key(coalesce(raw_id, job_id)) AS raw_key"
+KEYED_RECORDS = pa.schema([*ATTEMPTS, ("id_key", pa.int64()), ("raw_key", pa.int64())])
 
 _REPEATED = """
     SELECT * EXCLUDE (id_key, raw_key) FROM keyed_records
@@ -61,7 +63,9 @@ _locate = sql_stage(
     __package__,
     "placement.sql",
     reads="located_runs label_attempts",
-    makes={"placed": "holder BIGINT, node VARCHAR, gpus DOUBLE, slots VARCHAR[]"},
+    makes={
+        "placed": "holder BIGINT, node VARCHAR, gpus DOUBLE, slots VARCHAR[], node_count BIGINT"
+    },
     needs="located_runs",
 )
 _hold = sql_stage(
@@ -92,9 +96,11 @@ find_vacancies = sql_stage(
 
 
 def merge_records(db: Database, records: pa.Table) -> None:
-    """Make `attempts` of these `ATTEMPTS`: one row for each run of a job, or stay in the queue."""
-    db.view("chosen_records", records)
-    db.run(f"CREATE OR REPLACE TEMP VIEW keyed_records AS SELECT *, {KEYS} FROM chosen_records")
+    """Make `attempts`: one row for each run of a job, or stay in the queue.
+
+    `records` are `KEYED_RECORDS`.
+    """
+    db.view("keyed_records", records)
     _lone_attempts(db)
     if db.is_empty("repeated_keys"):
         _find_parts.skip(db)
@@ -158,7 +164,8 @@ def _list_runs(db: Database) -> None:
         CREATE OR REPLACE TEMP TABLE runs AS
         SELECT holder, cluster, gpus, gpus_untyped, shards, mps, gpu_model, placement, averages,
             start_ms, coalesce(open_ends.end_ms, a.end_ms) AS end_ms, id_key, last_day,
-            list_distinct([job_id, raw_id, alias]) AS names,
+            if(alias IS NULL AND coalesce(raw_id, job_id) = job_id, [job_id],
+                list_distinct([job_id, raw_id, alias])) AS names,
             if(len(nodes) > 0, nodes, [only_nodes.node]) AS nodes
         FROM attempts a LEFT JOIN only_nodes USING (cluster) LEFT JOIN open_ends USING (holder)
         WHERE start_ms IS NOT NULL AND NOT runaway

@@ -33,4 +33,5 @@ WITH by_record AS (
     QUALIFY runs.gpus IS NULL
         OR abs(sum(evidence.gpus) OVER (PARTITION BY holder, grade) - runs.gpus) < 1e-6
 )
-SELECT * FROM complete QUALIFY grade = min(grade) OVER (PARTITION BY holder);
+SELECT holder, node, gpus, slots, count(*) OVER (PARTITION BY holder, grade) AS node_count
+FROM complete QUALIFY grade = min(grade) OVER (PARTITION BY holder);
