@@ -2,11 +2,6 @@
 -- export, else of its node, else the only one that is named, unless none of the unnamed nodes is
 -- in that; '' is the unnamed cluster.
 
-CREATE TEMP TABLE mentioned_nodes AS
-SELECT cluster, node, true AS of_job, false AS of_outage FROM record_nodes
-UNION SELECT cluster, node, false, false FROM stored_nodes
-UNION SELECT cluster, node, false, true FROM stored_outages;
-
 CREATE TEMP TABLE node_homes AS
 SELECT node, min(cluster) AS cluster FROM mentioned_nodes WHERE node IS NOT NULL
 GROUP BY node HAVING count(DISTINCT cluster) = 1;
@@ -21,13 +16,3 @@ SET VARIABLE only_cluster = (
             node IS NOT NULL AND bool_or(cluster IS NULL AND NOT of_outage) AS unnamed
         FROM mentioned_nodes GROUP BY node)
 );
-
-CREATE TEMP TABLE node_records AS
-SELECT n.* REPLACE (coalesce(n.cluster, home.cluster, getvariable('only_cluster')) AS cluster)
-FROM stored_nodes n LEFT JOIN node_homes home USING (node);
-
-CREATE TEMP TABLE outage_records AS
-SELECT o.* REPLACE (
-    coalesce(o.cluster, home.cluster, getvariable('only_cluster')) AS cluster,
-    coalesce(o.kind, 'down') AS kind)
-FROM stored_outages o LEFT JOIN node_homes home USING (node);

@@ -20,18 +20,16 @@ WITH series_days AS (
             last_ms - first_ms > 1.1 * gaps * median_gap_ms, hour_ms() // 4, 0))))
             FILTER (gaps >= 8) AS longest_ms
     FROM series_days GROUP BY ALL
-), own AS (
-    SELECT *, coalesce(
-        longest_ms,
-        arg_max(best_ms, (gaps, best_ms)) OVER (PARTITION BY lane),
+), borrowed AS (
+    SELECT lane, coalesce(arg_max(best_ms, (gaps, best_ms)),
         -- No day has two samples.
-        (max(last_ms) OVER (PARTITION BY lane) - min(first_ms) OVER (PARTITION BY lane))
-            // nullif(count(*) OVER (PARTITION BY lane) - 1, 0)
-    ) AS own_ms
-    FROM days
+        (max(last_ms) - min(first_ms)) // nullif(count(*) - 1, 0)) AS lane_ms
+    FROM days WHERE lane IN (SELECT lane FROM days WHERE longest_ms IS NULL) GROUP BY lane
+), own AS (
+    SELECT *, coalesce(longest_ms, lane_ms) AS own_ms FROM days LEFT JOIN borrowed USING (lane)
 )
 SELECT lane, day_ms, first_ms, last_ms,
-    least(coalesce(own_ms, (median(own_ms) OVER ())::BIGINT, 0), day_ms()) AS usual_ms,
+    least(coalesce(own_ms, (SELECT median(own_ms)::BIGINT FROM own), 0), day_ms()) AS usual_ms,
     coalesce(own.first_usual_ms, usual_ms) AS first_usual_ms
 FROM own;
 

@@ -190,21 +190,33 @@ _REPORTS = """
             min(d.first_ms) AS first_ms, max(d.last_ms) AS last_ms
         FROM stored_sample_days d JOIN lane_series USING (series) JOIN series_slots USING (series)
         GROUP BY ALL
+    ), steady AS (
+        -- Most lanes have one stretch, which needs no sorting: they report every day, and no day's
+        -- readings begin at a later time of day than any day's end.
+        SELECT lane, min(gpu_model) AS gpu_model, min(days.first_ms) AS first_ms,
+            max(days.last_ms) AS last_ms, min(days.day_ms) AS day_ms
+        FROM days GROUP BY lane
+        HAVING (count(days.gpu_model) = 0
+                OR count(days.gpu_model) = count(*) AND min(days.gpu_model) = max(days.gpu_model))
+            AND count(*) = (max(days.day_ms) - min(days.day_ms)) // day_ms() + 1
+            AND max(days.first_ms - days.day_ms) <= min(days.last_ms - days.day_ms)
     ), marked AS (
         SELECT *, coalesce(lag(gpu_model) OVER earlier IS DISTINCT FROM gpu_model
             OR first_ms > lag(last_ms) OVER earlier + day_ms(), true) AS begins
-        FROM days WINDOW earlier AS (PARTITION BY lane ORDER BY first_ms, gpu_model)
+        FROM days ANTI JOIN steady USING (lane)
+        WINDOW earlier AS (PARTITION BY lane ORDER BY first_ms, gpu_model)
     ), stretches AS (
         SELECT lane, gpu_model, min(first_ms) AS first_ms, max(last_ms) AS last_ms,
             min(day_ms) AS day_ms
         FROM (SELECT *, sum(begins::INT) OVER (PARTITION BY lane ORDER BY first_ms, gpu_model) AS n
             FROM marked)
         GROUP BY lane, gpu_model, n
+        UNION ALL FROM steady
     )
     SELECT cluster, node, slot, infers, lane, s.gpu_model, s.first_ms, s.last_ms,
-        coalesce((SELECT max(usual_ms) FROM lane_days d
-            WHERE d.lane = s.lane AND d.day_ms = s.day_ms), 0) AS usual_ms
-    FROM stretches s JOIN lanes USING (lane) ORDER BY s.first_ms, lane, s.gpu_model"""
+        coalesce(d.usual_ms, 0) AS usual_ms
+    FROM stretches s JOIN lanes USING (lane) LEFT JOIN lane_days d USING (lane, day_ms)
+    ORDER BY s.first_ms, lane, s.gpu_model"""
 # The stretches in which a node's jobs named one model.
 _OF_JOBS = """
     SELECT cluster, node, gpu_model, min(start_ms) AS first_ms, max(end_ms) AS last_ms FROM (

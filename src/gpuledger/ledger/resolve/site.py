@@ -57,11 +57,11 @@ _JOB_SPANS = """
 _SPAN = "start_ms BIGINT, end_ms BIGINT"
 
 _define_macros = sql_stage(__package__, "macros.sql", reads="", makes="")
-_name_clusters = sql_stage(
+_find_homes = sql_stage(
     __package__,
     "clusters.sql",
-    reads="record_nodes stored_nodes stored_outages",
-    makes="mentioned_nodes node_homes node_records outage_records",
+    reads="mentioned_nodes",
+    makes={"node_homes": "node VARCHAR, cluster VARCHAR"},
 )
 _match_labels = sql_stage(
     __package__,
@@ -156,7 +156,7 @@ class Site:
         self._has_nodes = self._has_samples or bool(len(stored["nodes"]) + len(stored["outages"]))
         _define_macros(db)
         tables.summarise("record_nodes", "attempts", _RECORD_NODES)
-        _name_clusters(db)
+        _name_clusters(db, has_nodes=self._has_nodes)
 
     def find_nodes(self) -> None:
         """Work out, from `job_runs`, all that placing an attempt depends on."""
@@ -201,6 +201,25 @@ class Site:
             _add_series_issues(db)
             tables.add("holders", "FROM inferred_holders")
             tables.add("doubts", "FROM node_issues")
+
+
+def _name_clusters(db: Database, *, has_nodes: bool) -> None:
+    """Make `node_records` and `outage_records`, each in its cluster, and `node_homes`."""
+    db.run("""
+        SET VARIABLE only_cluster = '';
+        CREATE TEMP TABLE mentioned_nodes AS
+        SELECT cluster, node, false AS of_outage FROM record_nodes
+        UNION SELECT cluster, node, false FROM stored_nodes
+        UNION SELECT cluster, node, true FROM stored_outages""")
+    any_named = db.value("SELECT count(cluster) FROM mentioned_nodes")
+    (_find_homes if any_named else _find_homes.skip)(db)
+    placed = "coalesce(r.cluster, home.cluster, getvariable('only_cluster')) AS cluster"
+    for table, also in (("node", ""), ("outage", ", coalesce(kind, 'down') AS kind")):
+        rows = f"FROM stored_{table}s"
+        if has_nodes:
+            rows = f"""SELECT r.* REPLACE ({placed}{also}) {rows} r
+                LEFT JOIN node_homes home USING (node)"""
+        db.run(f"CREATE TEMP TABLE {table}_records AS {rows}")
 
 
 @stage(reads="job_nodes stored_sample_days", makes="")
