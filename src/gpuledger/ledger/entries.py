@@ -8,7 +8,7 @@ import pyarrow as pa
 from gpuledger.ledger import keys, periods, pricing
 from gpuledger.ledger.book import Book, Hours
 from gpuledger.ledger.training.logged_work import join_logs
-from gpuledger.records.times import Window
+from gpuledger.records.times import DAY_MS, Window
 from gpuledger.store.database import Database
 from gpuledger.store.stages import stage
 
@@ -68,7 +68,10 @@ _KEYED = f"""
             -- Slurm tells how long a job was suspended, but not when.
             least(1, coalesce(suspended_s * 1000 / nullif(end_ms - start_ms, 0), 0))
                 AS suspended_share
-        FROM owners) o USING (holder)
+        FROM owners
+        -- This spares the files of other days. A frozen row may reach past the window's end.
+        WHERE last_day IS NULL OR last_day >= {{first_day}} AND start_ms < {{end_ms}} + day_ms()
+    ) o USING (holder)
     -- Grouping shows DuckDB that the keys are unique, so it skips a join that a query does not use.
     LEFT JOIN (SELECT node_id, any_value(COLUMNS(* EXCLUDE node_id))
         FROM node_names LEFT JOIN clusters USING (cluster) GROUP BY node_id) n USING (node_id)
@@ -90,7 +93,12 @@ _WITH_LINES = """(
 
 def make_entries(book: Book, hours: Hours, window: Window) -> None:
     """Make `all_entries` and `clusters` in a branch of the book that shows these `hours`."""
-    keyed = _KEYED.format(rows=join_logs(book, window), job_columns=keys.job_columns())
+    keyed = _KEYED.format(
+        rows=join_logs(book, window),
+        job_columns=keys.job_columns(),
+        first_day=window.start_ms // DAY_MS - 1,
+        end_ms=window.end_ms,
+    )
     priced = pricing.with_prices(book, window, _WITH_LINES.format(keyed=keyed))
     _entries(book.db, hours, window, book.zone, priced)
 

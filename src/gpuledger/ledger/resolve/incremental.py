@@ -32,7 +32,7 @@ from gpuledger.store.manifest import StoredFile
 from gpuledger.store.snapshot import conform
 from gpuledger.store.transaction import Transaction
 
-BATCH_RECORDS = 1_200_000
+BATCH_RECORDS = 1_200_000  # or as many jobs, with all their records
 
 _INDEX = "record_keys"  # for each file of job records, each row's keys and digest
 # A copy of the records of unfinished jobs, which are scattered over the days on which they ran.
@@ -206,24 +206,24 @@ class _Jobs:
         if self._is_merged:
             yield
             return
-        db.run("CREATE OR REPLACE TEMP TABLE keys_left AS FROM stale_keys")
-        count = left = db.value("SELECT count(*) FROM keys_left")
-        if has_records := bool(store.files(_INDEX)):
-            db.view_files(_INDEX, map(store.path, store.files(_INDEX)), alike=True)
-        while True:
-            some = f"ORDER BY last_day, id_key LIMIT {BATCH_RECORDS}" * (left > BATCH_RECORDS)
-            db.run(
-                f"CREATE OR REPLACE TEMP TABLE chosen_keys AS SELECT id_key FROM keys_left {some}"
-            )
-            while has_records and db.value(_LINKED):
+        batches = db.value("SELECT count(*) FROM stale_keys") // BATCH_RECORDS + 1
+        # In order of time, so that a batch reads and writes few parts.
+        number = f"row_number() OVER (ORDER BY last_day, id_key) // {BATCH_RECORDS}"
+        db.run(f"""
+            CREATE OR REPLACE TEMP TABLE batched_keys AS
+            SELECT id_key, {number if batches > 1 else 0} AS batch FROM stale_keys""")
+        if index := store.files(_INDEX):
+            db.view_files(_INDEX, map(store.path, index), alike=True)
+        for batch in range(batches):
+            db.run(f"""
+                CREATE OR REPLACE TEMP TABLE chosen_keys AS
+                SELECT id_key FROM batched_keys WHERE batch = {batch}""")
+            while index and db.value(_LINKED):
                 pass
-            self._records = self._chosen_records() if has_records else _KEYED.empty_table()
+            self._records = self._chosen_records() if index else _KEYED.empty_table()
             jobs.merge_records(db, self._records.drop_columns("digest"))
             yield
-            if not some:
-                break
-            left -= db.value("DELETE FROM keys_left WHERE id_key IN (FROM chosen_keys)")
-        self._is_merged = count <= BATCH_RECORDS
+        self._is_merged = batches == 1
 
     def keep_live_records(self) -> None:
         """Call with each batch."""
