@@ -18,7 +18,7 @@ def app(config):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cache, "MOST_ANSWERS", 1000)  # none is worked out twice
         yield app
-    app.state.shelf.close()
+    app.state.cache.close()
 
 
 def _client(app, who):

@@ -29,7 +29,10 @@ from gpuledger.render import caveats, dates, numbers
 from gpuledger.render.document import (
     Document,
     Headline,
+    Meter,
+    Meters,
     Row,
+    Span,
     Table,
     Warnings,
 )
@@ -365,7 +368,7 @@ def budget_table(budgets: Budgets) -> Table:
         cells = [standing.period.name, amount, spent, projected, _end(standing)]
         rows.append(Row([standing.owner, *cells]))
     notes = ["Projected to the end of the period, at the pace of the last 7 days."]
-    notes += [never_matched(one) for one in budgets.standings if one.spent is None]
+    notes += [_never_matched(one) for one in budgets.standings if one.spent is None]
     return Table(
         ["of", "period", "budget", "spent", "projected", "runs out"],
         rows,
@@ -374,7 +377,40 @@ def budget_table(budgets: Budgets) -> Table:
     )
 
 
-def never_matched(standing: Standing) -> str:
+def meters(budgets: Budgets) -> Meters:
+    """For a page: what each budget has spent, and is projected to, against its amount."""
+    return Meters([_meter(standing, budgets.currency) for standing in budgets.standings])
+
+
+def _meter(standing: Standing, currency: str) -> Meter:
+    if standing.runs_out:
+        verdict = Span(
+            f"{'Ran' if standing.has_run_out else 'Runs'} out {standing.runs_out}", "bad"
+        )
+    elif standing.complete and standing.projected is not None:
+        verdict = Span("On course", "good")
+    else:
+        verdict = Span("Unknown")
+    least = "" if standing.complete else "over "
+    facts = {
+        name: "unknown" if amount is None else least + labels.amount(amount, currency)
+        for name, amount in (("spent", standing.spent), ("projected", standing.projected))
+    }
+    amounts = [max(one or 0, 0) for one in (standing.spent, standing.projected, standing.amount)]
+    spent, projected, limit = (float(amount / (max(amounts) or 1)) for amount in amounts)
+    return Meter(
+        standing.owner,
+        standing.period.name,
+        verdict,
+        spent,
+        projected,
+        limit,
+        facts | {"budget": labels.amount(standing.amount, currency)},
+        _never_matched(standing) if standing.spent is None else "",
+    )
+
+
+def _never_matched(standing: Standing) -> str:
     """Why it is unknown what this budget has spent."""
     if not standing.has_records:
         return f"No record lies in {standing.period.name}, so what was spent in it is unknown."

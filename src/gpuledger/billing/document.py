@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
+from itertools import zip_longest
 
 from gpuledger.billing import export, labels
 from gpuledger.billing.checks import shown_to
@@ -22,6 +23,7 @@ from gpuledger.render.document import (
     Headline,
     Row,
     Section,
+    Segment,
     Sheet,
     Span,
     Table,
@@ -136,8 +138,7 @@ def _on_page(bill: Bill) -> Blocks:
         yield _facts(bill, bill.total)
         if heading.config_file:
             yield Text(f"Configuration: {heading.config_file}", "note")
-        if heading.covers == "allocated":
-            yield Text("No capacity is known, so this bill covers allocated time only.", "warning")
+        yield coverage_banner(bill)
         yield from (Warnings(), line_table(bill, _MOST_LINES_ON_PAGE), reconciliation_table(bill))
     elif not shown:
         yield Headline(titled("Bill", bill.where), ["Nothing in this bill matches that."])
@@ -188,6 +189,12 @@ def _team_of(bill: Bill, line: Line) -> list[str]:
     return [team] if team and {*line.key, *bill.where} == {"team"} else []
 
 
+def coverage_banner(bill: Bill) -> Text | None:
+    """None unless the bill leaves out the time that no job held."""
+    text = "No capacity is known, so this bill covers allocated time only."
+    return Text(text, "warning") if bill.heading.covers == "allocated" else None
+
+
 def line_table(bill: Bill, most: int) -> Table:
     """The `most` first lines, the rest together, and the total."""
     currency, shown = bill.heading.currency, bill.lines[:most]
@@ -236,9 +243,22 @@ def line_table(bill: Bill, most: int) -> Table:
     kept = (0, 1, *idle, *([4] if _adjustments(bill, bill.lines) else []), 5)
     if periods := sorted({i.adjusts.name for line in bill.lines for i in line.items if i.adjusts}):
         notes.append(f"Each amount includes its adjustments, which are to {', '.join(periods)}.")
-    return Table(
-        [header[n] for n in kept], [Row([row[n] for n in kept]) for row in rows], notes, total=True
-    )
+    barred = zip_longest(rows, _amount_bars(shown), fillvalue=())
+    body = [Row([row[n] for n in kept], bar) for row, bar in barred]
+    return Table([header[n] for n in kept], body, notes, total=True)
+
+
+def _amount_bars(lines: Sequence[Line]) -> Iterator[Sequence[Segment]]:
+    """Each line's amount against the largest, and in it what was paid for idle time."""
+    most = max([Decimal(), *(line.amount or Decimal() for line in lines)]) or 1
+    rest = "the rest" if any(line.idle_amount for line in lines) else ""
+    for line in lines:
+        amount = max(line.amount or Decimal(), Decimal())
+        idle = min(line.idle_amount or Decimal(), amount)
+        yield [
+            Segment("paid for idle", float(idle / most), "idle"),
+            Segment(rest, float((amount - idle) / most), "allocated"),
+        ]
 
 
 def _adjustments(bill: Bill, lines: Sequence[Line]) -> str:

@@ -4,20 +4,15 @@ import io
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from gpuledger.errors import NO_ROOM, InputError
 from gpuledger.render import csv
 from gpuledger.render.caveats import Caveats
 from gpuledger.render.document import Document
 from gpuledger.render.text import printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 _FILE_WIDTH = 100
 
@@ -59,52 +54,6 @@ def _draw(document: Document, file: io.StringIO | None = None) -> bool:
     from gpuledger.render import terminal
 
     return terminal.draw(document, Console(file=file, width=_FILE_WIDTH if file else None))
-
-
-Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class Views(Generic[Result]):
-    draw: Callable[[Result, "Console"], None]
-    as_json: Callable[[Result], dict[str, Any]]
-    as_rows: Callable[[Result], list[dict[str, Any]]]
-    render: Callable[[Result], str] | None = None
-    header: Sequence[str] = ()  # of the CSV, even if it has no rows
-    footnotes: bool = False  # `draw` sets what changes a figure beside it
-
-
-def show(
-    result: Result, views: Views[Result], format: str, output: Path | None, warnings: Sequence[str]
-) -> None:
-    drawn = views.footnotes and format == "table" and output is None
-    try:
-        _deliver(result, views, format, output)
-    finally:  # last, so that they stay on the screen
-        warn(warnings, footnotes=not drawn)
-
-
-def _deliver(result: Result, views: Views[Result], format: str, output: Path | None) -> None:
-    from rich.console import Console
-
-    if format == "table" and output is None:
-        views.draw(result, Console())
-        return
-    text = io.StringIO()
-    if format == "table":
-        views.draw(result, Console(file=text, width=100))
-    elif format == "json":
-        text.write(json.dumps(views.as_json(result), indent=2, allow_nan=False) + "\n")
-    elif format == "csv":
-        csv.write(views.as_rows(result), text, views.header)
-    elif views.render:
-        text.write(views.render(result))
-    content = text.getvalue().encode()
-    if output is None:
-        sys.stdout.buffer.write(content)
-        sys.stdout.flush()
-        return
-    save(output, content, "--output")
 
 
 def save(path: Path, content: bytes, option: str) -> None:

@@ -1,1 +1,1 @@
-"""Terminal, HTML, JSON and CSV. Views draw results, and compute none."""
+"""The document model, and its terminal, HTML, mail and CSV forms. It computes no result."""

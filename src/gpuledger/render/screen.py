@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from gpuledger.render.caveats import Caveats
-from gpuledger.render.document import Table
 from gpuledger.render.text import printable
 
 _ASCII = str.maketrans(
@@ -49,19 +47,6 @@ class Screen:
             text = self.text(words, style) if isinstance(words, str) else words
             for number, line in enumerate(text.wrap(self._console, room)):
                 self.line(Text(" " * lead.cell_len) if number else lead, line)
-
-    def table(self, table: Table) -> None:
-        self.line()
-        rows = [[self.text(cell, "dim") for cell in table.header]]
-        rows += [[self.text(cell) for cell in row.cells] for row in table.rows]
-        self.columns(rows, [table.is_text(column) for column in range(len(table.header))])
-        for note in table.notes:
-            self.say(note, "dim")
-
-    def footnotes(self, caveats: Caveats) -> None:
-        for one in caveats.footnotes:
-            lead = self.text(f"[{one.number}] " if one.label else "! ", "bold yellow")
-            self.say(one.text, lead=lead)
 
     def columns(self, rows: Sequence[Sequence[Text]], left: Sequence[bool]) -> None:
         """`left` says which columns align left. A first cell that is too long gets its own line."""

@@ -63,7 +63,10 @@ class _Writer:
                 self._issues(block.issues)
             case model.Warnings():
                 self.has_warned |= block.texts is None
-                screen.footnotes(self._caveats if block.texts is None else Caveats(block.texts))
+                caveats = self._caveats if block.texts is None else Caveats(block.texts)
+                for one in caveats.footnotes:
+                    mark = f"[{one.number}] " if one.label else "! "
+                    screen.say(one.text, lead=screen.text(mark, "bold yellow"))
             case model.Figures() if block.figures:
                 self._figures(block.figures)
             case model.Table():

@@ -19,8 +19,8 @@ from gpuledger.render import caveats, csv
 from gpuledger.service import schemas
 from gpuledger.service.documents import parts
 from gpuledger.service.errors import MOST_ROWS
-from gpuledger.service.middleware import Seen
-from gpuledger.service.parameters import Asked, Grouped, Listed, OfKind, Sorted
+from gpuledger.service.middleware import ViewerScope
+from gpuledger.service.parameters import Grouped, Listed, OfKind, Parameters, Sorted
 
 router = APIRouter(
     prefix="/api/v1",
@@ -37,11 +37,11 @@ class ReportQuery(Grouped, Listed): ...
 class JobsQuery(Sorted, Listed): ...
 
 
-class JobQuery(Asked, Listed):
+class JobQuery(Parameters, Listed):
     id: str
 
 
-class BudgetsQuery(Asked, Listed): ...
+class BudgetsQuery(Parameters, Listed): ...
 
 
 class FindingsQuery(OfKind, Listed): ...
@@ -52,19 +52,19 @@ class BillQuery(Grouped, Listed):
 
 
 @router.get("/report", response_model=schemas.Report)
-def report(scope: Seen, asked: Annotated[ReportQuery, Query()]) -> Response:
+def report(scope: ViewerScope, query: Annotated[ReportQuery, Query()]) -> Response:
     """The ledger: `window`, `gpu_hours`, `cost`, `ratios`, and a page of `groups`."""
-    found = scope.overview(asked.question(scope))
+    found = scope.overview(query.question(scope))
     as_json = partial(export.report_json, parts=parts(found))
-    return _reply("report", asked, found.report, as_json, export.report_rows, "groups")
+    return _reply("report", query, found.report, as_json, export.report_rows, "groups")
 
 
 @router.get("/jobs", response_model=schemas.Jobs)
-def jobs(scope: Seen, asked: Annotated[JobsQuery, Query()]) -> Response:
+def jobs(scope: ViewerScope, query: Annotated[JobsQuery, Query()]) -> Response:
     """A page of the `jobs` that held GPUs in the window, each with its figures inside it."""
-    whole = asked.format == "csv"
-    page = (0, MOST_ROWS + 1) if whole else (asked.offset, asked.limit)
-    found = scope.jobs(asked.question(scope), asked.sort, *page)
+    whole = query.format == "csv"
+    page = (0, MOST_ROWS + 1) if whole else (query.offset, query.limit)
+    found = scope.jobs(query.question(scope), query.sort, *page)
     rows = [
         {fact: getattr(one.job, fact) for fact in export.JOB_FACTS}
         | {"gpu_count": one.job.gpus}
@@ -78,59 +78,59 @@ def jobs(scope: Seen, asked: Annotated[JobsQuery, Query()]) -> Response:
             "window": {"start": iso_utc(found.start), "end": iso_utc(found.end)},
             "currency": found.currency,
             "jobs": rows,
-            "page": {"offset": asked.offset, "limit": asked.limit, "total": found.total},
+            "page": {"offset": query.offset, "limit": query.limit, "total": found.total},
         }
     )
 
 
 @router.get("/job", response_model=schemas.Job)
-def job(scope: Seen, asked: Annotated[JobQuery, Query()]) -> Response:
+def job(scope: ViewerScope, query: Annotated[JobQuery, Query()]) -> Response:
     """One job: its facts and figures, `attempts`, `timeline`, `findings`, and a page of `gpus`."""
-    found = scope.job(asked.id, asked.question(scope))
+    found = scope.job(query.id, query.question(scope))
     as_json = partial(export.job_json, parts=parts(found))
-    return _reply("job", asked, found.report, as_json, export.job_rows, "gpus")
+    return _reply("job", query, found.report, as_json, export.job_rows, "gpus")
 
 
 @router.get("/findings", response_model=schemas.Findings)
-def findings(scope: Seen, asked: Annotated[FindingsQuery, Query()]) -> Response:
+def findings(scope: ViewerScope, query: Annotated[FindingsQuery, Query()]) -> Response:
     """Waste: `total`, `causes`, `kinds`, and a page of `findings`, the costliest first."""
-    found, warnings = scope.findings(asked.question(scope))
-    found = replace(found, findings=asked.listed(found))
-    if asked.format == "csv":
+    found, warnings = scope.findings(query.question(scope))
+    found = replace(found, findings=query.listed(found))
+    if query.format == "csv":
         return _download("findings", findings_data.as_rows(found))
-    shown = replace(found, findings=found.findings[asked.offset :][: asked.limit])
-    page = {"offset": asked.offset, "limit": asked.limit, "total": len(found.findings)}
+    shown = replace(found, findings=found.findings[query.offset :][: query.limit])
+    page = {"offset": query.offset, "limit": query.limit, "total": len(found.findings)}
     return JSONResponse(findings_data.as_json(shown) | caveats.as_json(warnings) | {"page": page})
 
 
 @router.get("/bill", response_model=schemas.Bill)
-def bill(scope: Seen, asked: Annotated[BillQuery, Query()]) -> Response:
+def bill(scope: ViewerScope, query: Annotated[BillQuery, Query()]) -> Response:
     """Chargeback: `total`, and a page of `lines`. Amounts are decimal strings."""
-    found = scope.bill(asked.question(scope))
-    as_rows = bill_data.as_item_rows if asked.items else bill_data.as_rows
-    return _reply("bill", asked, found, bill_data.as_json, as_rows, "lines")
+    found = scope.bill(query.question(scope))
+    as_rows = bill_data.as_item_rows if query.items else bill_data.as_rows
+    return _reply("bill", query, found, bill_data.as_json, as_rows, "lines")
 
 
 @router.get("/budgets", response_model=schemas.Budgets)
-def budgets(scope: Seen, asked: Annotated[BudgetsQuery, Query()]) -> Response:
+def budgets(scope: ViewerScope, query: Annotated[BudgetsQuery, Query()]) -> Response:
     """A page of the `budgets` in force at `end`, or at the end of `month`. Only `team` filters."""
-    found = scope.budgets(asked.question(scope))
-    return _reply("budgets", asked, found, budgets_data.as_json, budgets_data.as_rows, "budgets")
+    found = scope.budgets(query.question(scope))
+    return _reply("budgets", query, found, budgets_data.as_json, budgets_data.as_rows, "budgets")
 
 
 def _reply(
     name: str,
-    asked: Listed,
+    query: Listed,
     result: Any,
     as_json: Callable[[Any], dict[str, Any]],
     as_rows: Callable[[Any], list[dict[str, Any]]],
     paged: str,
 ) -> Response:
-    if asked.format == "csv":
+    if query.format == "csv":
         return _download(name, as_rows(result))
     body = as_json(result)
-    page = {"offset": asked.offset, "limit": asked.limit, "total": len(body[paged])}
-    return JSONResponse(body | {paged: body[paged][asked.offset :][: asked.limit], "page": page})
+    page = {"offset": query.offset, "limit": query.limit, "total": len(body[paged])}
+    return JSONResponse(body | {paged: body[paged][query.offset :][: query.limit], "page": page})
 
 
 def _download(name: str, rows: Sequence[Mapping[str, object]]) -> Response:

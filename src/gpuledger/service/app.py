@@ -17,7 +17,7 @@ from gpuledger.config import Config
 from gpuledger.errors import InputError
 from gpuledger.service import api, frame, login, metrics, middleware, pages
 from gpuledger.service.access import Gate
-from gpuledger.service.cache import Shelf
+from gpuledger.service.cache import Cache
 from gpuledger.service.errors import NoPrices, NoRecords, Refusal
 
 ROUTERS = (pages.router, login.router, api.router, metrics.router)
@@ -43,7 +43,7 @@ def make_app(config: Config, host: str = "127.0.0.1", *, generated: bool = False
         redirect_slashes=False,
         lifespan=_lifespan,
     )
-    app.state.gate, app.state.shelf, app.state.generated = gate, Shelf(config), generated
+    app.state.gate, app.state.cache, app.state.generated = gate, Cache(config), generated
     app.state.host_names = names if local or names else None
     for router in ROUTERS:
         app.include_router(router)
@@ -63,7 +63,7 @@ def make_app(config: Config, host: str = "127.0.0.1", *, generated: bool = False
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     yield
-    app.state.shelf.close()
+    app.state.cache.close()
 
 
 def _refuse(request: Request, error: Exception) -> Response:

@@ -1,30 +1,17 @@
 """The page of bills and budgets."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
 from gpuledger.billing import document, labels
-from gpuledger.billing.budgets import Budgets, Standing, never_matched
+from gpuledger.billing.budgets import Budgets, meters
 from gpuledger.billing.results import Bill, Job, Line, Period
 from gpuledger.ledger.wording import keys_name, titled
 from gpuledger.records.times import iso_utc
 from gpuledger.render import dates
 from gpuledger.render.caveats import IN_BILL
-from gpuledger.render.document import (
-    Controls,
-    Document,
-    Headline,
-    Meter,
-    Meters,
-    Section,
-    Segment,
-    Span,
-    Table,
-    Text,
-    Warnings,
-)
+from gpuledger.render.document import Block, Controls, Document, Headline, Section, Text, Warnings
 from gpuledger.service.controls import choices, download, linked
 from gpuledger.service.frame import Frame
 
@@ -72,17 +59,16 @@ def bills(
         ]
         first = Section("Charges", charges, name="lines", controls=controls)
     else:
-        table = linked(_line_table(bill), list(map(address, bill.lines[:_MOST_LINES])))
+        table = linked(
+            document.line_table(bill, _MOST_LINES), list(map(address, bill.lines[:_MOST_LINES]))
+        )
         first = Section(f"By {keys_name(bill.by)}", [table], name="lines", controls=controls)
     title = labels.statement_title(bill, line) if line else titled("Bill", bill.where)
     priced = any(one.amount is not None for one in bill.lines) or not bill.lines
     total = labels.amount(bill.total, currency) if priced else labels.UNPRICED
     lead = f"From {heading.issuer}. {labels.status(bill)}. {labels.settings(bill)}"
-    blocks = [Headline(f"{title}: {total}", [lead]), _periods(frame, heading.period, closed)]
-    if heading.covers == "allocated":
-        blocks.append(
-            Text("No capacity is known, so this bill covers allocated time only.", "warning")
-        )
+    blocks: list[Block | None] = [Headline(f"{title}: {total}", [lead])]
+    blocks += [_periods(frame, heading.period, closed), document.coverage_banner(bill)]
     if heading.unpriced and frame.teams:
         blocks.append(Text(f"Incomplete: {'; '.join(heading.unpriced[:8])}.", "warning"))
     blocks += [Warnings(), first, _budgets(frame, bill, budgets)]
@@ -97,23 +83,6 @@ def bills(
         title, lambda _: blocks, warnings=bill.warnings, subtitle=period, labels=IN_BILL
     )
     return frame.page(shown, title)
-
-
-def _line_table(bill: Bill) -> Table:
-    """Beside each line: its amount against the largest, and in it what was paid for idle time."""
-    table, shown = document.line_table(bill, _MOST_LINES), bill.lines[:_MOST_LINES]
-    most = max((line.amount or 0 for line in shown), default=0)
-    rest = "the rest" if any(line.idle_amount for line in shown) else ""
-    rows = list(table.rows)
-    for place, line in enumerate(shown):
-        if line.amount and line.amount > 0:
-            idle = min(line.idle_amount or 0, line.amount)
-            bar = [
-                Segment("paid for idle", float(idle / most), "idle"),
-                Segment(rest, float((line.amount - idle) / most), "allocated"),
-            ]
-            rows[place] = replace(rows[place], bar=bar)
-    return replace(table, rows=rows)
 
 
 def _periods(frame: Frame, shown: Period, closed: list[Period]) -> Controls:
@@ -143,36 +112,8 @@ def _budgets(frame: Frame, bill: Bill, budgets: Budgets) -> Section:
     pace = "Projected to the end of the budget’s period, at the pace of the last 7 days."
     blocks = [
         Text(f"At {when}. Each counts all that its owner was billed{anyway}.", "note"),
-        Meters([_meter(standing, budgets.currency) for standing in budgets.standings]),
+        meters(budgets),
         Warnings([text for text in budgets.warnings if text not in bill.warnings]),
         Text(f"{pace} The mark is the budget.", "note"),
     ]
     return Section("Budgets", blocks, controls=[download(frame.links.download("budgets"))])
-
-
-def _meter(standing: Standing, currency: str) -> Meter:
-    if standing.runs_out:
-        verdict = Span(
-            f"{'Ran' if standing.has_run_out else 'Runs'} out {standing.runs_out}", "bad"
-        )
-    elif standing.complete and standing.projected is not None:
-        verdict = Span("On course", "good")
-    else:
-        verdict = Span("Unknown")
-    least = "" if standing.complete else "over "
-    facts = {
-        name: "unknown" if amount is None else least + labels.amount(amount, currency)
-        for name, amount in (("spent", standing.spent), ("projected", standing.projected))
-    }
-    amounts = [max(one or 0, 0) for one in (standing.spent, standing.projected, standing.amount)]
-    spent, projected, limit = (float(amount / (max(amounts) or 1)) for amount in amounts)
-    return Meter(
-        " / ".join(filter(None, (standing.team, standing.project))),
-        standing.period.name,
-        verdict,
-        spent,
-        projected,
-        limit,
-        facts | {"budget": labels.amount(standing.amount, currency)},
-        never_matched(standing) if standing.spent is None else "",
-    )

@@ -20,7 +20,7 @@ MOST_ANSWERS = 64
 Answer = TypeVar("Answer")
 
 
-class _Desk:
+class _LockedBook:
     """A book's views are shared, so it takes one question at a time."""
 
     def __init__(self, config: Config) -> None:
@@ -45,13 +45,15 @@ def _substance(store: Snapshot) -> object:
     return store.manifest.files, store.manifest.notices
 
 
-class Shelf:
+class Cache:
+    """The store as it last committed, and the latest answers and pages made from it."""
+
     def __init__(self, config: Config) -> None:
         self.zone, self._folder = zone_of(config), store_of(config)
         billing = config.billing
         self.has_prices = has_rates(config) or bool(billing.prices or billing.outside_prices)
         # Slow questions have a book of their own, so that pages do not wait for them.
-        self._quick, self._slow = _Desk(config), _Desk(config)
+        self._quick, self._slow = _LockedBook(config), _LockedBook(config)
         self._lock = threading.Lock()
         self._store, self._today, self._edition = Snapshot.open(self._folder), date.min, 0
         self._answers: OrderedDict[Hashable, Any] = OrderedDict()
@@ -73,15 +75,16 @@ class Shelf:
     def ask(
         self, key: Hashable, question: Callable[[Book], Answer], *, slow: bool = False
     ) -> Answer:
-        desk = self._slow if slow else self._quick
+        """The kept answer to `key`; or else ask the book, one question at a time."""
+        locked = self._slow if slow else self._quick
 
-        def in_turn() -> Answer:
+        def under_lock() -> Answer:
             # Whoever held the lock may have just made this answer. The book outlives the question,
             # so it cannot itself tell that a failure came from a damaged file.
-            with desk.lock, naming_damage(self._store):
-                return self.keep((self._edition, key), lambda: question(desk.book(self._store)))
+            with locked.lock, naming_damage(self._store):
+                return self.keep((self._edition, key), lambda: question(locked.book(self._store)))
 
-        return self.keep((self._edition, key), in_turn)
+        return self.keep((self._edition, key), under_lock)
 
     def keep(self, key: Hashable, make: Callable[[], Answer]) -> Answer:
         """`key` must hold the edition that was current before `make` asked anything."""
@@ -98,6 +101,6 @@ class Shelf:
         return made
 
     def close(self) -> None:
-        for desk in (self._quick, self._slow):
-            with desk.lock:
-                desk.close()
+        for locked in (self._quick, self._slow):
+            with locked.lock:
+                locked.close()

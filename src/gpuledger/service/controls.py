@@ -69,7 +69,7 @@ def link(text: str, address: str) -> Controls:
 
 
 def download(address: str) -> Controls:
-    return Controls([Span("↓ CSV", link=address)], "download", "Download as CSV")
+    return Controls([Span("↓ CSV", link=address)], "download")
 
 
 def choices(label: str, addresses: Mapping[str, str], current: str | None) -> Controls:

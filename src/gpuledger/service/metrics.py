@@ -14,7 +14,7 @@ from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import LEAVES, Report
 from gpuledger.records.times import DAY_MS
 from gpuledger.render.text import printable
-from gpuledger.service.middleware import Seen
+from gpuledger.service.middleware import ViewerScope
 from gpuledger.service.scope import Scope
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -22,7 +22,7 @@ router = APIRouter()
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def metrics(scope: Seen) -> Response:
+def metrics(scope: ViewerScope) -> Response:
     """Gauges of the last 24 hours of records, in Prometheus's text format."""
     return Response(scope.keep("metrics", lambda: _exposition(scope)), media_type=CONTENT_TYPE)
 

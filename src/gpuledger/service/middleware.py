@@ -62,8 +62,8 @@ def _viewer(
 
 
 def _scope(request: Request, viewer: Annotated[Viewer, Depends(_viewer)]) -> Scope:
-    return Scope(request.app.state.shelf, viewer, generated=request.app.state.generated)
+    return Scope(request.app.state.cache, viewer, generated=request.app.state.generated)
 
 
 SignedIn = Annotated[Viewer, Depends(_viewer)]
-Seen = Annotated[Scope, Depends(_scope)]
+ViewerScope = Annotated[Scope, Depends(_scope)]

@@ -13,7 +13,7 @@ from gpuledger.service import bills as money
 from gpuledger.service import documents
 from gpuledger.service.access import cookie_name
 from gpuledger.service.frame import Frame, Links
-from gpuledger.service.middleware import Seen
+from gpuledger.service.middleware import ViewerScope
 from gpuledger.service.parameters import Grouped, OfKind, Sorted, Zoomed
 from gpuledger.service.scope import Scope
 
@@ -25,8 +25,8 @@ class JobQuery(Zoomed):
 
 
 @router.get("/")
-def overview(request: Request, scope: Seen, asked: Annotated[Grouped, Query()]) -> Response:
-    question = asked.question(scope)
+def overview(request: Request, scope: ViewerScope, query: Annotated[Grouped, Query()]) -> Response:
+    question = query.question(scope)
     one_team = len(question.where.get("team") or scope.teams or ()) == 1
     grouped = replace(question, by=question.by or ("user" if one_team else "team",))
 
@@ -38,46 +38,46 @@ def overview(request: Request, scope: Seen, asked: Annotated[Grouped, Query()]) 
 
 
 @router.get("/jobs")
-def jobs(request: Request, scope: Seen, asked: Annotated[Sorted, Query()]) -> Response:
-    question = asked.question(scope)
-    found = scope.jobs(question, asked.sort, asked.offset, documents.JOBS_PER_PAGE)
+def jobs(request: Request, scope: ViewerScope, query: Annotated[Sorted, Query()]) -> Response:
+    question = query.question(scope)
+    found = scope.jobs(question, query.sort, query.offset, documents.JOBS_PER_PAGE)
 
     def draw(frame: Frame) -> str:
-        return documents.jobs(frame, found, asked.sort, asked.offset, _warnings(scope, question))
+        return documents.jobs(frame, found, query.sort, query.offset, _warnings(scope, question))
 
     return _page(request, scope, draw)
 
 
 @router.get("/job")
-def job(request: Request, scope: Seen, asked: Annotated[JobQuery, Query()]) -> Response:
-    found = scope.job(asked.id.strip(), asked.question(scope), asked.rows())
-    return _page(request, scope, lambda frame: documents.job(frame, found, asked.show))
+def job(request: Request, scope: ViewerScope, query: Annotated[JobQuery, Query()]) -> Response:
+    found = scope.job(query.id.strip(), query.question(scope), query.rows())
+    return _page(request, scope, lambda frame: documents.job(frame, found, query.show))
 
 
 @router.get("/nodes")
-def nodes(request: Request, scope: Seen, asked: Annotated[Zoomed, Query()]) -> Response:
-    question = asked.question(scope)
-    heat = scope.nodes(question, asked.rows())
+def nodes(request: Request, scope: ViewerScope, query: Annotated[Zoomed, Query()]) -> Response:
+    question = query.question(scope)
+    heat = scope.nodes(question, query.rows())
 
     def draw(frame: Frame) -> str:
-        return documents.nodes(frame, heat, asked.show, _warnings(scope, question))
+        return documents.nodes(frame, heat, query.show, _warnings(scope, question))
 
     return _page(request, scope, draw)
 
 
 @router.get("/findings")
-def findings(request: Request, scope: Seen, asked: Annotated[OfKind, Query()]) -> Response:
-    found, warnings = scope.findings(asked.question(scope))
+def findings(request: Request, scope: ViewerScope, query: Annotated[OfKind, Query()]) -> Response:
+    found, warnings = scope.findings(query.question(scope))
 
     def draw(frame: Frame) -> str:
-        return documents.findings(frame, found, asked.listed(found), warnings, asked.offset)
+        return documents.findings(frame, found, query.listed(found), warnings, query.offset)
 
     return _page(request, scope, draw)
 
 
 @router.get("/bills")
-def bills(request: Request, scope: Seen, asked: Annotated[Grouped, Query()]) -> Response:
-    question = asked.question(scope)
+def bills(request: Request, scope: ViewerScope, query: Annotated[Grouped, Query()]) -> Response:
+    question = query.question(scope)
     one_team = len(question.where.get("team") or scope.teams or ()) == 1
     bill, budgets = scope.bill(question, with_jobs=one_team), scope.budgets(question)
     closed = scope.closed_periods()
@@ -95,7 +95,7 @@ def frame_of(request: Request, scope: Scope | None = None) -> Frame:
         can_sign_out=viewer is not None and cookie_name(request) in request.cookies,
         generated=request.app.state.generated,
         records=(from_ms(scope.extent.start_ms), from_ms(scope.extent.end_ms)) if scope else None,
-        timezone=str(request.app.state.shelf.zone),
+        timezone=str(request.app.state.cache.zone),
     )
 
 

@@ -64,20 +64,20 @@ _FILTERS: dict[str, Any] = dict.fromkeys(FILTER_KEYS, Values)
 _Filters = create_model("_Filters", __base__=_Window, **_FILTERS)
 
 
-class Asked(_Filters):  # type: ignore[valid-type, misc]
+class Parameters(_Filters):  # type: ignore[valid-type, misc]
     """A window, and the values to keep of any key."""
 
 
-class Grouped(Asked):
+class Grouped(Parameters):
     by: Values
 
 
-class Sorted(Asked):
+class Sorted(Parameters):
     sort: JobOrder = Field("cost", description="Amounts sort downwards, and ratios upwards.")
     offset: Offset = 0
 
 
-class OfKind(Asked):
+class OfKind(Parameters):
     finding: str | None = Field(None, description="List only this kind, such as idle_holder.")
     offset: Offset = 0
 
@@ -92,7 +92,7 @@ class OfKind(Asked):
         return [one for one in found.findings if self.finding in (None, one.kind)]
 
 
-class Zoomed(Asked):
+class Zoomed(Parameters):
     show: Literal["activity", "mfu"] = "activity"
     offset: Offset = 0
     count: int | None = Field(None, ge=1, le=10**9)

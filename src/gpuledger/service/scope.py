@@ -22,7 +22,7 @@ from gpuledger.records.times import Window
 from gpuledger.service import answers, redaction
 from gpuledger.service.access import Viewer
 from gpuledger.service.answers import JobDetail, Overview
-from gpuledger.service.cache import Shelf
+from gpuledger.service.cache import Cache
 from gpuledger.service.errors import NoPrices, Refusal
 
 Answer = TypeVar("Answer")
@@ -30,13 +30,13 @@ STATEMENT_JOBS = 25
 
 
 class Scope:
-    def __init__(self, shelf: Shelf, viewer: Viewer, *, generated: bool) -> None:
-        self._shelf, self.teams, self.generated = shelf, viewer.teams, generated
-        self.zone, self.has_prices = shelf.zone, shelf.has_prices
-        self._edition, self.extent = self._discreetly(shelf.refresh)
+    def __init__(self, cache: Cache, viewer: Viewer, *, generated: bool) -> None:
+        self._cache, self.teams, self.generated = cache, viewer.teams, generated
+        self.zone, self.has_prices = cache.zone, cache.has_prices
+        self._edition, self.extent = self._discreetly(cache.refresh)
 
     def keep(self, key: Hashable, make: Callable[[], Answer]) -> Answer:
-        return self._shelf.keep((self._edition, self.teams, key), make)
+        return self._cache.keep((self._edition, self.teams, key), make)
 
     def overview(self, question: Question, *, with_timeline: bool = False) -> Overview:
         def answer(book: Book, question: Question) -> Overview:
@@ -131,7 +131,7 @@ class Scope:
             question = replace(question, where=question.where | {"team": wanted})
         key = self.teams, key, repr(question)
         return self._discreetly(
-            lambda: self._shelf.ask(key, lambda book: answer(book, question), slow=slow)
+            lambda: self._cache.ask(key, lambda book: answer(book, question), slow=slow)
         )
 
     def _discreetly(self, make: Callable[[], Answer]) -> Answer:

@@ -76,6 +76,7 @@ const DOWN = { ArrowUp: -1, ArrowDown: 1 };
 
 // A step is its start and end, in epoch seconds, and its words.
 function timeline(chart) {
+  Object.assign(chart, { tabIndex: 0, role: "group", ariaLabel: "Over time. The arrow keys read out its steps." });
   const steps = JSON.parse(chart.dataset.steps);
   const [start_s, span_s] = [steps[0][0], steps.at(-1)[1] - steps[0][0]];
   const brush = chart.appendChild(Object.assign(element("div"), { className: "brush", hidden: true }));
