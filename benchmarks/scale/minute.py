@@ -93,10 +93,16 @@ def collect(source, store, minutes):
     """One round's seconds: of the clock on the wall, and of the processor."""
     source.advance(minutes)
     config, now_s = Config(store=store), source.now_ms / 1000
+    real_touch = Path.touch
+
+    def touch(path, **options):
+        real_touch(path, **options)
+        os.utime(path, (now_s, now_s))
+
     with (
         patch("time.time", lambda: now_s),
         patch("time.time_ns", lambda: source.now_ms * 10**6),
-        patch("pathlib.Path.touch", lambda path: os.utime(path, (now_s, now_s))),
+        patch("pathlib.Path.touch", touch),
     ):
         wall_s, cpu_s = time.perf_counter(), time.process_time()
         (results,) = rounds([source], config)

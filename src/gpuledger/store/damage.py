@@ -23,7 +23,8 @@ def drop_damaged_rollups(transaction: Transaction) -> int:
         (transaction.folder / file.path).unlink(missing_ok=True)
         # A day's rollups are made together, and only if none is known to be current.
         for other in list(transaction.manifest.files.values()):
-            if (other.part, other.made_from) == (file.part, file.made_from):
+            is_kin = (other.part, other.made_from) == (file.part, file.made_from)
+            if is_kin and transaction.can_rebuild(other):
                 transaction.drop(other.kind, other.part)
     return len(errors)
 
