@@ -197,3 +197,21 @@ def test_one_more_hour_reads_and_writes_no_earlier_day(monkeypatch):
     assert {f.part.lstrip("d") for f in read | written if f.part[-1:].isdigit()} == {today}
     assert_resolved_as_at_once()
     assert_files_as_made_anew()
+
+
+def test_the_day_before_is_worked_out_again_only_for_samples_that_bear_on_it():
+    def samples(*minutes):
+        rows = ({"time_ms": T0_MS + DAY_MS + minute * 60_000} for minute in minutes)
+        sample = {"host": "n1", "gpu": "0", "utilization": 50.0}
+        return Samples(pa.Table.from_pylist([sample | row for row in rows]))
+
+    def day_before():
+        return Snapshot.open(STORE).file("hours", str(T0_MS // DAY_MS))
+
+    add(samples(*range(-119, 0, 2), *range(3, 180, 2)))
+    first = day_before()
+    add(samples(181, 183))
+    assert day_before() == first
+    add(Samples(samples(1).rows.set_column(2, "utilization", [[100.0]])))
+    assert day_before().path != first.path
+    assert_files_as_made_anew()

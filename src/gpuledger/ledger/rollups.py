@@ -5,6 +5,7 @@ late data of any kind rebuilds just the days that it touches. A day whose sample
 frozen: it changes only with its own records, and is then restated.
 """
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -32,12 +33,14 @@ from gpuledger.ledger.resolve.tables import (
     split_days,
     view_resolved,
 )
+from gpuledger.records.metrics import METRICS
 from gpuledger.records.times import DAWN_MS, DAY_MS, DUSK_MS, Window
 from gpuledger.store.damage import naming_damage
 from gpuledger.store.database import Database
 from gpuledger.store.expired import Expired
-from gpuledger.store.samples import SHARDS, sample_files
+from gpuledger.store.samples import SHARDS, read_series, sample_files
 from gpuledger.store.snapshot import Snapshot
+from gpuledger.store.threads import in_threads
 from gpuledger.store.transaction import Transaction
 
 MAX_DAYS_AT_ONCE = 32
@@ -201,11 +204,32 @@ def _facts(db: Database, store: Snapshot, tables: Tables, days: Collection[int])
 
 
 def _samples(db: Database, store: Snapshot, day: int) -> list[str]:
-    """The files of samples that bear on a day."""
-    if not store.files("series"):
+    """What stands for the samples that bear on a day: their files' names, as a rule.
+
+    The newest day's files change in each round of a collector, and only their first minutes bear on
+    the day before. So those minutes are read, which spares working out that day again.
+    """
+    if not (sampled := store.files("sample_days")):
         return []
     near = sample_window(db, Window(day * DAY_MS, (day + 1) * DAY_MS))
-    return [file.path for file in sample_files(store, near, range(SHARDS))]
+    files = list(sample_files(store, near, range(SHARDS)))
+    if day + 1 != max(int(file.part) for file in sampled):
+        return [file.path for file in files]
+    head = Window((day + 1) * DAY_MS, near.end_ms)
+    newest = set(sample_files(store, head, range(SHARDS)))
+    heads = in_threads(partial(_digest_of_samples, store, head), range(SHARDS))
+    return [*(file.path for file in files if file not in newest), *heads]
+
+
+def _digest_of_samples(store: Snapshot, window: Window, shard: int) -> str:
+    found = hashlib.sha256()
+    for series, pieces in sorted(read_series(store, window, [shard], list(METRICS)).items()):
+        for rows in pieces:
+            labels = [rows.labels[code] for code in rows.label] if len(rows.labels) > 1 else []
+            found.update(repr((series, len(rows), any(labels) and labels, *rows.metrics)).encode())
+            for values in (rows.time_ms, *rows.metrics.values()):
+                found.update(values.tobytes())
+    return found.hexdigest()
 
 
 def _update_vacancies(
