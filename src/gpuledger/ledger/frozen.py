@@ -147,8 +147,8 @@ def changed_days(db: Database, transaction: Transaction, tables: Tables) -> dict
 def _marks(edges: Iterable[Mapping[str, Any]], days: range) -> dict[int, str]:
     steps, own = Counter[int](), Counter[int]()
     for row in edges:
-        steps[max(row["day"], days.start - 1)] += int(row["step"])
-        own[row["day"]] += int(row["own"])
+        steps[max(row["day"], days.start - 1)] += int(row["step"] or 0)
+        own[row["day"]] += int(row["own"] or 0)
     levels = accumulate(steps[day - 1] for day in days)
     return {day: str(level * DAY_MS + own[day]) for day, level in zip(days, levels, strict=True)}
 
