@@ -1,15 +1,22 @@
 """Joining the FLOPs that jobs logged to the rollup's rows."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pyarrow as pa
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.training.phases import AttemptHistory
+from gpuledger.ledger.training import trainings_in
 from gpuledger.ledger.training.steps import Floats
-from gpuledger.ledger.training.trainings import Training, trainings
 from gpuledger.records.times import HOUR_MS, Window
 from gpuledger.store.database import Database
 from gpuledger.store.stages import sql_stage
+
+if TYPE_CHECKING:
+    from gpuledger.ledger.training.phases import AttemptHistory
+    from gpuledger.ledger.training.trainings import Training
 
 # How far counters may lie outside what a log allows: as a share of its figure, and of held time.
 TOLERANCE, LEAST_DIFFERENCE = 0.15, 0.02
@@ -80,7 +87,7 @@ def _periods(book: Book, window: Window) -> list[pa.Table]:
     """What the logs say of the time of each of their attempts' rows."""
     logged = {
         attempt.held.holder: (training, attempt)
-        for training in trainings(book, window).of_jobs
+        for training in trainings_in(book, window).of_jobs
         for attempt in training.attempts
         if attempt.stretches
     }

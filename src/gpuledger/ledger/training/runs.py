@@ -1,18 +1,24 @@
 """The figures of each job's training within a window. None always means unknown, never zero."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpuledger.catalog.models import ModelShape
 from gpuledger.ledger.selection import Selection
+from gpuledger.ledger.training import trainings_in
 from gpuledger.ledger.training.logged_work import effective_gpu_s, refuted_attempts
-from gpuledger.ledger.training.phases import AttemptHistory
 from gpuledger.ledger.training.steps import Floats, median
-from gpuledger.ledger.training.trainings import Training, trainings
 from gpuledger.records.times import Window
+
+if TYPE_CHECKING:
+    from gpuledger.ledger.training.phases import AttemptHistory
+    from gpuledger.ledger.training.trainings import Training
 
 # Where wall time goes. `redone` steps were thrown away by a restart; `other` is time outside
 # steps that the log does not explain, and `unlogged` is time that no log covers.
@@ -88,7 +94,7 @@ def training_runs(entries: Selection, window: Window | None = None) -> list[Trai
     The window is the selection's by default. Its filter is not applied.
     """
     book, window = entries.book, window or entries.window
-    found = trainings(book, window).of_jobs
+    found = trainings_in(book, window).of_jobs
     refuted = (
         refuted_attempts(entries.db) if any(training.unchecked for training in found) else set()
     )

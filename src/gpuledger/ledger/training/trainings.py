@@ -1,13 +1,12 @@
 """Each job's logs, read as one account of its training."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.names import Names
+from gpuledger.ledger.training import Trainings
 from gpuledger.ledger.training.flops import Model, Work, count_work
 from gpuledger.ledger.training.matching import Facts, Held, Job, JobLog, match_logs
 from gpuledger.ledger.training.phases import (
@@ -73,27 +72,13 @@ class Training:
         return least, most * (model.hardware_factor(self.convention) or unknown)
 
 
-@dataclass(frozen=True)
-class Trainings:
-    of_jobs: list[Training] = field(default_factory=list)
-    unmatched: list[tuple[str, Facts]] = field(default_factory=list)
-
-
-# By a book's names, which all its branches share.
-_LATEST: WeakKeyDictionary[Names, tuple[Window | None, Trainings]] = WeakKeyDictionary()
-
-
-def trainings(book: Book, window: Window | None) -> Trainings:
+def read_trainings(book: Book, window: Window | None) -> Trainings:
     """Of the jobs that ran in the window, each over its whole life."""
-    if not book.store.files("logs"):
-        return Trainings()
-    if book.names not in _LATEST or _LATEST[book.names][0] != window:
-        matches, wanted = match_logs(book, window), book.config.training.convention
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            found = [_training(job, matches.logs[key], wanted) for key, job in matches.jobs.items()]
-        found.sort(key=lambda training: (training.job.attempts[0].start_s, training.job.job_key))
-        _LATEST[book.names] = window, Trainings(found, matches.unmatched)
-    return _LATEST[book.names][1]
+    matches, wanted = match_logs(book, window), book.config.training.convention
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        found = [_training(job, matches.logs[key], wanted) for key, job in matches.jobs.items()]
+    found.sort(key=lambda training: (training.job.attempts[0].start_s, training.job.job_key))
+    return Trainings(found, matches.unmatched)
 
 
 def _training(job: Job, logs: list[JobLog], wanted: str) -> Training:

@@ -1,15 +1,21 @@
 """What the logs leave unknown, and where they and the counters disagree."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.selection import Selection
+from gpuledger.ledger.training import trainings_in
 from gpuledger.ledger.training.logged_work import LEAST_DIFFERENCE, TOLERANCE, refuted_attempts
-from gpuledger.ledger.training.trainings import Training, trainings
 from gpuledger.ledger.wording import listing, size
 from gpuledger.records.caveats import of_figure
 from gpuledger.records.times import Window
+
+if TYPE_CHECKING:
+    from gpuledger.ledger.training.trainings import Training
 
 _MOST_NAMES = 3
 _LEAST_CONFLICT = 0.01  # of a job's logged time; the edges of samples explain less
@@ -75,7 +81,7 @@ _SUMS = """
 def of_unmatched_logs(book: Book, window: Window | None) -> Iterator[str]:
     """About the logs that fit no one job."""
     names: dict[str, list[str]] = defaultdict(list)
-    for code, log in trainings(book, window).unmatched:
+    for code, log in trainings_in(book, window).unmatched:
         names[code].append(log["file"])
     for code, files in sorted(names.items()):
         yield of_figure("effective", _OF_LOGS[code].format(listing(sorted(files), _MOST_NAMES)))
@@ -84,7 +90,7 @@ def of_unmatched_logs(book: Book, window: Window | None) -> Iterator[str]:
 def of_logged_jobs(entries: Selection) -> list[str]:
     """About the logs of the selected jobs."""
     book, window = entries.book, entries.window
-    by_key = {training.job.job_key: training for training in trainings(book, window).of_jobs}
+    by_key = {training.job.job_key: training for training in trainings_in(book, window).of_jobs}
     if not by_key:
         return []
     ids: dict[str, list[str]] = defaultdict(list)
