@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from gpuledger.catalog.flops import convert_flops, flops_per_token, recomputation_factor
+from gpuledger.catalog.flops import flops_per_token, recomputation_factor
 from gpuledger.catalog.models import ModelShape, find_model
 
 LLAMA = find_model("llama-3-8b")
@@ -12,7 +12,6 @@ def test_three_conventions_count_the_same_work_differently():
     counts = [flops_per_token(LLAMA, 8192, name) / 1e9 for name in ("full", "causal", "6n")]
     # The published figures round the model's 7.505e9 weights to 7.5e9.
     assert counts == pytest.approx([57.9, 51.4, 45.0], abs=0.08)
-    assert convert_flops(51.47, LLAMA, 8192, "causal", "full") == pytest.approx(57.9, abs=0.05)
 
 
 def test_palm_reaches_its_published_mfu():

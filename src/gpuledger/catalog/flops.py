@@ -31,13 +31,6 @@ def attention_flops_per_token(shape: ModelShape, seq_len: float, convention: str
     return 6.0 * shape.layers * width * seq_len * _SCORES_COUNTED[convention]
 
 
-def convert_flops(
-    flops: float, shape: ModelShape, seq_len: float, source: str, target: str
-) -> float:
-    """FLOPs, FLOP/s or an MFU counted by `source`, as `target` would count the same work."""
-    return flops * flops_per_token(shape, seq_len, target) / flops_per_token(shape, seq_len, source)
-
-
 def recomputation_factor(
     recomputation: str,
     shape: ModelShape | None = None,
