@@ -70,7 +70,7 @@ def find(selection: Selection, limit: int | None = None, today: date | None = No
     book, db, facts = selection.book, selection.db, Facts(selection)
     narrowed, priced = bool(selection.where or selection.one_job), selection.knowledge.rates
     accusing, unchecked = run_rules(db, facts)
-    found, amounts = [], []
+    found, amounts = list[Finding](), list[dict[str, Any]]()
     if accusing:
         if narrowed:
             facts.make("kept")

@@ -75,7 +75,7 @@ class Rule:
         """The thresholds that its SQL, evidence and action may name."""
         thresholds = config.findings
         shared = {"target_mfu": thresholds.low_mfu.target, **vars(config.power)}
-        return shared | vars(thresholds.samples) | vars(getattr(thresholds, self.kind))
+        return {**shared, **vars(thresholds.samples), **vars(getattr(thresholds, self.kind))}
 
 
 def some_job(condition: str) -> AnyRow:

@@ -25,7 +25,7 @@ from gpuledger.store.readings import Array, run_starts
 from gpuledger.store.stages import sql_stage
 
 # Why a state gives no verdict.
-_CAUSES = {
+_CAUSES: dict[int, str] = {
     Live.FROZEN: "frozen",
     Live.DOUBT: "contradictory",
     Live.WARM: "contradictory",
@@ -254,7 +254,7 @@ class _Tracks:
         flat = np.any([lane.flat[at] for lane, at in latest], axis=0)
         until_ms = until_ms.min(axis=0, where=current, initial=time_ms[-1] + LONGEST_HOLD_MS)
         of_pool = _States(time_ms, until_ms, state, flat)
-        self._add(holder, (node_id, gpus), gpus, of_pool, _CAUSES | {Live.DOUBT: "pooled"})
+        self._add(holder, (node_id, gpus), gpus, of_pool, {**_CAUSES, Live.DOUBT: "pooled"})
 
     def join(self) -> None:
         for (holder, key), pieces in self._runs.items():
