@@ -19,8 +19,8 @@ from gpuledger.ledger.keys import KEYS
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report
 from gpuledger.parsing.times import Moment
+from gpuledger.query.answer import ask
 from gpuledger.render.caveats import Caveats
-from gpuledger.sql.query import ask
 
 Files = PathLike | Iterable[PathLike]
 

@@ -10,8 +10,8 @@ import pytest
 from pytest import approx
 
 import gpuledger
-from gpuledger.sql.query import sealed
-from gpuledger.sql.views import COLUMNS, Views
+from gpuledger.query.answer import sealed
+from gpuledger.query.views import COLUMNS, Views
 from tests.commands import answer, run, write
 
 T0 = 1_772_409_600  # Monday 2026-03-02, midnight UTC

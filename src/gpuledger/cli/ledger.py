@@ -163,8 +163,8 @@ def sql(
       gpuledger sql "DESCRIBE jobs"
     """
     from gpuledger.cli.output import show_document
-    from gpuledger.sql.document import document
-    from gpuledger.sql.query import ask
+    from gpuledger.query.answer import ask
+    from gpuledger.query.document import document
 
     settings = site.settings()
     inputs = source.inputs()

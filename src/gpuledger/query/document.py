@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from gpuledger.query.answer import Answer
 from gpuledger.records.times import iso_utc
 from gpuledger.render import numbers
 from gpuledger.render.document import (
@@ -17,7 +18,6 @@ from gpuledger.render.document import (
     Table,
     more_note,
 )
-from gpuledger.sql.query import Answer
 
 MOST_SHOWN = 1000
 

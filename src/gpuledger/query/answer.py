@@ -20,10 +20,10 @@ from gpuledger.ledger import data_issues, unmatched, warnings
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.training.warnings import of_logged_jobs
 from gpuledger.ledger.warnings import price_warnings
+from gpuledger.query.sums import Tokens, with_strict_sums
+from gpuledger.query.views import COLUMNS, View, Views
 from gpuledger.records.caveats import CAPACITY, COST, HELD, IDLE, WORK, bearing_on
 from gpuledger.records.times import Window
-from gpuledger.sql.sums import Tokens, with_strict_sums
-from gpuledger.sql.views import COLUMNS, View, Views
 
 Connection = duckdb.DuckDBPyConnection
 
