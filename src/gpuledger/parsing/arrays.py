@@ -25,6 +25,8 @@ def to_numbers(column: pa.Array) -> Numbers:
 
 def matching(texts: pa.Array, pattern: str) -> Mask:
     """Which texts hold a match of an RE2 pattern."""
+    if not len(texts):  # the pattern of a whole sacct row is slow to compile
+        return np.zeros(0, dtype=np.bool_)
     return to_mask(pc.match_substring_regex(texts, pattern))
 
 

@@ -110,7 +110,8 @@ class LogClock:
         if self._day_first is None:
             self._day_first = is_day_first(encoded.dictionary)
         time_ms, local = parse_dates(encoded.dictionary, self._day_first)
-        time_ms, local = (each[encoded.indices.to_numpy()] for each in (time_ms, local))
+        rows: np.ndarray = encoded.indices.to_numpy()
+        time_ms, local = time_ms[rows], local[rows]
         time_ms[(time_ms < 0) | (time_ms > LATEST_MS)] = np.nan
         if (local := local & ~np.isnan(time_ms)).any():
             time_ms[local] = self._in_order(time_ms[local])

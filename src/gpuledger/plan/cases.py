@@ -1,6 +1,7 @@
 """Reading a `--cases` file, which has a run to predict on each row."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -52,6 +53,7 @@ def read_table(
 @lru_cache(4096)
 def cell_count(text: str, column: str) -> int:
     """A whole number as a spreadsheet saves it. `1.024` could be two things, and is refused."""
+    text = unicodedata.normalize("NFKC", text)  # full-width digits
     if re.fullmatch(r"[1-9]\d{0,2}\.(?!000)\d{3}|\d\.000", text):
         raise InputError(f"{column} {text!r} has a thousands mark", "Write digits alone.")
     if (value := quantities.count(re.sub(r",0{1,2}$", "", text), column)) > 1e8:
