@@ -11,6 +11,7 @@ from datetime import datetime, timedelta, tzinfo
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from gpuledger.parsing.arrays import Mask, Numbers
 from gpuledger.parsing.times import EITHER_ORDER, parse_date
@@ -110,7 +111,7 @@ class LogClock:
         if self._day_first is None:
             self._day_first = is_day_first(encoded.dictionary)
         time_ms, local = parse_dates(encoded.dictionary, self._day_first)
-        rows: np.ndarray = encoded.indices.to_numpy()
+        rows: NDArray[np.int32] = encoded.indices.to_numpy()
         time_ms, local = time_ms[rows], local[rows]
         time_ms[(time_ms < 0) | (time_ms > LATEST_MS)] = np.nan
         if (local := local & ~np.isnan(time_ms)).any():
