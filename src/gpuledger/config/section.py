@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from datetime import UTC, datetime, tzinfo
-from functools import cache, partial
-from typing import Annotated, Any, Self, dataclass_transform
+from functools import partial
+from typing import Annotated, Any, ClassVar, Self, dataclass_transform
 
 from gpuledger.errors import InputError
 from gpuledger.parsing import durations, quantities
@@ -18,6 +18,7 @@ from gpuledger.parsing.times import moment_ms, to_datetime
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window
 
 Keys = tuple[str | int, ...]  # the way to a value in the file, such as ("rates", 0, "spot")
+_ADAPTERS: dict[type, Any] = {}
 
 
 def problem(cause: str, cure: str, *keys: str | int) -> ValueError:
@@ -106,19 +107,19 @@ Share = Annotated[float, Limits(ge=0, le=1), SHARE]
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
-@dataclass(init=False, repr=False, eq=False)
 class Section:
     """A frozen part of the configuration. A key with no value counts as left out.
 
     The `model_` methods do what those of a pydantic model do.
     """
 
-    __pydantic_config__ = {"allow_inf_nan": False}  # noqa: RUF012
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    __pydantic_config__: ClassVar = {"allow_inf_nan": False}
 
     def __init_subclass__(cls) -> None:
         # The methods below serve all sections: generating each class's own is ten times slower.
         cls.__doc__ = cls.__doc__ or cls.__name__
-        dataclass(cls, init=False, repr=False, eq=False, kw_only=True)  # type: ignore[call-overload]
+        dataclass(cls, init=False, repr=False, eq=False, kw_only=True)
 
     def __init__(self, **given: Any) -> None:
         if given:
@@ -138,7 +139,7 @@ class Section:
 
     @classmethod
     def model_validate(cls, given: Any) -> Self:
-        section: Self = _adapter(cls).validate_python(given)
+        section: Self = cls._adapter().validate_python(given)
         return section
 
     def model_copy(self, *, update: Mapping[str, Any]) -> Self:
@@ -148,7 +149,7 @@ class Section:
 
     def model_dump(self, *, include: set[str] | None = None, **options: Any) -> dict[str, Any]:
         if options:
-            return dict(_adapter(type(self)).dump_python(self, include=include, **options))
+            return dict(self._adapter().dump_python(self, include=include, **options))
         return {key: value for key, value in asdict(self).items() if not include or key in include}
 
     @classmethod
@@ -166,6 +167,14 @@ class Section:
         both = Convert(before=keys_checked, after=checked)
         return both.__get_pydantic_core_schema__(source, handler)
 
+    @classmethod
+    def _adapter(cls) -> Any:
+        from pydantic import TypeAdapter
+
+        if cls not in _ADAPTERS:
+            _ADAPTERS[cls] = TypeAdapter(cls)
+        return _ADAPTERS[cls]
+
     def _items(self) -> tuple[tuple[str, Any], ...]:
         return tuple((one.name, getattr(self, one.name)) for one in fields(self))
 
@@ -180,13 +189,6 @@ class Section:
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is frozen")
-
-
-@cache
-def _adapter(section: type) -> Any:
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(section)
 
 
 def _moment(given: Any) -> datetime:

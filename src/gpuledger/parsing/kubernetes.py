@@ -22,7 +22,7 @@ _SUFFIXES = {
     **{suffix: Decimal(1000) ** power for power, suffix in enumerate([*"num", "", *"kMGTPE"], -3)},
     **{f"{suffix}i": Decimal(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
 }
-_LARGEST = 2**63 - 1  # Kubernetes caps a quantity at this
+_LARGEST = Decimal(2**63 - 1)  # Kubernetes caps a quantity at this
 PLAIN = ("nvidia_com_gpu", "nvidia_com_gpu_shared", "amd_com_gpu")
 GPU_RESOURCE = re.compile(rf"{'|'.join(PLAIN)}|nvidia_com_mig_.*|amd_com_[sdtqc]px_nps[0-9]")
 
