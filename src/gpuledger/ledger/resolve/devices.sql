@@ -29,9 +29,9 @@ WITH series_days AS (
     SELECT *, coalesce(longest_ms, lane_ms) AS own_ms FROM days LEFT JOIN borrowed USING (lane)
 )
 SELECT lane, day_ms, first_ms, last_ms,
-    least(coalesce(own_ms, (SELECT median(own_ms)::BIGINT FROM own), 0), day_ms()) AS usual_ms,
+    least(coalesce(own_ms, median_ms, 0), day_ms()) AS usual_ms,
     coalesce(own.first_usual_ms, usual_ms) AS first_usual_ms
-FROM own;
+FROM own, (SELECT median(own_ms)::BIGINT AS median_ms FROM own);
 
 CREATE TABLE lane_labels AS
 SELECT lane, label, min(first_ms) AS first_ms, max(last_ms) AS last_ms
