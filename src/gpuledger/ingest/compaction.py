@@ -68,5 +68,6 @@ def merge(transaction: Transaction, config: Config) -> None:
 
 
 def merge_waiting(transaction: Transaction, config: Config) -> None:
+    """As `merge`, but only if an earlier format left records waiting."""
     if transaction.files(inbox.KIND):
         merge(transaction, config)

@@ -33,6 +33,61 @@ from gpuledger.store.snapshot import Snapshot
 from gpuledger.store.tables import merge_again
 from gpuledger.store.transaction import Transaction, writing
 
+_COUNTED = (TABLES.keys() - {"covers", "open_jobs"}) | {"samples"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One origin in the log."""
+
+    origin: Origin
+    rows: dict[str, int]  # by table: as an import read them; of other origins, as they are kept
+    waiting_rows: int = 0
+    files: list[dict[str, Any]] = field(default_factory=list)  # rows of FILES
+
+
+@dataclass(frozen=True)
+class StoreLog:
+    store: Path
+    imports: list[Entry]
+    collected: list[Entry]  # by source and day
+    events: list[Event]
+
+
+@dataclass(frozen=True)
+class Undone:
+    entry: Entry
+    closed_periods: list[str]  # they stand, and the next bill adjusts them
+
+
+def store_log(config: Config) -> StoreLog:
+    """The store's imports, collected days and events."""
+    store = _open(config)
+    entries = _entries(store)
+    collected = [entry for entry in entries if entry.origin.is_collected]
+    collected.sort(key=lambda entry: (entry.origin.source or "", entry.origin.day or 0))
+    imports = [entry for entry in entries if not entry.origin.is_collected]
+    # A migration that only this reader has made is no event yet.
+    return StoreLog(store.folder, imports, collected, events(manifest.load(store.folder)))
+
+
+def undo(config: Config, origin_id: str) -> Undone:
+    """Take an import or a collected day out, so that every answer is as if it had never come."""
+    with writing(_open(config).folder) as transaction:
+        entry = _find(transaction, origin_id.strip().lower().removeprefix("#"))
+        if (origin := entry.origin).is_collected and not origin.source:
+            # Now, while it still shows which of the time that was read has been merged.
+            format_1_spans.settle(transaction, zone_of(config))
+        remove_origin(transaction, origin)
+        if origin.is_collected:
+            _read_again(transaction, origin)
+        log_event(transaction.manifest, "undo", f"{origin.id}: {origin.title}")
+        if _has_records(transaction):
+            rollups.refresh(transaction, config, zone_of(config))
+        else:
+            rollups.drop_all(transaction)
+        return Undone(entry, list(transaction.closed_periods()))
+
 
 def remove_origin(transaction: Transaction, origin: Origin) -> None:
     """The merged records become those of the other origins. Rollups are the caller's to refresh."""
@@ -66,60 +121,6 @@ def _shorten_expired(transaction: Transaction) -> None:
     end_ms = (max(days) + 1) * DAY_MS if days else 0
     cuts_ms = [ms for ms in old.cuts_ms if start_ms < ms < end_ms]
     Expired(start_ms, end_ms, cuts_ms).save(transaction.manifest)
-
-
-_COUNTED = (TABLES.keys() - {"covers", "open_jobs"}) | {"samples"}
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One origin in the log."""
-
-    origin: Origin
-    rows: dict[str, int]  # by table: as an import read them; of other origins, as they are kept
-    waiting_rows: int = 0
-    files: list[dict[str, Any]] = field(default_factory=list)  # rows of FILES
-
-
-@dataclass(frozen=True)
-class StoreLog:
-    store: Path
-    imports: list[Entry]
-    collected: list[Entry]  # by source and day
-    events: list[Event]
-
-
-@dataclass(frozen=True)
-class Undone:
-    entry: Entry
-    closed_periods: list[str]  # they stand, and the next bill adjusts them
-
-
-def store_log(config: Config) -> StoreLog:
-    store = _open(config)
-    entries = _entries(store)
-    collected = [entry for entry in entries if entry.origin.is_collected]
-    collected.sort(key=lambda entry: (entry.origin.source or "", entry.origin.day or 0))
-    imports = [entry for entry in entries if not entry.origin.is_collected]
-    # A migration that only this reader has made is no event yet.
-    return StoreLog(store.folder, imports, collected, events(manifest.load(store.folder)))
-
-
-def undo(config: Config, origin_id: str) -> Undone:
-    with writing(_open(config).folder) as transaction:
-        entry = _find(transaction, origin_id.strip().lower().removeprefix("#"))
-        if (origin := entry.origin).is_collected and not origin.source:
-            # Now, while it still shows which of the time that was read has been merged.
-            format_1_spans.settle(transaction, zone_of(config))
-        remove_origin(transaction, origin)
-        if origin.is_collected:
-            _read_again(transaction, origin)
-        log_event(transaction.manifest, "undo", f"{origin.id}: {origin.title}")
-        if _has_records(transaction):
-            rollups.refresh(transaction, config, zone_of(config))
-        else:
-            rollups.drop_all(transaction)
-        return Undone(entry, list(transaction.closed_periods()))
 
 
 def _open(config: Config) -> Snapshot:

@@ -1,4 +1,4 @@
-"""What the store remembers of each source."""
+"""What the store remembers of each live source: its cursor, its health and its notices."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -9,11 +9,15 @@ from gpuledger.sources.live import Cursor, Piece
 from gpuledger.store.manifest import DatedNotice, Manifest
 from gpuledger.store.origins import events
 
+_CURSOR, _HEALTH, _NOTICES = "collect/cursor/", "collect/health/", "collect/notices/"
+_AGAIN = "collect/again/"
 _SPAN = ""  # the subject of those that came with a slice of time
 
 
 @dataclass
 class Notices:
+    """A source's notices, which last until what they speak of is read again without them."""
+
     by_subject: dict[str, list[DatedNotice]]
 
     def take(self, piece: Piece, raised: Iterable[DatedNotice]) -> Iterable[DatedNotice]:
@@ -50,10 +54,6 @@ def _in_whole_hours(notice: DatedNotice) -> DatedNotice:
     """So that a warning in every round does not change the store each minute."""
     start_ms, end_ms = notice.start_ms // HOUR_MS * HOUR_MS, -(-notice.end_ms // HOUR_MS) * HOUR_MS
     return replace(notice, start_ms=start_ms, end_ms=end_ms)
-
-
-_CURSOR, _HEALTH, _NOTICES = "collect/cursor/", "collect/health/", "collect/notices/"
-_AGAIN = "collect/again/"
 
 
 @dataclass(frozen=True)

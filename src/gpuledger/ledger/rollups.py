@@ -96,6 +96,7 @@ def is_current(store: Snapshot, config: Config) -> bool:
 
 
 def extent(db: Database) -> Window | None:
+    """The default window; None where no record has a time."""
     row = db.rows("SELECT start_ms, end_ms FROM extent")[0]
     return None if None in row.values() else Window(**row)
 

@@ -24,6 +24,7 @@ from gpuledger.store.origins import split_kind
 from gpuledger.store.snapshot import Snapshot
 from gpuledger.store.threads import Item, Result, in_threads
 
+MAX_HELD_BYTES = 2**30  # of a scratch store's samples
 LOCK_WAIT_S = 1800
 # A reader may still hold the list that named a replaced file.
 REPLACED_FILE_GRACE_S = 1800
@@ -191,9 +192,6 @@ def _remove_unlisted(folder: Path, before: Manifest, created: set[str]) -> None:
                 path.unlink()
 
 
-MAX_HELD_BYTES = 2**30
-
-
 class Scratch(Transaction):
     """Samples stay in memory while all of them fit, which spares encoding and decoding them."""
 
@@ -236,5 +234,6 @@ class Scratch(Transaction):
 
 @contextmanager
 def scratch() -> Iterator[Transaction]:
+    """A store that is never committed, so that files take the same path as stored records."""
     with tempfile.TemporaryDirectory(prefix="gpuledger-") as folder:
         yield Scratch(Path(folder))

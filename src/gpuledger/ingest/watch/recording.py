@@ -1,4 +1,7 @@
-"""Waiting for a command, or for a signal to stop, as a transparent wrapper."""
+"""Recording this machine's GPUs while a command runs, or until a signal says to stop.
+
+Readings go to a table of samples as they are taken, so that a kill loses none.
+"""
 
 import csv
 import os
@@ -16,6 +19,11 @@ from gpuledger.errors import InputError
 from gpuledger.records.times import Window
 from gpuledger.sources import local_gpus
 from gpuledger.sources.local_gpus import COLUMNS, Card, Reading, find_cards, visible_cards
+
+INTERVAL_S = 1.0
+PATIENCE_S = 10.0  # a call to a failing GPU may never return
+
+Listener = Callable[[Sequence[Card], Sequence[Reading]], None]
 
 _POLL_S = 0.02
 _SI_KERNEL = 0x80  # the origin of a signal that was typed at the terminal
@@ -85,12 +93,6 @@ def run_command(command: Sequence[str], signals: Signals) -> int:
 def wait_for_stop(signals: Signals) -> None:
     while signals.next()[0] not in signals.stops:
         pass
-
-
-INTERVAL_S = 1.0
-PATIENCE_S = 10.0  # a call to a failing GPU may never return
-
-Listener = Callable[[Sequence[Card], Sequence[Reading]], None]
 
 
 class Recorder:

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 import pyarrow as pa
 
@@ -13,6 +12,7 @@ from gpuledger.ledger.resolve.node_models import (
     Era,
     Node,
     NodeModels,
+    Row,
     ShownModels,
     Sighting,
     by_node,
@@ -21,8 +21,6 @@ from gpuledger.ledger.resolve.node_models import (
 from gpuledger.records.times import DAWN_MS, DAY_MS, DUSK_MS, HOUR_MS
 from gpuledger.store.database import Database
 from gpuledger.store.stages import stage
-
-Row = dict[str, Any]
 
 # Listings this close together are taken as parts of one.
 SAME_LISTING_MS = HOUR_MS

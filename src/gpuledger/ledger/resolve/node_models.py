@@ -1,4 +1,8 @@
-"""Which GPU model each node and lane had, and when."""
+"""Which GPU model each node and device had, and when.
+
+Listings, the driver and jobs give sightings, from which come a node's eras. The driver's word holds
+while it reports. At other times the latest sighting does, and the first one holds backwards.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,7 +17,8 @@ from gpuledger.ledger.resolve.tables import VARIANTS
 from gpuledger.records.times import DAWN_MS, DUSK_MS, HOUR_MS
 from gpuledger.store.database import Database
 
-Node = tuple[str, str]
+Node = tuple[str, str]  # cluster, name
+Row = dict[str, Any]
 
 _NODE_JOBS = """
     CREATE TEMP TABLE IF NOT EXISTS node_jobs AS
@@ -24,6 +29,72 @@ _NODE_JOBS = """
 _JOBS_BETWEEN = """
     SELECT start_ms, end_ms, gpu_model FROM node_jobs
     WHERE cluster = ? AND node = ? AND end_ms > ? AND start_ms < ?"""
+
+# The columns of `lane_models` that samples are judged by, and the catalog's name for each.
+RATINGS = {
+    "tensor_clock_mhz": "tensor_clock_mhz",
+    "rated_power_w": "power_w",
+    "resting_w": "resting_w",
+}
+
+_SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("lane", "start_ms", "end_ms"), pa.int64()),
+        "gpu_model": pa.string(),
+        **dict.fromkeys(RATINGS, pa.float64()),
+    }
+)
+# The stretches in which a lane reported one model, or none, with no gap of over a day.
+_REPORTS = """
+    WITH days AS (
+        SELECT lane, gpu_model, floor_to(d.first_ms, day_ms()) AS day_ms,
+            min(d.first_ms) AS first_ms, max(d.last_ms) AS last_ms
+        FROM stored_sample_days d JOIN lane_series USING (series) JOIN series_slots USING (series)
+        GROUP BY ALL
+    ), steady AS (
+        -- Most lanes have one stretch, which needs no sorting: they report every day, and no day's
+        -- readings begin at a later time of day than any day's end.
+        SELECT lane, min(gpu_model) AS gpu_model, min(days.first_ms) AS first_ms,
+            max(days.last_ms) AS last_ms, min(days.day_ms) AS day_ms
+        FROM days GROUP BY lane
+        HAVING (count(days.gpu_model) = 0
+                OR count(days.gpu_model) = count(*) AND min(days.gpu_model) = max(days.gpu_model))
+            AND count(*) = (max(days.day_ms) - min(days.day_ms)) // day_ms() + 1
+            AND max(days.first_ms - days.day_ms) <= min(days.last_ms - days.day_ms)
+    ), marked AS (
+        SELECT *, coalesce(lag(gpu_model) OVER earlier IS DISTINCT FROM gpu_model
+            OR first_ms > lag(last_ms) OVER earlier + day_ms(), true) AS begins
+        FROM days ANTI JOIN steady USING (lane)
+        WINDOW earlier AS (PARTITION BY lane ORDER BY first_ms, gpu_model)
+    ), stretches AS (
+        SELECT lane, gpu_model, min(first_ms) AS first_ms, max(last_ms) AS last_ms,
+            min(day_ms) AS day_ms
+        FROM (SELECT *, sum(begins::INT) OVER (PARTITION BY lane ORDER BY first_ms, gpu_model) AS n
+            FROM marked)
+        GROUP BY lane, gpu_model, n
+        UNION ALL FROM steady
+    )
+    SELECT cluster, node, slot, infers, lane, s.gpu_model, s.first_ms, s.last_ms,
+        coalesce(d.usual_ms, 0) AS usual_ms
+    FROM stretches s JOIN lanes USING (lane) LEFT JOIN lane_days d USING (lane, day_ms)
+    ORDER BY s.first_ms, lane, s.gpu_model"""
+# The stretches in which a node's jobs named one model.
+_OF_JOBS = """
+    SELECT cluster, node, gpu_model, min(start_ms) AS first_ms, max(end_ms) AS last_ms FROM (
+        SELECT *, row_number() OVER (PARTITION BY cluster, node ORDER BY start_ms, gpu_model)
+            - row_number() OVER (PARTITION BY cluster, node, gpu_model ORDER BY start_ms) AS n
+        FROM (
+            SELECT cluster, unnest(nodes) AS node, gpu_model, start_ms,
+                coalesce(end_ms, start_ms) AS end_ms
+            FROM known_runs WHERE gpu_model IS NOT NULL AND start_ms IS NOT NULL AND NOT runaway)
+        SEMI JOIN unnamed_nodes USING (cluster, node))
+    GROUP BY cluster, node, gpu_model, n"""
+# The same, as long as each node's jobs name just one.
+_OF_ALL_JOBS = """
+    SELECT cluster, node, gpu_model, min(first_ms) AS first_ms, max(last_ms) AS last_ms
+    FROM job_nodes SEMI JOIN unnamed_nodes USING (cluster, node)
+    WHERE gpu_model IS NOT NULL AND started AND NOT runaway GROUP BY ALL"""
+_NODES = pa.schema({"cluster": pa.string(), "node": pa.string()})
 
 
 @dataclass(frozen=True)
@@ -45,6 +116,8 @@ class Era(NamedTuple):
 
 
 class Eras:
+    """Dates the changes of a node's hardware."""
+
     def __init__(self, db: Database, models: Models) -> None:
         self._db, self._models = db, models
 
@@ -165,75 +238,6 @@ def _overlapping(sightings: Iterable[Sighting]) -> list[list[Sighting]]:
         groups[-1].append(one)
         last_ms = max(last_ms, one.last_ms)
     return groups
-
-
-Row = dict[str, Any]
-
-# The columns of `lane_models` that samples are judged by, and the catalog's name for each.
-RATINGS = {
-    "tensor_clock_mhz": "tensor_clock_mhz",
-    "rated_power_w": "power_w",
-    "resting_w": "resting_w",
-}
-
-_SCHEMA = pa.schema(
-    {
-        **dict.fromkeys(("lane", "start_ms", "end_ms"), pa.int64()),
-        "gpu_model": pa.string(),
-        **dict.fromkeys(RATINGS, pa.float64()),
-    }
-)
-# The stretches in which a lane reported one model, or none, with no gap of over a day.
-_REPORTS = """
-    WITH days AS (
-        SELECT lane, gpu_model, floor_to(d.first_ms, day_ms()) AS day_ms,
-            min(d.first_ms) AS first_ms, max(d.last_ms) AS last_ms
-        FROM stored_sample_days d JOIN lane_series USING (series) JOIN series_slots USING (series)
-        GROUP BY ALL
-    ), steady AS (
-        -- Most lanes have one stretch, which needs no sorting: they report every day, and no day's
-        -- readings begin at a later time of day than any day's end.
-        SELECT lane, min(gpu_model) AS gpu_model, min(days.first_ms) AS first_ms,
-            max(days.last_ms) AS last_ms, min(days.day_ms) AS day_ms
-        FROM days GROUP BY lane
-        HAVING (count(days.gpu_model) = 0
-                OR count(days.gpu_model) = count(*) AND min(days.gpu_model) = max(days.gpu_model))
-            AND count(*) = (max(days.day_ms) - min(days.day_ms)) // day_ms() + 1
-            AND max(days.first_ms - days.day_ms) <= min(days.last_ms - days.day_ms)
-    ), marked AS (
-        SELECT *, coalesce(lag(gpu_model) OVER earlier IS DISTINCT FROM gpu_model
-            OR first_ms > lag(last_ms) OVER earlier + day_ms(), true) AS begins
-        FROM days ANTI JOIN steady USING (lane)
-        WINDOW earlier AS (PARTITION BY lane ORDER BY first_ms, gpu_model)
-    ), stretches AS (
-        SELECT lane, gpu_model, min(first_ms) AS first_ms, max(last_ms) AS last_ms,
-            min(day_ms) AS day_ms
-        FROM (SELECT *, sum(begins::INT) OVER (PARTITION BY lane ORDER BY first_ms, gpu_model) AS n
-            FROM marked)
-        GROUP BY lane, gpu_model, n
-        UNION ALL FROM steady
-    )
-    SELECT cluster, node, slot, infers, lane, s.gpu_model, s.first_ms, s.last_ms,
-        coalesce(d.usual_ms, 0) AS usual_ms
-    FROM stretches s JOIN lanes USING (lane) LEFT JOIN lane_days d USING (lane, day_ms)
-    ORDER BY s.first_ms, lane, s.gpu_model"""
-# The stretches in which a node's jobs named one model.
-_OF_JOBS = """
-    SELECT cluster, node, gpu_model, min(start_ms) AS first_ms, max(end_ms) AS last_ms FROM (
-        SELECT *, row_number() OVER (PARTITION BY cluster, node ORDER BY start_ms, gpu_model)
-            - row_number() OVER (PARTITION BY cluster, node, gpu_model ORDER BY start_ms) AS n
-        FROM (
-            SELECT cluster, unnest(nodes) AS node, gpu_model, start_ms,
-                coalesce(end_ms, start_ms) AS end_ms
-            FROM known_runs WHERE gpu_model IS NOT NULL AND start_ms IS NOT NULL AND NOT runaway)
-        SEMI JOIN unnamed_nodes USING (cluster, node))
-    GROUP BY cluster, node, gpu_model, n"""
-# The same, as long as each node's jobs name just one.
-_OF_ALL_JOBS = """
-    SELECT cluster, node, gpu_model, min(first_ms) AS first_ms, max(last_ms) AS last_ms
-    FROM job_nodes SEMI JOIN unnamed_nodes USING (cluster, node)
-    WHERE gpu_model IS NOT NULL AND started AND NOT runaway GROUP BY ALL"""
-_NODES = pa.schema({"cluster": pa.string(), "node": pa.string()})
 
 
 class ShownModels:

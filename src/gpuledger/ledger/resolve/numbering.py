@@ -1,6 +1,7 @@
 """Which GPU each of the scheduler's numbers means, node by node, as far as evidence settles it.
 
 Slurm may number a node's GPUs otherwise than the driver, whose numbers telemetry carries.
+In a `Proof`, GPUs are counted from 0, and a set of numbers is a mask of bits.
 """
 
 from collections import Counter, defaultdict
@@ -17,9 +18,36 @@ from gpuledger.store.database import Database
 from gpuledger.store.snapshot import Snapshot
 from gpuledger.store.stages import sql_stage, stage
 
-# A witness weighs 2 against a number that no job held, and 1 against that of another job.
+# A vote weighs 2 against a number that no job held, and 1 against that of another job.
 WEIGHT_TO_RULE_OUT = 4
 WEIGHT_TO_REFUTE = 2
+_MOST_BITS = 62
+_MOST_LISTED_GPUS = 1024
+_TEXTS = pa.list_(pa.string())
+# One row for each node, scheme (see stated_numbers.sql) and time in which nothing more was learnt.
+# `numbers[i]` means `slots[i]`, or another slot of the same cell; a number that is left out may
+# mean any GPU that is left out.
+_SCHEMA = pa.schema(
+    {
+        "node_id": pa.int64(),
+        "scheme": pa.string(),
+        "start_ms": pa.int64(),
+        "end_ms": pa.int64(),
+        "numbers": _TEXTS,
+        "slots": _TEXTS,
+        "cells": pa.list_(pa.int32()),
+        "gpus": pa.int32(),
+        "basis": pa.string(),  # trusted, autodetect, minor_numbers, jobs or none
+    }
+)
+_BITS = pa.schema(
+    {"node_id": pa.int64(), "scheme": pa.string(), "number": pa.string(), "bit": pa.int64()}
+)
+_EVENTS = """
+    SELECT node_id, scheme, time_ms, slot, possible, held FROM votes
+    UNION ALL BY NAME
+    FROM boots JOIN (SELECT DISTINCT node_id, scheme FROM number_bits) USING (node_id)
+    ORDER BY time_ms, slot, possible, held"""
 
 
 class Cell(NamedTuple):
@@ -124,35 +152,6 @@ def _cells(allowed: list[int], numbers: int) -> list[Cell] | None:
     return sorted(cells)
 
 
-_MOST_BITS = 62
-_MOST_LISTED_GPUS = 1024
-_TEXTS = pa.list_(pa.string())
-# One row for each node, scheme (see stated_numbers.sql) and time in which nothing more was learnt.
-# `numbers[i]` means `slots[i]`, or another slot of the same cell; a number that is left out may
-# mean any GPU that is left out.
-_SCHEMA = pa.schema(
-    {
-        "node_id": pa.int64(),
-        "scheme": pa.string(),
-        "start_ms": pa.int64(),
-        "end_ms": pa.int64(),
-        "numbers": _TEXTS,
-        "slots": _TEXTS,
-        "cells": pa.list_(pa.int32()),
-        "gpus": pa.int32(),
-        "basis": pa.string(),  # trusted, autodetect, minor_numbers, jobs or none
-    }
-)
-_BITS = pa.schema(
-    {"node_id": pa.int64(), "scheme": pa.string(), "number": pa.string(), "bit": pa.int64()}
-)
-_EVENTS = """
-    SELECT node_id, scheme, time_ms, slot, possible, held FROM witnesses
-    UNION ALL BY NAME
-    FROM boots JOIN (SELECT DISTINCT node_id, scheme FROM number_bits) USING (node_id)
-    ORDER BY time_ms, slot, possible, held"""
-
-
 @dataclass
 class _Node:
     """One scheme of numbers on one node, with its `slots` and all its `numbers` in order."""
@@ -184,7 +183,7 @@ class _Node:
         return self.smallest_job < len(self.numbers) <= _MOST_BITS
 
     def hear(self, time_ms: int, slot: str | None, possible: int, held: int) -> None:
-        """A witness or, without a slot, a boot."""
+        """A vote or, without a slot, a boot."""
         if self.facts:
             self._read_facts(time_ms)
         if slot is None:
@@ -293,7 +292,7 @@ def _number_nodes(db: Database, store: Snapshot, trust: bool | None) -> None:
         _Node(**row, facts=list(facts[row["node_id"]])) for row in db.rows("FROM numbered_nodes")
     ]
     if not trust and (learning := [node for node in nodes if node.can_learn]):
-        _hear_witnesses(db, store, learning)
+        _count_votes(db, store, learning)
     else:
         uses.drop_uses(store)
     rows = (row for node in nodes for row in (node.trusted() if trust else node.rows()))
@@ -301,7 +300,7 @@ def _number_nodes(db: Database, store: Snapshot, trust: bool | None) -> None:
     db.run("CREATE TABLE numbering AS FROM numbering_rows")
 
 
-def _hear_witnesses(db: Database, store: Snapshot, nodes: Sequence[_Node]) -> None:
+def _count_votes(db: Database, store: Snapshot, nodes: Sequence[_Node]) -> None:
     bits = (
         {"node_id": node.node_id, "scheme": node.scheme, "number": number, "bit": 1 << place}
         for node in nodes

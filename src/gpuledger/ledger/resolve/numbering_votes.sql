@@ -22,9 +22,9 @@ SELECT *, unnest(range(floor_to(start_ms - 120000, day_ms()),
     least(end_ms, getvariable('horizon_ms')) + 120000, day_ms())) AS day_start_ms
 FROM (FROM stated UNION ALL BY NAME FROM unstated);
 
--- A witness is a use of a GPU that began and ended with a job. The GPU has one of the `possible`
+-- A vote is a use of a GPU that began and ended with a job. The GPU has one of the `possible`
 -- numbers; the other `held` ones were in some job's hands too, but none that began or ended then.
-CREATE TEMP TABLE witnesses AS
+CREATE TEMP TABLE votes AS
 WITH islands AS (
     SELECT *, lag(last_ms) OVER gpu AS before_ms, lead(first_ms) OVER gpu AS after_ms,
         count(*) FILTER (NOT in_use) OVER gpu AS island
@@ -55,7 +55,7 @@ WITH islands AS (
         bool_or(mask = 0) AS unstated
     FROM met GROUP BY run, scheme HAVING began & ended <> 0 AND NOT bool_or(mask = 0 AND fits)
 )
--- Two sources of one GPU's samples are one witness.
+-- Two sources of one GPU's samples are one vote.
 SELECT DISTINCT ON (node_id, scheme, slot, job_end_ms) node_id, scheme, after_ms AS time_ms, slot,
     if(unstated, -1, masks.held) AS held,
     -- A server's work, unlike its memory, may come and go with other jobs.
