@@ -1,6 +1,7 @@
 """A generated cluster of eight-GPU nodes as plain tables, with a file of samples for each day."""
 
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ class Cluster:
     interval_s: int
     jobs: int  # about as many
     has_samples: bool = True
+    by_time: bool = False  # the order of the samples, or else GPU by GPU
 
     @property
     def nodes(self):
@@ -88,9 +90,19 @@ class Cluster:
         )
 
     def _write_day(self, path, jobs, day):
+        groups = self._groups(jobs, day)
+        if self.by_time:
+            rows, per_day = pa.concat_tables(groups).combine_chunks(), DAY_S // self.interval_s
+            order = np.arange(len(rows)).reshape(-1, per_day).T.ravel()
+            groups = map(rows.take, np.array_split(order, self.nodes // NODES_PER_GROUP))
+        first = next(groups)
+        with pq.ParquetWriter(path, first.schema) as writer:
+            for group in chain([first], groups):
+                writer.write_table(group)
+
+    def _groups(self, jobs, day):
         random, per_day = np.random.default_rng(day), DAY_S // self.interval_s
         step = day * per_day + 1 + np.arange(per_day)
-        writer = None
         for first_node in range(0, self.nodes, NODES_PER_GROUP):
             nodes = np.arange(first_node, min(first_node + NODES_PER_GROUP, self.nodes))
             levels = []
@@ -99,7 +111,7 @@ class Cluster:
                 levels.append(jobs["level"][node][job] * (jobs["first"][node][job] < step))
             level = np.repeat(np.array(levels, np.float32), GPUS_PER_NODE, axis=0).ravel()
             series = np.repeat(np.arange(len(nodes) * GPUS_PER_NODE, dtype=np.int32), per_day)
-            rows = pa.table(
+            yield pa.table(
                 {
                     "time": np.tile(START_S + step * self.interval_s, len(series) // per_day),
                     "node": node_names(nodes).take(series // GPUS_PER_NODE),
@@ -107,9 +119,6 @@ class Cluster:
                     **readings(level, random),
                 }
             )
-            writer = writer or pq.ParquetWriter(path, rows.schema)
-            writer.write_table(rows)
-        writer.close()
 
 
 def node_names(numbers):

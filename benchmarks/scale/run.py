@@ -1,6 +1,6 @@
 """Time gpuledger's commands, as whole processes, against the baseline on generated clusters.
 
-    python benchmarks/scale/run.py FOLDER [days] [ten] [month] [jobs] [quarter]
+    python benchmarks/scale/run.py FOLDER [days] [by-time] [ten] [month] [jobs] [quarter]
 
 FOLDER keeps the generated files and the large stores between runs. All need 20 GB there,
 and the month's baseline spills about 30 GB to the temporary folder.
@@ -24,6 +24,7 @@ from cluster import GPUS_PER_NODE, Cluster
 
 CLUSTERS = {
     "days": Cluster(gpus=4096, days=2, interval_s=30, jobs=16_384),
+    "by-time": Cluster(gpus=4096, days=2, interval_s=30, jobs=16_384, by_time=True),
     "ten": Cluster(gpus=4096, days=20, interval_s=30, jobs=163_840),
     "month": Cluster(gpus=16_384, days=30, interval_s=60, jobs=1_000_000),
     "jobs": Cluster(gpus=16_384, days=30, interval_s=60, jobs=1_000_000, has_samples=False),
@@ -99,12 +100,12 @@ def show_size(name, folder):
     )
 
 
-def files(folder, *, ten_times):
-    plain = baseline("days", folder, repeats=3)
-    report, imported = report_and_import("days", folder, repeats=3)
-    check_totals(show("days: report", report, plain), plain)
-    show("days: import", imported, plain)
-    show_size("days", folder)
+def files(name, folder, *, ten_times=False):
+    plain = baseline(name, folder, repeats=3)
+    report, imported = report_and_import(name, folder, repeats=3)
+    check_totals(show(f"{name}: report", report, plain), plain)
+    show(f"{name}: import", imported, plain)
+    show_size(name, folder)
     if ten_times:
         long_report, long_import = report_and_import("ten", folder)
         show("ten: report, against that of days", long_report, report)
@@ -172,7 +173,9 @@ if __name__ == "__main__":
     compileall.compile_dir(Path(__file__).parents[2] / "src", quiet=1)  # as an installer would
     print("| work | s | CPU s | peak GB | ratio |\n|---|---|---|---|---|")
     if "days" in names:
-        files(folder, ten_times="ten" in names)
+        files("days", folder, ten_times="ten" in names)
+    if "by-time" in names:
+        files("by-time", folder)
     if "month" in names:
         month(folder)
     if "jobs" in names:

@@ -13,7 +13,7 @@ from pytest import approx
 from gpuledger.reclaim.activity import holds_until_ms
 from gpuledger.store import sample_writer
 from gpuledger.store.intervals import DayIntervals, day_intervals
-from gpuledger.store.readings import ABSENT, BLANK, Readings, concatenate
+from gpuledger.store.readings import ABSENT, BLANK, Readings, concatenate, to_arrow
 from tests.commands import answer, by_key, write
 from tests.ledger import naive
 
@@ -218,15 +218,15 @@ def test_merging_gives_the_same_in_any_order_and_grouping():
     def readings(*steps):
         zeros = np.zeros(len(steps), np.int32)
         metrics = {"utilization": np.array(steps, np.int16)}
-        return Readings(zeros.astype(np.int64), np.arange(len(steps)), zeros, ("",), metrics)
+        return Readings(np.arange(len(steps)), zeros, ("",), metrics)
 
     def stored(*pieces):
-        return Readings.from_arrow(concatenate(pieces).merged().to_arrow())
+        return Readings.from_arrow(to_arrow({1: concatenate(pieces).merged()}))
 
     pieces = readings(5, 7, BLANK, 1), readings(5, 0, 3, ABSENT), readings(5, 9, ABSENT, 2)
     for order in permutations(pieces):
         for merged in (stored(*order), reduce(stored, order), stored(stored(*order), order[0])):
-            rows = merged.to_arrow().to_pydict()
+            rows = to_arrow({1: merged}).to_pydict()
             assert rows["utilization"] == [5, 9, 3, 2]
             assert rows["least_utilization"] == [None, 0, None, 1]
 

@@ -28,7 +28,7 @@ _TITLE_LINES = 30
 _MAX_HEADER_CHARS = 130_000  # the csv module takes no longer cell
 _TOTAL = re.compile(r"(?i)(grand |sub-?)?totals?:?|sum:?")
 
-BATCH_ROWS = 2**20
+BATCH_ROWS = 2**18  # a batch of samples then stays in the processor's cache
 _TEXTS = pa.string(), pa.large_string()
 
 

@@ -74,6 +74,9 @@ class _DateFilter:
         self._hours_ahead = 0.0  # of the furthest row that another zone would bring back
 
     def add(self, record: Batch | Samples, dating: _Dating) -> Iterator[Record]:
+        if isinstance(record, Samples) and self._is_plain(record.rows["time_ms"]):
+            yield record
+            return
         record = self._possible(record, dating)
         days = _days(_dates_ms(record, dating))
         counts = np.bincount(days + 1)[1:]
@@ -98,6 +101,19 @@ class _DateFilter:
             self._reject(record, dating, stray, dates_ms, "is dated {}, years from the others")
             yield from self._passed(record, ~stray)
         yield from self._bad.finish(self._passed_rows, _CURE)
+
+    def _is_plain(self, time_ms: pa.ChunkedArray) -> bool:
+        """Count a batch that is a history by itself, and past, without going through its rows."""
+        if len(time_ms) <= MOST_ROWS or time_ms.null_count:
+            return False
+        first_ms, last_ms = time_ms.to_numpy().min(), time_ms.to_numpy().max()
+        first, last = int(first_ms // DAY_MS), int(last_ms // DAY_MS)
+        if first < 0 or last - first > GAP_DAYS or last_ms > self.now_ms:
+            return False
+        self._rows_by_day.update([last])
+        self._rows_by_day[first] += len(time_ms) - 1
+        self._passed_rows += len(time_ms)
+        return True
 
     def _possible(self, record: Batch | Samples, dating: _Dating) -> Batch | Samples:
         """Without the rows that need no others to show that they are wrong."""

@@ -1,8 +1,7 @@
 """Samples as the store keeps them and the ledger reads them: columns of small integers."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,13 @@ LEAST = {
     name: f"least_{name}" for name in ("utilization", "engine_active", "tensor_active", "power_w")
 }
 _COLUMNS = METRICS | {least: METRICS[name] for name, least in LEAST.items()}
-_LONG_RUN = 256  # rows, from which copying run by run beats copying row by row
 _CACHED_ROWS = 2**15  # floats that stay in the processor's cache from one pass to the next
 
 
 @dataclass(frozen=True)
 class Readings:
-    series: Array
+    """Rows of samples. Their arrays are shared, so none may be changed."""
+
     time_ms: Array
     label: Array  # position in `labels`, which is sorted and starts with "" for none
     labels: tuple[str, ...]
@@ -40,86 +39,79 @@ class Readings:
         metrics = {name: values[rows] for name, values in self.metrics.items()}
         time_ms = self.time_ms[rows]
         label = self.label[rows] if len(self.labels) > 1 else _no_labels(len(time_ms))
-        return Readings(self.series[rows], time_ms, label, self.labels, metrics)
+        return Readings(time_ms, label, self.labels, metrics)
 
-    def pace_ms(self, rows: slice) -> Array:
-        """When one series' utilization was read. Other metrics may be read at other moments."""
-        time_ms = self.time_ms[rows]
+    def pace_ms(self) -> Array:
+        """When a series' utilization was read. Other metrics may be read at other times."""
         for name in ("utilization", "engine_active"):
-            if name in self.metrics and (reported := self.metrics[name][rows] != ABSENT).any():
-                return time_ms if reported.all() else time_ms[reported]
-        return time_ms
-
-    def grouped(self, key: Array) -> Iterator[tuple[int, "Readings"]]:
-        """The rows of each value of the key, in their order."""
-        runs = _order_of_runs(key)
-        values = key[runs[0]]
-        for first, last in pairwise([*run_starts(values), len(values)]):
-            yield int(values[first]), self.gather(runs[:, first:last])
+            if (steps := self.metrics.get(name)) is None:
+                continue
+            if steps.min() > ABSENT:
+                break
+            if (reported := steps != ABSENT).any():
+                return np.asarray(self.time_ms[reported])
+        return self.time_ms
 
     def merged(self) -> "Readings":
-        """Sorted by series, time and label, with one row for each.
+        """Sorted by time and label, with one row for each, and no label that is not used.
 
         Any order and grouping of merges gives the same rows.
         """
         rows = self
-        if not rows._rises():
-            # Sources mostly give each series in order of time, so whole runs need only swap places.
-            rows = rows.gather(_order_of_runs(rows.series))
-        if rows is self or rows._rises():
+        if len(self.labels) > 1:
+            used = sorted({0, *self.label[run_starts(self.label)].tolist()})
+            label = np.searchsorted(used, self.label).astype(np.int32)
+            rows = Readings(self.time_ms, label, tuple(self.labels[n] for n in used), self.metrics)
+        if (rows.time_ms[1:] > rows.time_ms[:-1]).all():
             return rows
-        if not _is_sorted(keys := [rows.series, rows.time_ms, rows.label]):
-            rows = rows.take(np.lexsort(keys[::-1]))
-        starts = run_starts(rows.series, rows.time_ms, rows.label)
+        rows = rows.take(np.lexsort([rows.label, rows.time_ms]))
+        starts = run_starts(rows.time_ms, rows.label)
         metrics = merge_rows(rows.metrics, starts)
-        return Readings(
-            rows.series[starts], rows.time_ms[starts], rows.label[starts], rows.labels, metrics
-        )
-
-    def _rises(self) -> bool:
-        """Whether it is sorted, with one row for each series and time."""
-        series, time_ms = self.series, self.time_ms
-        new = run_starts(series)[1:]
-        later = time_ms[1:] > time_ms[:-1]
-        later[new - 1] = series[new] > series[new - 1]
-        return bool(later.all())
-
-    def gather(self, runs: Array) -> "Readings":
-        """`runs` has a row of starts and a row of ends."""
-        starts, lengths = runs[0], runs[1] - runs[0]
-        if lengths.sum() < _LONG_RUN * len(lengths):
-            shifts = np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
-            return self.take(shifts + np.arange(len(shifts)))
-        slices = list(map(slice, *runs.tolist()))
-
-        def joined(values: Array) -> Array:
-            return np.concatenate([values[run] for run in slices])
-
-        label = joined(self.label) if len(self.labels) > 1 else _no_labels(lengths.sum())
-        metrics = {name: joined(values) for name, values in self.metrics.items()}
-        return Readings(joined(self.series), joined(self.time_ms), label, self.labels, metrics)
-
-    def to_arrow(self) -> pa.Table:
-        columns = {"series": pa.array(self.series), "time_ms": pa.array(self.time_ms)}
-        if len(self.labels) > 1 and (used := np.bincount(self.label) > 0)[1:].any():
-            names = pa.array([self.labels[i] for i in np.flatnonzero(used)])
-            codes = (np.cumsum(used, dtype=np.int32) - 1)[self.label]
-            columns["label"] = pa.DictionaryArray.from_arrays(codes, names)
-        for name in _COLUMNS:
-            if name in self.metrics and not (absent := self.metrics[name] == ABSENT).all():
-                columns[name] = pa.array(self.metrics[name], mask=absent if absent.any() else None)
-        return pa.table(columns)
+        return Readings(rows.time_ms[starts], rows.label[starts], rows.labels, metrics)
 
     @staticmethod
     def from_arrow(rows: pa.Table) -> "Readings":
+        """The rows of a file of samples, whichever series they are of."""
         metrics = {
             name: (pc.fill_null(column, ABSENT) if column.null_count else column).to_numpy()
             for name, column in zip(rows.column_names, rows.columns, strict=True)
             if name in _COLUMNS
         }
-        return Readings(
-            rows["series"].to_numpy(), rows["time_ms"].to_numpy(), *encode_labels(rows), metrics
-        )
+        return Readings(rows["time_ms"].to_numpy(), *encode_labels(rows), metrics)
+
+
+def by_series(series: Array, readings: Readings) -> dict[int, Readings]:
+    """Each series' rows, which must follow each other. Nothing is copied."""
+    starts = run_starts(series)
+    runs = map(slice, starts.tolist(), [*starts[1:].tolist(), len(series)])
+    return dict(zip(series[starts].tolist(), map(readings.take, runs), strict=True))
+
+
+def to_arrow(of_series: Mapping[int, Readings], columns: Collection[str] = ()) -> pa.Table:
+    """The rows of a file of samples, with these metrics or with all."""
+    pieces = [
+        replace(piece, metrics={n: v for n, v in piece.metrics.items() if n in columns})
+        if columns
+        else piece
+        for piece in of_series.values()
+    ]
+    rows = concatenate(pieces)
+    series = np.array(list(of_series), np.int64).repeat([len(piece) for piece in pieces])
+    found = {"series": pa.array(series), "time_ms": pa.array(rows.time_ms)}
+    if len(rows.labels) > 1 and (used := np.bincount(rows.label) > 0)[1:].any():
+        names = pa.array([rows.labels[number] for number in np.flatnonzero(used)])
+        codes = (np.cumsum(used, dtype=np.int32) - 1)[rows.label]
+        found["label"] = pa.DictionaryArray.from_arrays(codes, names)
+    for name in filter(rows.metrics.__contains__, _COLUMNS):
+        if not (absent := rows.metrics[name] == ABSENT).all():
+            found[name] = pa.array(rows.metrics[name], mask=absent if absent.any() else None)
+    return pa.table(found)
+
+
+def bytes_of(pieces: Iterable[Readings]) -> int:
+    """The memory that they take. An array that several share counts once."""
+    arrays = (v for piece in pieces for v in (piece.time_ms, piece.label, *piece.metrics.values()))
+    return sum({id(values): len(values) * values.strides[0] for values in arrays}.values())
 
 
 def merge_rows(metrics: Mapping[str, Array], starts: Array) -> dict[str, Array]:
@@ -137,38 +129,21 @@ def merge_rows(metrics: Mapping[str, Array], starts: Array) -> dict[str, Array]:
     return merged
 
 
-def by_series(pieces: Sequence[Readings]) -> Readings:
-    """As `concatenate`, but long runs of one series come in order, which spares `merged` a copy."""
-    starts = [run_starts(piece.series) for piece in pieces]
-    if sum(map(len, pieces)) < _LONG_RUN * sum(map(len, starts)):
-        return concatenate(pieces)
-    runs = [
-        piece.take(slice(*run))
-        for piece, firsts in zip(pieces, starts, strict=True)
-        for run in pairwise([*firsts.tolist(), len(piece)])
-    ]
-    return concatenate(sorted(runs, key=lambda run: run.series[0]) or pieces)
-
-
 def concatenate(pieces: Sequence[Readings]) -> Readings:
     if len(pieces) == 1:
         return pieces[0]
+    time_ms = np.concatenate([piece.time_ms for piece in pieces])
     vocabularies = {id(piece.labels): piece.labels for piece in pieces}
     labels = tuple(sorted(set().union(*vocabularies.values())))
-    position = {label: number for number, label in enumerate(labels)}
-    recode = {
-        key: np.array([position[label] for label in words], np.int32)
-        for key, words in vocabularies.items()
-    }
-    return Readings(
-        np.concatenate([piece.series for piece in pieces]),
-        np.concatenate([piece.time_ms for piece in pieces]),
-        np.concatenate([recode[id(piece.labels)][piece.label] for piece in pieces])
-        if len(labels) > 1
-        else _no_labels(sum(map(len, pieces))),
-        labels,
-        join_metrics(pieces),
-    )
+    label = _no_labels(len(time_ms))
+    if len(labels) > 1:
+        position = {word: number for number, word in enumerate(labels)}
+        recode = {
+            key: np.array([position[word] for word in words], np.int32)
+            for key, words in vocabularies.items()
+        }
+        label = np.concatenate([recode[id(piece.labels)][piece.label] for piece in pieces])
+    return Readings(time_ms, label, labels, join_metrics(pieces))
 
 
 def join_metrics(pieces: Sequence[Readings]) -> dict[str, Array]:
@@ -189,6 +164,7 @@ def join_metrics(pieces: Sequence[Readings]) -> dict[str, Array]:
 
 
 def to_steps(values: pa.ChunkedArray, metric: Metric) -> Array:
+    """The readings in steps of the metric's precision: BLANK if out of range, ABSENT if null."""
     numbers = values.cast(pa.float64(), safe=False).to_numpy()
     found = np.empty(len(numbers), _integer_type(metric))
     for first in range(0, len(numbers), _CACHED_ROWS):
@@ -205,6 +181,7 @@ def to_steps(values: pa.ChunkedArray, metric: Metric) -> Array:
 
 
 def encode_labels(rows: pa.Table) -> tuple[Array, tuple[str, ...]]:
+    """The column `label`, if there is one, as the fields `label` and `labels` of `Readings`."""
     if "label" not in rows.column_names:
         return _no_labels(len(rows)), ("",)
     codes, words = encode(rows["label"])
@@ -233,25 +210,9 @@ def run_starts(*keys: Array) -> Array:
     return np.flatnonzero(changed)
 
 
-def _order_of_runs(key: Array) -> Array:
-    """The starts and ends of the runs of equal keys, stably sorted by key."""
-    edges = np.append(run_starts(key), len(key))
-    order = np.argsort(key[edges[:-1]], kind="stable")
-    return np.array([edges[order], edges[order + 1]])
-
-
 def _no_labels(count: int) -> Array:
     """Zeros that take no memory."""
     return np.ndarray(count, np.int32, bytes(4), strides=(0,))
-
-
-def _is_sorted(keys: Sequence[Array]) -> bool:
-    tied: Array | bool = True
-    for key in keys:
-        if (tied & (key[1:] < key[:-1])).any():
-            return False
-        tied = tied & (key[1:] == key[:-1])
-    return True
 
 
 def _integer_type(metric: Metric) -> type[np.signedinteger[Any]]:

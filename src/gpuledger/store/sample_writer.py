@@ -4,11 +4,10 @@ import hashlib
 import json
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
-from itertools import pairwise
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +17,14 @@ import pyarrow.compute as pc
 from gpuledger.records.metrics import METRICS
 from gpuledger.records.schemas import SERIES
 from gpuledger.records.times import DAY_MS
-from gpuledger.store.intervals import day_intervals
+from gpuledger.store.intervals import DayIntervals, day_intervals
 from gpuledger.store.manifest import StoredFile
 from gpuledger.store.origins import OriginOf, own_kind, shares_by_part
 from gpuledger.store.readings import (
     Array,
     Readings,
     by_series,
+    concatenate,
     encode,
     encode_labels,
     run_starts,
@@ -32,13 +32,16 @@ from gpuledger.store.readings import (
 )
 from gpuledger.store.samples import SAMPLE_DAYS, SHARDS, STORED_SERIES
 from gpuledger.store.snapshot import conform
-from gpuledger.store.threads import PYTHON_TURN, in_threads
+from gpuledger.store.threads import in_threads
 from gpuledger.store.transaction import Transaction
 
 MAX_BUFFERED_ROWS = 26_000_000
+_LONG_RUN = 400  # rows of one series, from which handling run by run beats sorting row by row
 
 
 class Partition(NamedTuple):
+    """The samples of one file: a UTC day, counted from 1970, of one shard of hosts."""
+
     day: int
     shard: int
 
@@ -56,21 +59,34 @@ class Run(NamedTuple):
 
 @dataclass
 class StagedSamples:
+    """Samples that are written but not yet listed, with their rows of `STORED_SERIES` by id."""
+
     series: dict[int, dict[str, Any]] = field(default_factory=dict)
     runs: dict[Partition, list[Run]] = field(default_factory=dict)
 
 
+class _Piece(NamedTuple):
+    """Some of a partition's rows, in any order."""
+
+    readings: Readings
+    series: int | None  # None: there are several
+    places: Array | None = None  # then each row's place among the shard's series
+
+
 class _Merge(NamedTuple):
     partition: Partition
-    pieces: list[Readings]
+    pieces: list[_Piece]
     files: list[StoredFile]
 
 
 class SampleWriter:
+    """Call `add` for each batch, then `flush`."""
+
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
         self._staged = StagedSamples()
-        self._buffer: dict[Partition, list[Readings]] = defaultdict(list)
+        self._buffer: dict[Partition, list[_Piece]] = defaultdict(list)
+        self._series = _SeriesIndex()
         self._buffered_rows: Counter[int] = Counter()  # by day
         self._filling: set[int] = set()  # the days of the last batch
         # One batch is split while the source reads the next.
@@ -92,6 +108,7 @@ class SampleWriter:
         """In place of `flush`: all that was added, for another writer's `take_over`."""
         self._finish_splitting()
         self._spill(set(self._buffered_rows))
+        self._staged.series |= self._series.rows
         return self._staged
 
     def take_over(self, staged: StagedSamples) -> None:
@@ -104,6 +121,7 @@ class SampleWriter:
         """Merge what was added into each origin's own files, if any, and into the merged ones."""
         self._finish_splitting()
         store, staged, self._staged = self._transaction, self._staged, StagedSamples()
+        staged.series |= self._series.rows
         partitions = sorted({*self._buffer, *staged.runs})
         days = sorted({partition.day for partition in partitions})
         ids = {day: origin_of("samples", day) for day in days} if origin_of else {}
@@ -172,43 +190,120 @@ class SampleWriter:
     def _write(self, merges: Sequence[_Merge]) -> Iterator[tuple[Partition, Run]]:
         store = self._transaction
         if store.workers and not any(merge.pieces for merge in merges):
-            runs = store.workers.run(store, _merge, merges)
+            runs = store.workers.run(store, partial(_merge, ids=()), merges)
         else:
-            runs = in_threads(partial(_merge, store), merges)
+            runs = in_threads(partial(_merge, store, ids=self._series.ids), merges)
         return zip((merge.partition for merge in merges), runs, strict=True)
 
     def _split(self, rows: pa.Table, cluster: str | None) -> None:
-        series, shard = self._identify(rows, cluster)
+        """Deal a batch's rows to their partitions."""
         metrics = {n: to_steps(rows[n], METRICS[n]) for n in rows.column_names if n in METRICS}
         time_ms = rows["time_ms"].cast(pa.int64()).to_numpy()
-        readings = Readings(series, time_ms, *encode_labels(rows), metrics)
+        readings = Readings(time_ms, *encode_labels(rows), metrics)
+        names = {name: encode(rows[name]) for name in SERIES.names if name in rows.column_names}
+        day = time_ms // DAY_MS
+        starts = run_starts(day, *(codes for codes, _ in names.values()))
+        pieces: Iterator[tuple[Partition, _Piece]]
+        if len(rows) >= _LONG_RUN * len(starts):
+            of_runs = {name: (codes[starts], words) for name, (codes, words) in names.items()}
+            pieces = _sliced(
+                readings, starts, *self._series.find(of_runs, cluster), self._series.ids
+            )
+        else:
+            pieces = _gathered(readings, day, *self._series.find(names, cluster))
         self._filling = set()
-        for key, piece in readings.grouped(time_ms // DAY_MS * SHARDS + shard):
-            partition = Partition(*divmod(key, SHARDS))
+        for partition, piece in pieces:
             self._buffer[partition].append(piece)
-            self._buffered_rows[partition.day] += len(piece)
+            self._buffered_rows[partition.day] += len(piece.readings)
             self._filling.add(partition.day)
 
-    def _identify(self, rows: pa.Table, cluster: str | None) -> tuple[Array, Array]:
-        """Each row's series and shard. Python sees each distinct series once."""
-        columns = {name: encode(rows[name]) for name in SERIES.names if name in rows.column_names}
-        starts = run_starts(*(codes for codes, _ in columns.values()))
-        kind_of_run = np.zeros(len(starts), np.int64)
-        for codes, words in columns.values():
-            combined = pa.chunked_array([kind_of_run * len(words) + codes[starts]])
-            kind_of_run = encode(combined)[0].astype(np.int64)
-        example_rows = np.zeros(kind_of_run.max() + 1, np.int64)
-        example_rows[kind_of_run] = starts
-        known = {
-            name: [words[code] for code in codes[example_rows].tolist()]
+
+class _SeriesIndex(dict[tuple[Any, ...], int]):
+    """The series that a writer has met, each with a small number.
+
+    A key has a value for each name of `SERIES`. A number is the series' place in its shard, times
+    `SHARDS`, plus the shard.
+    """
+
+    def __init__(self) -> None:
+        self.rows: dict[int, dict[str, Any]] = {}  # of STORED_SERIES, by id
+        self.ids: list[list[int]] = [[] for _ in range(SHARDS)]  # by shard and place
+
+    def __missing__(self, key: tuple[Any, ...]) -> int:
+        known = {name: word for name, word in zip(SERIES.names, key, strict=True) if word}
+        digest = hashlib.sha256(json.dumps(known, sort_keys=True).encode()).digest()
+        series = int.from_bytes(digest[:8]) >> 1
+        shard = zlib.crc32(known.get("host", "").encode()) % SHARDS
+        self.rows[series] = {"series": series, "shard": shard, **known}
+        self[key] = len(self.ids[shard]) * SHARDS + shard
+        self.ids[shard].append(series)
+        return self[key]
+
+    def find(
+        self, columns: Mapping[str, tuple[Array, list[Any]]], cluster: str | None
+    ) -> tuple[Array, Array]:
+        """Each row's shard and place in it. Python sees each distinct series once."""
+        (kind, words), *others = columns.values()
+        kinds = len(words)
+        for codes, words in others:
+            kind, kinds = kind * np.int64(len(words)) + codes, kinds * len(words)
+            if kinds > len(kind):
+                kind, found = encode(pa.chunked_array([kind]))
+                kinds = len(found)
+        example = np.full(kinds, -1)
+        example[kind] = np.arange(len(kind))
+        rows = example[example >= 0]
+        values = {
+            name: [words[code] for code in codes[rows].tolist()]
             for name, (codes, words) in columns.items()
-        } | ({"cluster": [cluster] * len(example_rows)} if cluster else {})
-        found = [_series_of(tuple(known), words) for words in zip(*known.values(), strict=True)]
-        self._staged.series |= {row["series"]: row for row in found}
-        lengths = np.diff(starts, append=len(rows))
-        series = np.array([row["series"] for row in found], np.int64)
-        shards = np.array([row["shard"] for row in found], np.int8)
-        return series[kind_of_run].repeat(lengths), shards[kind_of_run].repeat(lengths)
+        } | ({"cluster": [cluster] * len(rows)} if cluster else {})
+        keys = zip(*(values.get(name, [None] * len(rows)) for name in SERIES.names), strict=True)
+        example[example >= 0] = list(map(self.__getitem__, keys))
+        place, shard = np.divmod(np.maximum(example, 0), SHARDS)
+        return _narrow(shard).take(kind), _narrow(place).take(kind)
+
+
+def _sliced(
+    readings: Readings, starts: Array, shards: Array, places: Array, ids: Sequence[Sequence[int]]
+) -> Iterator[tuple[Partition, _Piece]]:
+    """A piece for each run of one series and day. Its metrics are not copied."""
+    runs = map(readings.take, map(slice, starts.tolist(), [*starts[1:].tolist(), len(readings)]))
+    for run, shard, place in zip(
+        _sharing_times(runs), shards.tolist(), places.tolist(), strict=True
+    ):
+        yield Partition(int(run.time_ms[0]) // DAY_MS, shard), _Piece(run, ids[shard][place])
+
+
+def _gathered(
+    readings: Readings, day: Array, shards: Array, places: Array
+) -> Iterator[tuple[Partition, _Piece]]:
+    """A piece for each partition, for a source that goes from series to series all the time."""
+    first_day = int(day.min())
+    key = (day - first_day) * SHARDS + shards
+    for rows in _rows_of_each(key):
+        days, shard = divmod(int(key[rows[0]]), SHARDS)
+        yield Partition(first_day + days, shard), _Piece(readings.take(rows), None, places[rows])
+
+
+def _rows_of_each(numbers: Array) -> list[Array]:
+    """For each value in turn, the rows that have it, in order."""
+    order = np.argsort(numbers := _narrow(numbers), kind="stable")
+    return np.split(order, run_starts(numbers[order])[1:])
+
+
+def _narrow(numbers: Array) -> Array:
+    """In the fewest bits. NumPy sorts up to 16 in linear time."""
+    return numbers.astype(np.min_scalar_type(numbers.max()))
+
+
+def _sharing_times(pieces: Iterable[Readings]) -> Iterator[Readings]:
+    """The same, with one copy of the times for all that were read together."""
+    known: dict[tuple[int, int], Array] = {}
+    for piece in pieces:
+        key = len(piece), int(piece.time_ms[0])
+        if key not in known or not (known[key] == piece.time_ms).all():
+            known[key] = piece.time_ms.copy()
+        yield Readings(known[key], piece.label, piece.labels, piece.metrics)
 
 
 def _kind(kind: str, origin_id: str | None) -> str:
@@ -235,49 +330,45 @@ def _put_summary(store: Transaction, kind: str, day: int, tables: Sequence[pa.Ta
     store.put(kind, str(day), rows.sort_by(order))
 
 
-@lru_cache(2**18)
-def _series_of(names: tuple[str, ...], words: tuple[Any, ...]) -> dict[str, Any]:
-    known = {name: word for name, word in zip(names, words, strict=True) if word}
-    digest = hashlib.sha256(json.dumps(known, sort_keys=True).encode()).digest()
-    shard = zlib.crc32(known.get("host", "").encode()) % SHARDS
-    return {"series": int.from_bytes(digest[:8]) >> 1, "shard": shard, **known}
+def _merge(store: Transaction, merge: _Merge, ids: Sequence[Sequence[int]]) -> Run:
+    """Write a partition's pieces and files as one. `ids` are the series of each shard."""
+    pieces_of = defaultdict(list)
+    for series, piece in _each_series(store, merge, ids):
+        pieces_of[series].append(piece)
+    merge.pieces.clear()  # to free their memory
+    order = sorted(pieces_of)
+    merged = _sharing_times(concatenate(pieces_of.pop(series)).merged() for series in order)
+    of_series = dict(zip(order, merged, strict=True))
+    summary = _summarise(of_series, merge.partition.shard)
+    return Run(store.write_samples(merge.partition.name, of_series), summary)
 
 
-def _merge(store: Transaction, merge: _Merge) -> Run:
-    merge.pieces.extend(Readings.from_arrow(store.read(file)) for file in merge.files)
-    readings = by_series(merge.pieces)
-    merge.pieces.clear()  # their memory is wanted for the sort
-    readings = readings.merged()
-    with PYTHON_TURN:
-        summary = _summarise(readings, merge.partition.shard)
-    return Run(store.write("samples", merge.partition.name, readings.to_arrow()), summary)
+def _each_series(
+    store: Transaction, merge: _Merge, ids: Sequence[Sequence[int]]
+) -> Iterator[tuple[int, Readings]]:
+    for file in merge.files:
+        yield from store.read_samples(file).items()
+    yield from ((p.series, p.readings) for p in merge.pieces if p.series is not None)
+    if mixed := [piece for piece in merge.pieces if piece.series is None]:
+        places = np.concatenate([piece.places for piece in mixed if piece.places is not None])
+        order = np.argsort(places, kind="stable")
+        readings = concatenate([piece.readings for piece in mixed]).take(order)
+        for place, rows in by_series(places[order], readings).items():
+            yield ids[merge.partition.shard][place], rows
 
 
-def _summarise(readings: Readings, shard: int) -> pa.Table:
-    intervals, starts, last_ms = {}, run_starts(readings.series), None
-    for first, last in pairwise([*starts, len(readings)]):
-        time_ms = readings.pace_ms(slice(first, last))
-        if last_ms is None or not np.array_equal(time_ms, last_ms):  # often read together
-            found, last_ms = day_intervals(time_ms), time_ms
-        intervals[int(readings.series[first])] = found
-    if len(readings.labels) > 1:
-        starts = run_starts(readings.series, readings.label)
-    runs = pa.table(
-        {
-            "series": readings.series[starts],
-            "label": readings.label[starts],
-            "first": readings.time_ms[starts],
-            "last": readings.time_ms[np.append(starts[1:], len(readings)) - 1],
-        }
-    )
-    spans = runs.group_by(["series", "label"]).aggregate([("first", "min"), ("last", "max")])
-    all_series = spans["series"].to_pylist()
-    columns = [
-        all_series,
-        [shard] * len(spans),
-        [readings.labels[code] for code in spans["label"].to_pylist()],
-        spans["first_min"],
-        spans["last_max"],
-        *zip(*(intervals[series] for series in all_series), strict=True),
-    ]
-    return pa.table(columns, schema=SAMPLE_DAYS)
+def _summarise(of_series: Mapping[int, Readings], shard: int) -> pa.Table:
+    """The rows of `SAMPLE_DAYS`."""
+    found: dict[int, tuple[Array, DayIntervals]] = {}  # by the array, which many series share
+    rows = []
+    for series, readings in of_series.items():
+        if id(pace_ms := readings.pace_ms()) not in found:
+            found[id(pace_ms)] = pace_ms, day_intervals(pace_ms)
+        of_labels = [np.array([0, -1])]  # the rows of each
+        if len(readings.labels) > 1:
+            of_labels = _rows_of_each(readings.label)
+        for own in of_labels:
+            span_ms = readings.time_ms[own[[0, -1]]].tolist()
+            label = readings.labels[readings.label[own[0]]]
+            rows.append((series, shard, label, *span_ms, *found[id(pace_ms)][1]))
+    return pa.table(list(zip(*rows, strict=True)), schema=SAMPLE_DAYS)

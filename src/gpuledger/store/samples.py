@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -49,28 +48,22 @@ def read_series(
     With them come the neighbours by which their gaps are judged, from the same UTC days.
     """
     pieces = defaultdict(list)
-    columns = ["series", "time_ms", "label", *metrics, *(LEAST[m] for m in metrics if m in LEAST)]
+    columns = [*metrics, *(LEAST[name] for name in metrics if name in LEAST)]
     for file in sample_files(store, window, shards):
-        rows = Readings.from_arrow(store.read(file, columns))
-        if rows.time_ms.min() < window.start_ms or rows.time_ms.max() > window.end_ms:
-            runs = [_near(rows, of_series, window) for of_series in _each_series(rows)]
-            rows = rows.gather(np.array(runs).T)
-        for of_series in _each_series(rows):
-            pieces[int(rows.series[of_series.start])].append(rows.take(of_series))
+        for series, rows in store.read_samples(file, columns).items():
+            inside = window.start_ms <= rows.time_ms[0] and rows.time_ms[-1] <= window.end_ms
+            pieces[series].append(rows if inside else _near(rows, window))
     return pieces
 
 
-def _each_series(rows: Readings) -> Iterator[slice]:
-    return (slice(*run) for run in pairwise([*run_starts(rows.series).tolist(), len(rows)]))
-
-
-def _near(rows: Readings, of_series: slice, window: Window) -> tuple[int, int]:
-    """The start and end of a series' rows in the window, with `GAPS_AROUND` gaps on each side."""
-    time_ms, pace_ms = rows.time_ms[of_series], rows.pace_ms(of_series)
+def _near(rows: Readings, window: Window) -> Readings:
+    """A series' rows in the window, with `GAPS_AROUND` gaps on each side."""
+    time_ms, pace_ms = rows.time_ms, rows.pace_ms()
     if len(rows.labels) > 1:
         pace_ms = pace_ms[run_starts(pace_ms)]
     before, after = pace_ms.searchsorted([window.start_ms, window.end_ms + 1])
     before, after = before - GAPS_AROUND - 1, after + GAPS_AROUND
     first = time_ms.searchsorted(pace_ms[before]) if before > 0 else 0
     last = time_ms.searchsorted(pace_ms[after], "right") if after < len(pace_ms) else len(time_ms)
-    return of_series.start + int(first), of_series.start + int(last)
+    # A short piece is copied, so that the rest of its day need not stay in memory.
+    return rows.take(np.arange(first, last) if last - first < len(rows) / 2 else slice(first, last))

@@ -15,6 +15,7 @@ from gpuledger.store.expired import Expired
 from gpuledger.store.manifest import Manifest, StoredFile
 from gpuledger.store.migration import upgraded
 from gpuledger.store.origins import split_kind
+from gpuledger.store.readings import Readings, by_series
 
 # Derived files of a day that need none of its samples.
 _OF_RECORDS_ALONE = ("holdings", "waits", "doubts", "vacancies", "job_runs", "job_digests")
@@ -55,6 +56,11 @@ class Snapshot:
                 return parquet.read(columns)
         except (OSError, pa.ArrowException) as error:
             raise self.damaged(file, f"cannot be read ({error})") from error
+
+    def read_samples(self, file: StoredFile, metrics: Sequence[str] = ()) -> dict[int, Readings]:
+        """A file of samples by series, with at least these metrics, or else with all."""
+        rows = self.read(file, ["series", "time_ms", "label", *metrics] if metrics else None)
+        return by_series(rows["series"].to_numpy(), Readings.from_arrow(rows))
 
     def read_all(self, kind: str, schema: pa.Schema) -> pa.Table:
         tables = [conform(self.read(file, schema.names), schema) for file in self.files(kind)]

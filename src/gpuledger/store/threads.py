@@ -1,19 +1,21 @@
 """Spreading work over this machine's cores. NumPy, Arrow and DuckDB let go of Python's lock."""
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_THREADS = 6  # each holds a part's samples in memory
-# Held around long runs of short NumPy calls, which slow each other down when threads mix them.
-PYTHON_TURN = threading.Lock()
+
+# glibc hands freed memory back to the system once twice the largest block that it has freed lies
+# unused. Freeing a large one first spares each NumPy temporary the cost of being mapped anew.
+np.empty(31 * 2**20, np.uint8)
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -21,6 +21,7 @@ from gpuledger.store import manifest, permissions
 from gpuledger.store.manifest import Manifest, StoredFile
 from gpuledger.store.migration import upgraded
 from gpuledger.store.origins import split_kind
+from gpuledger.store.readings import Readings, bytes_of, to_arrow
 from gpuledger.store.snapshot import Snapshot
 from gpuledger.store.threads import Item, Result, in_threads
 
@@ -90,6 +91,10 @@ class Transaction(Snapshot):
             self._sync(self.folder / partial)
             (self.folder / partial).replace(path)
         return StoredFile(kind, part, name, len(rows), len(content), made_from)
+
+    def write_samples(self, part: str, of_series: dict[int, Readings]) -> StoredFile:
+        """As `write`, for samples that are in order of series and time."""
+        return self.write("samples", part, to_arrow(of_series))
 
     def keep(self, file: StoredFile) -> None:
         self.manifest.files[file.kind, file.part] = file
@@ -199,22 +204,24 @@ class Scratch(Transaction):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, Manifest())
-        self._held: dict[str, pa.Table] = {}
+        self._held: dict[str, dict[int, Readings]] = {}
         self._on_disk: dict[str, StoredFile] = {}
         self._samples_bytes = 0
         self._turn = threading.Lock()
 
-    def write(self, kind: str, part: str, rows: pa.Table, made_from: str = "") -> StoredFile:
-        if kind == "samples":
-            with self._turn:
-                self._samples_bytes += rows.nbytes
-                if self._samples_bytes <= MAX_HELD_BYTES:
-                    self._held[name := secrets.token_hex(10)] = rows
-                    return StoredFile(kind, part, name, len(rows), rows.nbytes, made_from)
-                # An input this large needs the memory for its results.
-                for name in list(self._held):
-                    self._move_to_disk(name)
-        return super().write(kind, part, rows, made_from)
+    def write_samples(self, part: str, of_series: dict[int, Readings]) -> StoredFile:
+        size_bytes = bytes_of(of_series.values())
+        with self._turn:
+            self._samples_bytes += size_bytes
+            if self._samples_bytes <= MAX_HELD_BYTES:
+                self._held[name := secrets.token_hex(10)] = of_series
+                return StoredFile(
+                    "samples", part, name, sum(map(len, of_series.values())), size_bytes, ""
+                )
+            # An input this large needs the memory for its results.
+            for name in list(self._held):
+                self._move_to_disk(name)
+        return super().write_samples(part, of_series)
 
     def path(self, file: StoredFile) -> Path:
         with self._turn:
@@ -223,12 +230,16 @@ class Scratch(Transaction):
         return super().path(self._on_disk.get(file.path, file))
 
     def read(self, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:
-        if (rows := self._held.get(file.path)) is None:
+        if (of_series := self._held.get(file.path)) is None:
             return super().read(file, columns)
+        rows = to_arrow(of_series, columns or ())
         return rows.select([name for name in rows.column_names if not columns or name in columns])
 
+    def read_samples(self, file: StoredFile, metrics: Sequence[str] = ()) -> dict[int, Readings]:
+        return self._held.get(file.path) or super().read_samples(file, metrics)
+
     def _move_to_disk(self, name: str) -> None:
-        self._on_disk[name] = super().write("samples", name, self._held[name])
+        self._on_disk[name] = super().write_samples(name, self._held[name])
         del self._held[name]
 
 

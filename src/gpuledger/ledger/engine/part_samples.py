@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import cycle, groupby
 
 import numpy as np
 import pyarrow as pa
@@ -108,10 +108,7 @@ class PartSamples:
     def _readings(self, device: Device) -> Readings | None:
         if not (pieces := self._pieces_of(device)):
             return None
-        readings = concatenate(pieces)
-        if len(device.series) > 1:
-            return replace(readings, series=0 * readings.series).merged()
-        return readings
+        return concatenate(pieces).merged() if len(device.series) > 1 else concatenate(pieces)
 
     def _pieces_of(self, device: Device) -> list[Readings]:
         return [piece for series in device.series for piece in self._pieces.get(series, ())]
@@ -121,9 +118,11 @@ def _stack(pieces_of_devices: Sequence[Sequence[Readings]]) -> Readings | None:
     """Metrics with a row for each device, if all have the same ones once at the same times."""
     first = concatenate(pieces_of_devices[0])
     pieces = [piece for pieces in pieces_of_devices for piece in pieces]
-    time_ms = np.concatenate([piece.time_ms for piece in pieces]).reshape(-1, len(first))
-    if (time_ms != first.time_ms).any() or (first.time_ms[1:] <= first.time_ms[:-1]).any():
+    if (first.time_ms[1:] <= first.time_ms[:-1]).any():
         return None
+    for piece, like in zip(pieces, cycle(pieces_of_devices[0]), strict=False):
+        if piece.time_ms is not like.time_ms and not np.array_equal(piece.time_ms, like.time_ms):
+            return None
     metrics = {}
     for name, steps in join_metrics(pieces).items():
         if steps.min() > ABSENT:

@@ -70,17 +70,18 @@ def drop_uses(store: Snapshot) -> None:
 
 
 def _of_file(store: Snapshot, file: StoredFile) -> pa.Table:
-    readings = Readings.from_arrow(store.read(file, ["series", "time_ms", *_METRICS]))
+    table = store.read(file, ["series", "time_ms", *_METRICS])
+    series, readings = table["series"].to_numpy(), Readings.from_arrow(table)
     absent = np.full(len(readings), ABSENT, np.int8)
     memory, work, energy_j = (readings.metrics.get(name, absent) for name in _METRICS)
-    by_memory = np.isin(readings.series, np.unique(readings.series[memory >= 0]))
+    by_memory = np.isin(series, np.unique(series[memory >= 0]))
     rows = np.flatnonzero(np.where(by_memory, memory, work) >= 0)
     if not len(rows):
         return SCHEMA.empty_table()
-    rows = rows[run_starts(readings.series[rows], readings.time_ms[rows])]  # one for each label
+    rows = rows[run_starts(series[rows], readings.time_ms[rows])]  # one for each label
     in_use = (memory[rows] >= MEMORY_IN_USE_MIB) | (work[rows] > 0)
     columns = _stretches(
-        readings.series[rows], readings.time_ms[rows], in_use, by_memory[rows], energy_j[rows]
+        series[rows], readings.time_ms[rows], in_use, by_memory[rows], energy_j[rows]
     )
     return pa.table(list(columns), SCHEMA.names).cast(SCHEMA)
 
