@@ -259,7 +259,7 @@ class Parquet:
         schema = self._open().schema_arrow
         names = wanted(schema.names)
         texts = [n for n in names if schema.field(n).type in _TEXTS]
-        row, parquet = 1, self._open(read_dictionary=texts)
+        row, parquet = 1, self._open(read_dictionary=texts, pre_buffer=False)
         try:
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
             for column in (group.column(n) for group in groups for n in range(group.num_columns)):

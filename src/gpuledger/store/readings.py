@@ -194,7 +194,8 @@ def encode(column: pa.ChunkedArray) -> tuple[Array, list[Any]]:
     """A column's distinct values, None last, and each row's position among them."""
     if pa.types.is_null(column.type):
         return np.zeros(len(column), np.int32), [None]
-    encoded = pc.dictionary_encode(column).unify_dictionaries().combine_chunks()
+    encoded = pc.dictionary_encode(column).unify_dictionaries()
+    encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
     words = [*encoded.dictionary.to_pylist(), None]
     codes = encoded.indices.cast(pa.int32())
     codes = pc.fill_null(codes, len(words) - 1) if codes.null_count else codes

@@ -9,11 +9,13 @@ import numpy as np
 from gpuledger.config import Config
 from gpuledger.config.findings import FULL_UTILIZATION, IDLE_UTILIZATION, SOME_MATH
 from gpuledger.ledger.engine.alignment import Aligned
+from gpuledger.ledger.engine.arrays import distinct
 from gpuledger.records.metrics import METRICS
 from gpuledger.store.readings import Array, Readings, run_starts
 
 FROZEN_AFTER_MS = 600_000
 FROZEN_POWER_SAMPLES = 8  # fewer readings of power can be equal by chance
+_FROZEN_ENERGY_SAMPLES = 3
 MEMORY_IN_USE_MIB = 300  # above what idle drivers show, below a CUDA context
 WORKING_OVER_RESTING = 1.6
 RECENT_MS = 600_000  # samples are read at least this far before any window
@@ -111,32 +113,32 @@ class Timeline:
     def seconds(self, rates: Mapping[str, Array], spans: Spans) -> dict[str, Array]:
         """The integral of each rate over each span."""
         length_ms = (self.end_ms - self.start_ms).astype(float)
-        edges_ms = np.column_stack([spans.start_ms, spans.end_ms]).ravel()
+        edges_ms = np.array([spans.start_ms, spans.end_ms])
         index, _ = self.at(edges_ms)
         inside_ms = np.clip(edges_ms - self.start_ms[index], 0, length_ms[index])
-        apart = index[1::2] > index[::2]
+        position, apart = index + len(self.end_ms) * spans.row, index[1] > index[0]
+        cuts = distinct(*position)
+        span = cuts.searchsorted(position[0])
 
-        def integral_s(rate: Array, position: Array) -> Array:
-            before_edge = rate.ravel()[position] * inside_ms
-            whole = np.add.reduceat((rate * length_ms).ravel(), position)[::2]
-            return np.asarray((whole * apart - before_edge[::2] + before_edge[1::2]) / 1000)
+        def integral_s(rate: Array) -> Array:
+            if rate.dtype == bool and rate.all():  # many hold throughout
+                until_ms = (np.cumsum(length_ms) - length_ms)[index] + inside_ms
+                return np.asarray((until_ms[1] - until_ms[0]) / 1000)
+            before_edge = rate.take(position) * inside_ms
+            whole = np.add.reduceat((rate * length_ms).ravel(), cuts).take(span)
+            return np.asarray((whole * apart - before_edge[0] + before_edge[1]) / 1000)
 
-        # Many hold throughout, or are the same array.
-        throughout_s = integral_s(np.ones(len(length_ms)), index)
-        in_rows, found = index + len(self.end_ms) * spans.row.repeat(2), {}
-        for rate in rates.values():
-            if id(rate) not in found:
-                always = rate.dtype == bool and rate.all()
-                found[id(rate)] = throughout_s if always else integral_s(rate, in_rows)
+        once = {id(rate): rate for rate in rates.values()}  # many are the same array
+        found = {key: integral_s(rate) for key, rate in once.items()}
         return {name: found[id(rate)] for name, rate in rates.items()}
 
     def peak_memory_mib(self, spans: Spans) -> Array:
         """The most that was read in each span, or NaN."""
-        edges_ms = np.column_stack([spans.start_ms, spans.end_ms]).ravel()
-        index = self.end_ms.searchsorted(edges_ms, "right")
-        used_mib = np.append(self.value("memory_used_mib"), np.nan)
-        peaks = np.fmax.reduceat(used_mib, index + len(self.end_ms) * spans.row.repeat(2))
-        return np.where(index[::2] < index[1::2], peaks[::2], np.nan)
+        index = self.end_ms.searchsorted([spans.start_ms, spans.end_ms], "right")
+        position, used_mib = index + len(self.end_ms) * spans.row, self.value("memory_used_mib")
+        cuts = distinct(*position)
+        peaks = np.append(np.fmax.reduceat(used_mib.ravel(), cuts[cuts < used_mib.size]), np.nan)
+        return np.where(index[0] < index[1], peaks[cuts.searchsorted(position[0])], np.nan)
 
 
 def build_timeline(devices: Sequence[Device], readings: Readings, config: Config) -> Timeline:
@@ -157,7 +159,8 @@ def build_timeline(devices: Sequence[Device], readings: Readings, config: Config
     if (frozen := _frozen(time_ms, energy_j, power_w, busy)).any():
         rates["frozen_s"] = frozen
         busy, power_w, watts = (np.where(frozen, np.nan, v) for v in (busy, power_w, watts))
-    measured, active = ~np.isnan(busy), or_zero(busy)
+    measured = ~np.isnan(busy)
+    active, low = only(measured, busy), busy < IDLE_UTILIZATION
     rates |= {"measured_s": measured, "active_s": active}
 
     tensor = aligned.value("tensor_active")
@@ -172,7 +175,7 @@ def build_timeline(devices: Sequence[Device], readings: Readings, config: Config
         cold = (busy >= FULL_UTILIZATION) & near_idle(load, config) & ~(tensor >= SOME_MATH)
         if cold.any():
             rates["stalled_s"] = active * cold
-        low, working_w = busy < IDLE_UTILIZATION, working_above_w(device, time_ms, config)
+        working_w = working_above_w(device, time_ms, config)
         hot = low & (power_w > working_w)
         if counted:
             hot |= counted_above(working_w, low, energy_j, start_ms, time_ms)
@@ -180,7 +183,7 @@ def build_timeline(devices: Sequence[Device], readings: Readings, config: Config
             rates["idle_at_power_s"] = hot
     if (metered := ~np.isnan(watts)).any():
         rates |= {"metered_s": metered, "energy_j": only(metered, watts)}
-        rates["idle_energy_j"] = rates["energy_j"] * (busy < IDLE_UTILIZATION)
+        rates["idle_energy_j"] = rates["energy_j"] * low
     return Timeline(devices, start_ms, time_ms, rates, aligned)
 
 
@@ -255,19 +258,27 @@ def counted_above(
 
 def _frozen(time_ms: Array, energy_j: Array, power_w: Array, busy: Array) -> Array:
     """A live GPU's energy and exact power move. Equal neighbours are normal; minutes are not."""
-    moving = energy_j
-    if not (counted := energy_j > 0).all():
-        moving = np.where(counted, energy_j, np.where(is_unrounded(power_w), power_w, np.nan))
-    still = moving[..., 1:] == moving[..., :-1]
-    if not (still[..., 1:] & still[..., :-1]).any():
-        return np.zeros(energy_j.shape, bool)
+    counted, frozen = energy_j > 0, np.zeros(energy_j.shape, bool)
+    # Most devices have no readings at all that are equal for long enough.
+    still = power_w[..., 1:] == power_w[..., :-1]
+    fewest = FROZEN_POWER_SAMPLES
+    if counted.any():
+        still = (energy_j[..., 1:] == energy_j[..., :-1]) | (still & ~counted[..., 1:])
+        fewest = _FROZEN_ENERGY_SAMPLES
+    for _ in range(fewest - 2):
+        still = still[..., 1:] & still[..., :-1]
+    if still.any():
+        still &= (counted | is_unrounded(power_w))[..., : still.shape[-1]]
     if energy_j.ndim > 1:
-        devices = zip(energy_j, power_w, busy, strict=True)
-        return np.array([_frozen(time_ms, *device) for device in devices])
+        for row in np.flatnonzero(still.any(axis=1)):
+            frozen[row] = _frozen(time_ms, energy_j[row], power_w[row], busy[row])
+    if energy_j.ndim > 1 or not still.any():
+        return frozen
+    moving = np.where(counted, energy_j, np.where(is_unrounded(power_w), power_w, np.nan))
     starts = run_starts(moving, or_zero(power_w), or_zero(busy))
     lengths = np.diff(starts, append=len(time_ms))
     long = time_ms[starts + lengths - 1] - time_ms[starts] >= FROZEN_AFTER_MS
-    long &= lengths >= np.where(counted[starts], 3, FROZEN_POWER_SAMPLES)
+    long &= lengths >= np.where(counted[starts], _FROZEN_ENERGY_SAMPLES, FROZEN_POWER_SAMPLES)
     frozen = np.repeat(long, lengths)
     frozen[starts] = False
     return np.asarray(frozen)

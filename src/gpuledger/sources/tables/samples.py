@@ -14,13 +14,14 @@ from gpuledger.records.batch import Samples
 from gpuledger.records.metrics import METRICS
 from gpuledger.sources.utilization_scale import to_percent
 
+_EPOCH_S = range(10**9, 4 * 10**9)  # from 2001 to 2096
+_GPU_NUMBERS = range(64)
+
 
 def read_samples(table: Table) -> Iterator[Samples]:
     factor = None
     for rows in table.rows():
-        time_ms = times(rows, "time").ms
-        rows.reject(np.isnan(time_ms), "time", "is blank")
-        columns = {"time_ms": to_arrow_ms(time_ms), **_series(rows)}
+        columns = {"time_ms": _times_ms(rows), **_series(rows)}
         utilization = _utilization(rows)
         if factor is None:
             factor = _percent_factor(table, utilization)
@@ -37,6 +38,29 @@ def read_samples(table: Table) -> Iterator[Samples]:
             yield Samples(samples)
 
 
+def _times_ms(rows: Rows) -> pa.Array:
+    if (seconds := _whole_numbers(rows["time"], _EPOCH_S)) is not None:
+        return pa.array(np.multiply(seconds, 1000, dtype=np.int64))
+    time_ms = times(rows, "time").ms
+    rows.reject(np.isnan(time_ms), "time", "is blank")
+    return to_arrow_ms(time_ms)
+
+
+def _gpu_numbers(rows: Rows) -> pa.Array:
+    if (found := _whole_numbers(rows["gpu"], _GPU_NUMBERS)) is not None:
+        names = list(map(str, range(found.max() + 1)))
+        return pa.DictionaryArray.from_arrays(found.astype(np.int32, copy=False), names, safe=False)
+    return required_text(rows, "gpu", whole_ids)
+
+
+def _whole_numbers(cells: pa.Array, usual: range) -> np.ndarray | None:
+    """The cells if all are integers in the usual range, as they then need no other check."""
+    if not pa.types.is_signed_integer(cells.type) or cells.null_count:
+        return None
+    values: np.ndarray = cells.to_numpy()
+    return values if int(values.min()) in usual and int(values.max()) in usual else None
+
+
 def _series(rows: Rows) -> dict[str, pa.Array]:
     file = rows.table.file
     columns = {name: text(rows, name) for name in ("cluster", "gpu_model", "uuid") if name in rows}
@@ -49,8 +73,7 @@ def _series(rows: Rows) -> dict[str, pa.Array]:
         columns["host"] = repeated_text(file.options.node or name, len(rows))
         columns["host_guessed"] = pa.repeat(file.options.node is None, len(rows))
     if "gpu" in rows:
-        columns["gpu"] = text(rows, "gpu", whole_ids)
-        rows.reject(is_null(columns["gpu"]), "gpu", "is blank")
+        columns["gpu"] = _gpu_numbers(rows)
     elif "uuid" in rows:
         rows.reject(is_null(columns["uuid"]), "uuid", "is blank")
     else:
