@@ -1,4 +1,8 @@
-"""A device's several readings at one instant: copies, the pods' own parts, or a dispute."""
+"""From a device's rows of samples to one reading of each metric at each of its sample times.
+
+Several rows of one instant are copies, the parts of pods that share the GPU, or a dispute. Metrics
+that were read at other times than utilization are then moved to the nearest.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,14 +34,14 @@ class PodParts:
 
 
 @dataclass(frozen=True)
-class Instants:
+class _Instants:
     time_ms: Array
     metrics: dict[str, Array]
     disputed: Array | None = None  # where readings differ by more than rounding
     pod_parts: PodParts | None = None
 
 
-def settle_instants(readings: Readings) -> Instants:
+def _settle_instants(readings: Readings) -> _Instants:
     """One reading for each instant. Of two that are close the larger counts, or else neither."""
     time_ms, metrics, pod_parts = readings.time_ms, readings.metrics, None
     if (time_ms[1:] == time_ms[:-1]).any():  # a row for each label
@@ -58,7 +62,7 @@ def settle_instants(readings: Readings) -> Instants:
             apart = np.where(least >= 0, (most - least) / whole, 0)
             settled[name] = np.where(apart > _CLOSE, BLANK, most)
             disputed = (apart > _ROUNDING) | (False if disputed is None else disputed)
-    return Instants(time_ms, settled, disputed, pod_parts)
+    return _Instants(time_ms, settled, disputed, pod_parts)
 
 
 def _with_near_readings(time_ms: Array, metrics: dict[str, Array]) -> dict[str, Array]:
@@ -133,7 +137,7 @@ def _with_pods(
 
 
 class Aligned:
-    """An export may have read a metric at other moments; it takes the nearest that covers them.
+    """A device's readings at `time_ms`, the times at which its utilization was read.
 
     The arrays that it gives are shared, so none may be changed. Stacked devices' metrics have a row
     for each, and lack no reading.
@@ -143,7 +147,7 @@ class Aligned:
         self, readings: Readings, days_ms: Sequence[int], usuals_ms: Sequence[int]
     ) -> None:
         """`usuals_ms` has each day's longest usual interval, or the one that it borrows."""
-        self.readings, self._instants = readings, settle_instants(readings)
+        self.readings, self._instants = readings, _settle_instants(readings)
         self._all_ms, self._metrics = self._instants.time_ms, self._instants.metrics
         self.pod_parts, self._usuals_ms = self._instants.pod_parts, usuals_ms
         self._day_edges_ms = [DAWN_MS, *(day + DAY_MS for day in days_ms)]
@@ -185,9 +189,11 @@ class Aligned:
         return disputed[..., self._all_ms.searchsorted(self.time_ms)]
 
     def has(self, name: str) -> bool:
+        """Whether the metric has a column, which may still lack readings."""
         return name in self._metrics
 
     def value(self, name: str) -> Array:
+        """A metric at each sample, in its own unit; NaN where it is unknown."""
         if name not in self._metrics:
             return self._unknown
         if name not in self._values:
@@ -200,6 +206,7 @@ class Aligned:
         return self._values[name]
 
     def busy_share(self) -> Array:
+        """Utilization from 0 to 1, or the engine's activity where that is not reported."""
         share = self.value("utilization") / 100
         if "engine_active" in self._metrics:
             absent = self._steps("utilization") == ABSENT
