@@ -11,6 +11,7 @@ from gpuledger.config import Config
 from gpuledger.ledger.engine.arrays import (
     Groups,
     expand,
+    greatest,
     joined_runs,
     marked,
     nullable,
@@ -19,6 +20,7 @@ from gpuledger.ledger.engine.arrays import (
     totals,
     with_zeros,
 )
+from gpuledger.ledger.engine.segments import Segments
 from gpuledger.ledger.engine.shares import Shares
 from gpuledger.ledger.engine.states import COLD, DARK, HUNG, IDLE, STATE_SUMS, WORKING, classify
 from gpuledger.ledger.engine.sums import SampleSums
@@ -90,6 +92,42 @@ class _Owned(NamedTuple):
     name: Array  # the device's position, or past the last device for ~1, ~2 and so on
 
 
+class _Stretches:
+    """A stretch is the time, within a UTC day, for which a device stays one holder's own."""
+
+    def __init__(self, own: _Owned, segments: Segments, runs: Sequence[tuple[Array, ...]]) -> None:
+        """`own` is in order of holder, name and cell. `runs` are those of one state each."""
+        segment, device = segments.cells.segment[own.cell], segments.cells.device[own.cell]
+        start_ms, end_ms = segments.start_ms[segment], segments.end_ms[segment]
+        keys = own.holder, own.name, own.gpus, device, start_ms // DAY_MS
+        self.first, last = joined_runs(start_ms, end_ms, *keys)  # rows of `own`
+        self.holder, self.gpus = own.holder[self.first], own.gpus[self.first]
+        self.device, self.start_ms, self.end_ms = device[last], start_ms[self.first], end_ms[last]
+        self._from_ms, self._until_ms, self.state = map(np.concatenate, zip(*runs, strict=True))
+
+    def runs_of(self, chosen: Array) -> tuple[Array, Array, Array]:
+        """The chosen runs, joined and then cut to the stretches: stretch, start and end."""
+        from_ms, until_ms = self._from_ms[chosen], self._until_ms[chosen]
+        first, last = joined_runs(from_ms, until_ms, from_ms // _DEVICE_MS)
+        from_ms, until_ms, shift_ms = from_ms[first], until_ms[last], self.device * _DEVICE_MS
+        which, run = expand(
+            until_ms.searchsorted(self.start_ms + shift_ms, "right"),
+            from_ms.searchsorted(self.end_ms + shift_ms),
+        )
+        start_ms = np.maximum(from_ms[run] - shift_ms[which], self.start_ms[which])
+        return which, start_ms, np.minimum(until_ms[run] - shift_ms[which], self.end_ms[which])
+
+    def levels(self, shortest_ms: float) -> Iterator[_Levels]:
+        states = self.state != DARK, self.state >= IDLE, self.state == COLD, self.state == HUNG
+        for kind, chosen in zip((_SEEN, _IDLE, _COLD, _HUNG), states, strict=True):
+            which, start_ms, end_ms = self.runs_of(chosen)
+            # A short run at a stretch's edge may be the end of a long one.
+            keep = (end_ms - start_ms >= shortest_ms) | (kind == _SEEN)
+            keep |= (start_ms == self.start_ms[which]) | (end_ms == self.end_ms[which])
+            runs = np.full(len(which), kind), self.holder[which], start_ms, end_ms, self.gpus[which]
+            yield _Levels(*(column[keep] for column in runs))
+
+
 class PartRollups(NamedTuple):
     """One part's activity, for `publish_activity`."""
 
@@ -136,85 +174,43 @@ class PartActivity:
         first, last = joined_runs(start_ms, end_ms, holder, gpus)
         kind = np.full(len(first), _HELD)
         held = _Levels(kind, holder[first], start_ms[first], end_ms[last], gpus[first])
-        gpu_days, levels = self._of_own_cells() if self._runs else (None, [])
-        return PartRollups(gpu_days, self._health, [held, *levels])
-
-    def _of_own_cells(self) -> tuple[pa.Table, list[_Levels]]:
-        segments, cells = self._segments, self._cells
+        if not self._runs:
+            return PartRollups(None, self._health, [held])
         own = _Owned(*map(np.append, self._claimed(), self._ranked()))
-        order = np.flatnonzero(self._sampled[own.cell])
-        holder_number = Groups(own.holder[order]).number
-        order = order[Groups(holder_number, own.name[order], own.cell[order]).order]
-        own = _Owned(*(column[order] for column in own))
-        segment, device = cells.segment[own.cell], cells.device[own.cell]
-        start_ms, end_ms = segments.start_ms[segment], segments.end_ms[segment]
-        day = start_ms // DAY_MS
-        # A stretch is the time, within a UTC day, for which a device stays one holder's own.
-        first, last = joined_runs(start_ms, end_ms, own.holder, own.name, own.gpus, device, day)
-        holder, gpus, from_ms, until_ms = (
-            own.holder[first],
-            own.gpus[first],
-            start_ms[first],
-            end_ms[last],
-        )
-        run_from_ms, run_to_ms, state = map(np.concatenate, zip(*self._runs, strict=True))
-        shift_ms = device[first] * _DEVICE_MS
+        order = Groups(own.holder, own.name, own.cell).order
+        own = _Owned(*(column[order[self._sampled[own.cell[order]]]] for column in own))
+        stretches = _Stretches(own, segments, self._runs)
+        shortest_ms = self._config.findings.samples.shortest_span_s * 1000
+        levels = [held, *stretches.levels(shortest_ms)]
+        return PartRollups(self._gpu_days(own, stretches), self._health, levels)
 
-        def runs_of(chosen: Array) -> tuple[Array, Array, Array]:
-            """The runs of the chosen states, cut to the stretches: stretch, start and end."""
-            starts_ms, ends_ms = run_from_ms[chosen], run_to_ms[chosen]
-            firsts, lasts = joined_runs(starts_ms, ends_ms, starts_ms // _DEVICE_MS)
-            starts_ms, ends_ms = starts_ms[firsts], ends_ms[lasts]
-            which, run = expand(
-                ends_ms.searchsorted(from_ms + shift_ms, "right"),
-                starts_ms.searchsorted(until_ms + shift_ms),
-            )
-            cut_ms = np.maximum(starts_ms[run] - shift_ms[which], from_ms[which])
-            return which, cut_ms, np.minimum(ends_ms[run] - shift_ms[which], until_ms[which])
-
-        shortest_ms, levels = self._config.findings.samples.shortest_span_s * 1000, []
-        kinds = {
-            _SEEN: state != DARK,
-            _IDLE: state >= IDLE,
-            _COLD: state == COLD,
-            _HUNG: state == HUNG,
-        }
-        for kind, chosen in kinds.items():
-            which, begin_ms, stop_ms = runs_of(chosen)
-            # A short run at a stretch's edge may be the end of a long one.
-            keep = (stop_ms - begin_ms >= shortest_ms) | (kind == _SEEN)
-            keep |= (begin_ms == from_ms[which]) | (stop_ms == until_ms[which])
-            runs = np.full(len(which), kind), holder[which], begin_ms, stop_ms, gpus[which]
-            levels.append(_Levels(*(column[keep] for column in runs)))
-
-        node = cells.device_node[device[first]]
-        rows = Groups(holder, node, own.name[first], day[first])
-        row = rows.number.repeat(last - first + 1)
-        which, begin_ms, stop_ms = runs_of(state == WORKING)
-        first_work_ms, last_work_ms, peak_memory_mib = np.full((3, len(rows)), np.nan)
-        np.fmin.at(first_work_ms, rows.number[which], begin_ms.astype(float))
-        np.fmax.at(last_work_ms, rows.number[which], stop_ms.astype(float))
-        np.fmax.at(peak_memory_mib, row, self._sums.peak_memory_mib[own.cell])
-        names = [device.name for device in segments.part.devices]
-        names += [f"~{place + 1}" for place in range(own.name.max(initial=0) + 1 - len(names))]
+    def _gpu_days(self, own: _Owned, stretches: _Stretches) -> pa.Table:
+        part, name = self._segments.part, own.name[stretches.first]
+        node_id = self._cells.of_devices("node_id")[stretches.device]
+        rows = Groups(stretches.holder, node_id, name, stretches.start_ms // DAY_MS)
+        row = rows.number.repeat(np.diff(stretches.first, append=len(own.cell)))  # of each cell
+        names = [device.name for device in part.devices]
+        names += [f"~{place + 1}" for place in range(name.max(initial=0) + 1 - len(names))]
         columns = {
-            "time_ms": rows.reduce(np.minimum, from_ms),
-            "end_ms": rows.reduce(np.maximum, until_ms),
-            "holder": holder[rows.first],
-            "node_id": segments.part.node_ids[node[rows.first]],
-            "gpu": pa.array(names, pa.string()).take(own.name[first[rows.first]]),
-            "gpus": rows.reduce(np.maximum, gpus),
-            "held_s": rows.sum(gpus * (until_ms - from_ms) / 1000),
-            **{
-                n: totals(row, s[own.cell] * own.gpus, len(rows)) for n, s in self._of_cells.items()
-            },
+            "time_ms": rows.reduce(np.minimum, stretches.start_ms),
+            "end_ms": rows.reduce(np.maximum, stretches.end_ms),
+            "holder": stretches.holder[rows.first],
+            "node_id": node_id[rows.first],
+            "gpu": texts(name[rows.first], names).cast(pa.string()),
+            "gpus": rows.reduce(np.maximum, stretches.gpus),
+            "held_s": rows.sum(stretches.gpus * (stretches.end_ms - stretches.start_ms) / 1000),
         }
-        gpu_days = with_zeros(columns, STATE_SUMS)
-        for name, values in zip(
-            _EXTREMES, (first_work_ms, last_work_ms, peak_memory_mib), strict=True
-        ):
-            gpu_days = gpu_days.append_column(name, nullable(values))
-        return gpu_days, levels
+        for column, seconds in self._of_cells.items():
+            columns[column] = totals(row, seconds[own.cell] * own.gpus, len(rows))
+        which, from_ms, until_ms = stretches.runs_of(stretches.state == WORKING)
+        columns |= {
+            "first_work_ms": nullable(-greatest(rows.number[which], -from_ms, len(rows))),
+            "last_work_ms": nullable(greatest(rows.number[which], until_ms, len(rows))),
+            "peak_memory_mib": nullable(
+                greatest(row, self._sums.peak_memory_mib[own.cell], len(rows))
+            ),
+        }
+        return with_zeros(columns, (*STATE_SUMS, *_EXTREMES))
 
     def _claimed(self) -> _Owned:
         shares, parts = self._shares, self._shares.parts
@@ -239,8 +235,7 @@ class PartActivity:
         share = np.flatnonzero(shares.in_pool & whole_gpus & certain)
         cell = np.flatnonzero(marked(shares.segment[share], count)[cells.segment] & ~cells.absent)
         segment, measured_s = cells.segment[cell], sums.of_cells["measured_s"][cell]
-        longest_s = np.zeros(count)
-        np.maximum.at(longest_s, segment, measured_s)
+        longest_s = greatest(segment, measured_s, count)
         claimed = marked(shares.parts.cell, len(cells))[cell]
         alike = claimed | (measured_s > 0) & (measured_s >= longest_s[segment] - 1e-6)
         alike &= (cells.of_devices("instance", object) == "")[cells.device[cell]]

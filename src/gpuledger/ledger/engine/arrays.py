@@ -46,7 +46,8 @@ class Groups:
 
 def _as_one_key(keys: Sequence[Array]) -> Array:
     """A key that sorts as they do together. It is quick to sort if the rows are nearly in order."""
-    combined, size = np.zeros(len(keys[0]), np.int64), 1
+    combined: Array = np.zeros(len(keys[0]), np.int64)
+    size = 1
     for key in keys if len(combined) else ():
         least = int(key.min())
         if size * (width := int(key.max()) - least + 1) >= 2**63:
@@ -65,6 +66,13 @@ def _ranks(values: Array) -> Array:
 def totals(position: Array, values: Array, count: int) -> Array:
     """For each of `count` positions, the sum of the values that have it."""
     return np.bincount(position, values, count).astype(float, copy=False)
+
+
+def greatest(position: Array, values: Array, count: int) -> Array:
+    """For each of `count` positions, the greatest of the values that have it, or NaN."""
+    found = np.full(count, np.nan)
+    np.fmax.at(found, position, values.astype(float))
+    return found
 
 
 def marked(positions: Array, count: int) -> Array:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.config import Config
-from gpuledger.ledger.engine.arrays import NONE, Groups, at, nullable, texts, totals
+from gpuledger.ledger.engine.arrays import NONE, Groups, at, greatest, nullable, texts, totals
 from gpuledger.ledger.engine.segments import publish_segments
 from gpuledger.ledger.engine.shares import Shares, publish_shares
 from gpuledger.ledger.engine.sums import SampleSums
@@ -74,8 +74,8 @@ def held_rows(
     found["unlisted_s"] = allocated_s * (segments.listing[shares.segment] == NONE)
     mixed_s = found.get("measured_s", 0) - found.pop("told_apart_s", 0)
     found["pooled_s"] = np.maximum(mixed_s, 0) * shares.pooled
-    peak_memory_mib = np.full(len(shares), np.nan)
-    np.fmax.at(peak_memory_mib, shares.parts.share, sums.peak_memory_mib[shares.parts.cell])
+    parts = shares.parts
+    peak_memory_mib = greatest(parts.share, sums.peak_memory_mib[parts.cell], len(shares))
     if len(pc.list_flatten(part.holdings["averages"])):
         _add_averages(db, shares, config, found, peak_memory_mib)
 
@@ -95,8 +95,6 @@ def held_rows(
     who[unrecorded] = len(part.holdings) + Groups(owners.holder[unrecorded], nodes).number
     rows = Groups(who[owner], segments.time_ms[segment], team[segment], model, gpu)
     first, (of_share, of_uncounted) = rows.first, np.split(rows.number, [len(shares)])
-    peaks = np.full(len(rows), np.nan)
-    np.fmax.at(peaks, of_share, peak_memory_mib)
     columns = {
         "time_ms": segments.time_ms[segment[first]],
         "node_id": part.node_ids[segments.node[segment[first]]],
@@ -109,7 +107,8 @@ def held_rows(
         unknown_s = segments.seconds[owners.segment[uncounted]]
         columns["unknown_s"] = totals(of_uncounted, unknown_s, len(rows))
     if by_gpu:
-        columns |= {"gpu": texts(gpu[first], gpus), "peak_memory_mib": nullable(peaks)}
+        columns["gpu"] = texts(gpu[first], gpus)
+        columns["peak_memory_mib"] = nullable(greatest(of_share, peak_memory_mib, len(rows)))
     return columns
 
 

@@ -6,7 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpuledger.ledger.engine.arrays import NONE, at, distinct, expand, marked, nullable, totals
+from gpuledger.ledger.engine.arrays import (
+    NONE,
+    at,
+    distinct,
+    expand,
+    greatest,
+    marked,
+    nullable,
+    totals,
+)
 from gpuledger.ledger.engine.parts import Part
 from gpuledger.records.times import HOUR_MS
 from gpuledger.store.database import Database
@@ -57,8 +66,9 @@ class Segments:
         downtime, (row, segment) = part.downtime, self.of_spans(part.downtime)
         self.down = marked(segment[downtime["down"].to_numpy()[row]], len(self))
         self.reserved = marked(segment[downtime["reserved"].to_numpy()[row]], len(self))
-        self.unhealthy_gpus = np.zeros(len(self))
-        np.fmax.at(self.unhealthy_gpus, segment, downtime["gpus"].to_numpy()[row])
+        self.unhealthy_gpus = np.fmax(
+            greatest(segment, downtime["gpus"].to_numpy()[row], len(self)), 0
+        )
 
         row, segment = self.of_spans(part.holdings)
         self.held = Held(

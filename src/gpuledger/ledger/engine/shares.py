@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gpuledger.ledger.engine.arrays import NONE, Groups, at, expand, marked, texts, totals
+from gpuledger.ledger.engine.arrays import NONE, Groups, at, expand, greatest, marked, texts, totals
 from gpuledger.ledger.engine.segments import Held, Segments, publish_segments
 from gpuledger.store.database import Database
 from gpuledger.store.readings import Array, encode
@@ -50,37 +50,30 @@ class Shares:
 
     def __init__(self, db: Database, segments: Segments) -> None:
         self.segments, cells = segments, segments.cells
-        rows = _CLAIMS.empty_table()
-        if len(segments.labels) or segments.part.holdings["slots"].null_count < len(
-            segments.part.holdings
-        ):
-            publish_segments(db, segments)
-            _settle_claims(db)
-            rows = db.arrow("FROM claims")
+        rows = _claims(db, segments)
         claims = {name: rows[name].to_numpy() for name in _CLAIMS.names if name != "slot"}
         device_slots = pa.array(cells.of_devices("slot", object), pa.string())
         codes, self.slots = encode(pa.chunked_array([*rows["slot"].chunks, device_slots]))
-        slot, self._device_slot = np.split(codes, [len(rows)])
+        claims["slot"], self._device_slot = np.split(codes, [len(rows)])
+
         # A row for each holder and segment: those of `held`, then those that only labels show.
         self.owners, owner = _with_unrecorded(segments.held, claims)
         count, unproven = len(self.owners.holder), claims["unproven"]
         self.has_claim = marked(owner, count)  # these three have a value for each owner
         self.numbered = marked(owner[claims["numbered"] | unproven], count)
         self.unproven = marked(owner[unproven], count)
+        claims |= {"owner": owner, "estimated": np.zeros(len(owner), bool)}
+        direct = _Rows(*(claims[name][~unproven] for name in _Rows._fields))
 
+        # An unproven claim says how many GPUs its holder has, and not which: they are loose too.
         claimed_gpus, gpus = claims["claimed_gpus"], claims["gpus"]
-        given = (claims[name] for name in ("board", "device", "claimed_gpus", "gpus"))
-        direct = _Rows(
-            owner, slot, *given, np.zeros_like(unproven), claims["pooled"], claims["named"]
-        )
-        direct = _Rows(*(column[~unproven] for column in direct))
         unclaimed_gpus = self.owners.gpus - totals(owner, claimed_gpus, count)
         unclaimed = unclaimed_gpus > _NOTHING
-        # An unproven claim says how many GPUs its holder has, and not which.
         loose_gpus = np.where(unclaimed, unclaimed_gpus, 0) + totals(owner, gpus * unproven, count)
         overclaimed_gpus = totals(owner, (claimed_gpus - gpus) * unproven, count)
-        doubted = claims["segment"][unproven], slot[unproven], claims["board"][unproven]
+        doubted = (claims[name][unproven] for name in ("segment", "slot", "board"))
         self.unseen_gpus = self._unseen_gpus(unclaimed, *doubted)  # a value for each segment
+
         whole = self._fill(direct, unclaimed | self.unproven, loose_gpus)
         direct = _joined(direct, whole)
         rest_gpus = loose_gpus - totals(whole.owner, whole.gpus, count)
@@ -153,8 +146,8 @@ class Shares:
         owner = np.flatnonzero(gpus > _NOTHING)
         segment, gpus = self.owners.segment[owner], gpus[owner]
         estimated = (self.owners.estimated & unclaimed)[owner]
-        node_gpus = segments.listed_gpus.copy()
-        np.fmax.at(node_gpus, held.segment[~held.estimated], held.gpus[~held.estimated])
+        largest_gpus = greatest(held.segment, held.gpus * ~held.estimated, count)
+        node_gpus = np.fmax(segments.listed_gpus, largest_gpus)
         node_gpus[segments.by_telemetry | (segments.listing == NONE)] = np.inf
         direct_gpus = totals(self.owners.segment[direct.owner], direct.gpus, count)
         room_gpus = np.maximum(node_gpus - direct_gpus, 0)[segment]
@@ -184,6 +177,15 @@ class CellParts(NamedTuple):
     share: Array
     cell: Array
     fraction: Array
+
+
+def _claims(db: Database, segments: Segments) -> pa.Table:
+    slots = segments.part.holdings["slots"]
+    if not len(segments.labels) and slots.null_count == len(slots):
+        return _CLAIMS.empty_table()
+    publish_segments(db, segments)
+    _settle_claims(db)
+    return db.arrow("FROM claims")
 
 
 def _with_unrecorded(held: Held, claims: dict[str, Array]) -> tuple[Held, Array]:

@@ -258,9 +258,10 @@ def counted_above(
 
 def _frozen(time_ms: Array, energy_j: Array, power_w: Array, busy: Array) -> Array:
     """A live GPU's energy and exact power move. Equal neighbours are normal; minutes are not."""
-    counted, frozen = energy_j > 0, np.zeros(energy_j.shape, bool)
+    counted = energy_j > 0
+    frozen: Array = np.zeros(energy_j.shape, bool)
     # Most devices have no readings at all that are equal for long enough.
-    still = power_w[..., 1:] == power_w[..., :-1]
+    still: Array = power_w[..., 1:] == power_w[..., :-1]
     fewest = FROZEN_POWER_SAMPLES
     if counted.any():
         still = (energy_j[..., 1:] == energy_j[..., :-1]) | (still & ~counted[..., 1:])
