@@ -9,8 +9,7 @@ import pyarrow as pa
 import pytest
 
 from gpuledger.reclaim.journal import open_journal
-from gpuledger.store.locks import try_lock
-from gpuledger.store.permissions import remove_others_rights
+from gpuledger.store.permissions import remove_others_rights, try_lock
 from gpuledger.store.transaction import writing
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="rights are POSIX's")
@@ -87,7 +86,7 @@ import os, sys
 from pathlib import Path
 import pyarrow as pa, pyarrow.parquet as pq
 from gpuledger.reclaim.journal import open_journal
-from gpuledger.store.locks import try_lock
+from gpuledger.store.permissions import try_lock
 from gpuledger.errors import InputError
 from gpuledger.store.transaction import writing
 

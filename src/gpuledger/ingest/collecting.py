@@ -29,8 +29,8 @@ from gpuledger.sources.logs.live import log_collectors
 from gpuledger.sources.prometheus import PrometheusCollector
 from gpuledger.sources.slurm.live.collector import SlurmCollector
 from gpuledger.store import inbox, manifest
-from gpuledger.store.locks import try_lock
 from gpuledger.store.origins import of_collector, origins
+from gpuledger.store.permissions import try_lock
 from gpuledger.store.transaction import Transaction, writing
 from gpuledger.store.writer import RecordWriter
 

@@ -99,7 +99,7 @@ class Names:
         found = keys.spellings(key, self.wanted(key, values))
         if key != "gpu_model":
             return found
-        models, families = Models(self._catalog), {value.lower() for value in found}
+        models, families = Models(self._config.catalog), {value.lower() for value in found}
         rows = self._db.rows("SELECT gpu_model, family FROM models")
         of_families = [row["gpu_model"] for row in rows if row["family"].lower() in families]
         return [*found, *filter(None, map(models.name, found)), *of_families]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuledger.records.times import DAY_MS
 from gpuledger.store import manifest
-from gpuledger.store.locks import try_lock
+from gpuledger.store.permissions import try_lock
 from gpuledger.store.transaction import writing
 
 KEPT_MS = 60 * DAY_MS

@@ -24,7 +24,7 @@ from gpuledger.reclaim.workloads import Scheduler
 from gpuledger.records.caveats import HELD, IDLE, bearing_on
 from gpuledger.records.times import Window
 from gpuledger.render import dates
-from gpuledger.store.locks import try_lock
+from gpuledger.store.permissions import try_lock
 
 _CURES = {
     "missing": "It has no utilization readings: `gpuledger doctor` shows what is lacking.",

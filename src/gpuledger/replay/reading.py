@@ -198,7 +198,7 @@ def _wanted_nodes(values: Sequence[str]) -> list[str]:
 
 
 def _wanted_families(book: Book, values: Sequence[str]) -> list[str]:
-    models = Models(book.config.catalog())
+    models = Models(book.config.catalog)
     return [models.family(value) or "unknown" for value in values]
 
 
@@ -305,7 +305,7 @@ def _read_activity(book: Book, workload: Workload, policies: Sequence[Policy]) -
 
 def _shares(book: Book) -> dict[int, float]:
     """A quarter more memory and half again the compute that it used, in sevenths of a GPU."""
-    models, shares = Models(book.config.catalog()), {}
+    models, shares = Models(book.config.catalog), {}
     for row in book.db.rows(_USE):
         if (gpu := models.find(row["gpu_model"])) and gpu.memory_gb:
             part = max(1.25 * row["memory_mib"] / (1024 * gpu.memory_gb), 1.5 * row["compute"])

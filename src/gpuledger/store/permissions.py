@@ -1,17 +1,24 @@
 """Who may use a store: its owner, and its folder's group as far as the folder lets that group.
 
-The umask plays no part, so what one member of the group writes, the others can use.
+The umask plays no part, so what one member of the group writes, the others can use,
+locks included.
 """
 
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
+from gpuledger.errors import InputError
+from gpuledger.store import manifest
 
 # What a store keeps at the top of its folder.
 _OWN_NAMES = ("data", "locks", "write.lock", "gpuledger.sqlite*", "reclaim.sqlite*")
+
+
+class LockBusyError(Exception):
+    """Another process held the lock all the time that was waited."""
 
 
 def make_folder(folder: Path) -> None:
@@ -37,11 +44,37 @@ def make_file(store: Path, path: Path) -> None:
         give_rights(store, path)
 
 
-def make_lock(store: Path, name: str) -> BaseFileLock:
-    """A lock that all who may write to the store can take. The store's folder is made too."""
+@contextmanager
+def locked(store: Path, name: str, wait_s: float) -> Iterator[None]:
+    """Hold a lock that all who may write to the store can take. The store's folder is made too."""
+    from filelock import FileLock, Timeout  # slow to import, and readers take no lock
+
+    manifest.check_format(store)
     make_folder(store)
     make_file(store, store / name)
-    return FileLock(store / name, mode=stat.S_IMODE((store / name).stat().st_mode))
+    lock = FileLock(store / name, mode=stat.S_IMODE((store / name).stat().st_mode))
+    try:
+        held = lock.acquire(timeout=wait_s)
+    except Timeout as error:
+        raise LockBusyError from error
+    with held:
+        yield
+
+
+@contextmanager
+def try_lock(store: Path, topic: str, wait_s: float = 0) -> Iterator[bool]:
+    """Hold a topic's lock, not the store's. Gives False if it is still taken after `wait_s`."""
+    with ExitStack() as stack:
+        is_ours = True
+        try:
+            stack.enter_context(locked(store, f"locks/{topic}.lock", wait_s))
+        except LockBusyError:
+            is_ours = False
+        except OSError as error:
+            cause = f"the store cannot be written: {error.strerror}"
+            cure = "Mend the permissions, or choose another folder with --store."
+            raise InputError(cause, cure, file=store) from error
+        yield is_ours
 
 
 def give_rights(store: Path, path: Path) -> None:

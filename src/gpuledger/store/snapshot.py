@@ -6,7 +6,6 @@ from datetime import datetime
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpuledger.errors import InputError
 from gpuledger.records.times import Window, to_ms
@@ -51,6 +50,8 @@ class Snapshot:
         return path
 
     def read(self, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:
+        import pyarrow.parquet as pq  # slow to import, and a report on small files needs none
+
         try:
             with pq.ParquetFile(self.path(file), page_checksum_verification=True) as parquet:
                 return parquet.read(columns)
@@ -96,7 +97,7 @@ class Snapshot:
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     """Rows in exactly this schema, so that files written before a column existed still read."""
-    if rows.schema.equals(schema):
+    if rows.schema.equals(schema, check_metadata=True):  # also of the names of lists' items
         return rows
     present = set(rows.column_names)
     return pa.table(

@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import Protocol
 
 import pyarrow as pa
-import pyarrow.parquet as pq
-from filelock import Timeout
 
 from gpuledger.errors import InputError
 from gpuledger.store import manifest, permissions
@@ -108,6 +106,8 @@ class Transaction(Snapshot):
             self._sync(folder)
 
     def _encode(self, rows: pa.Table) -> pa.Buffer:
+        import pyarrow.parquet as pq  # slow to import, and a report on small files needs none
+
         rising = [name for name in _RISING_COLUMNS if name in rows.column_names]
         rising = [name for name in rising if pa.types.is_integer(rows[name].type)]
         plain = {*rising, *_UNIQUE_COLUMNS, *["holder"] * ("id_key" in rows.column_names)}
@@ -141,8 +141,7 @@ def sync(path: Path) -> None:
 def writing(folder: Path, workers: Workers | None = None) -> Iterator[Transaction]:
     """Commit on leaving the block. After an error, or a kill, the store is as it was."""
     try:
-        manifest.check_format(folder)
-        with permissions.make_lock(folder, _LOCK_NAME).acquire(timeout=LOCK_WAIT_S):
+        with permissions.locked(folder, _LOCK_NAME, LOCK_WAIT_S):
             before = manifest.load(folder)
             if not manifest.is_made(folder):
                 permissions.make_file(folder, folder / manifest.FILE_NAME)
@@ -159,7 +158,7 @@ def writing(folder: Path, workers: Workers | None = None) -> Iterator[Transactio
                     _erase_unlisted(transaction)
             finally:
                 _remove_unlisted(folder, before, transaction.created)
-    except Timeout as error:
+    except permissions.LockBusyError as error:
         raise InputError(
             f"another gpuledger has been writing to the store for over {LOCK_WAIT_S} s",
             "Run this again when it has finished.",

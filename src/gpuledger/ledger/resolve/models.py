@@ -1,5 +1,6 @@
 """One name for each GPU model, however a source spells it."""
 
+from collections.abc import Callable
 from functools import cache
 
 import pyarrow as pa
@@ -19,9 +20,11 @@ _SCHEMA = pa.schema(
 
 
 class Models:
-    def __init__(self, catalog: Catalog) -> None:
-        self._find = cache(catalog.find)
-        self._variants = {gpu.name for gpu in catalog}
+    """The catalog is loaded only once some model is named."""
+
+    def __init__(self, load_catalog: Callable[[], Catalog]) -> None:
+        self._catalog = cache(load_catalog)
+        self._find = cache(lambda spelling: self._catalog().find(spelling))
         self._spellings: set[str] = set()
         self._published: set[str] | None = None
 
@@ -54,7 +57,7 @@ class Models:
 
     def is_bare_family(self, name: str) -> bool:
         gpu = self.find(name)
-        return bool(gpu and gpu.family == name and name not in self._variants)
+        return bool(gpu and gpu.family == name and all(one.name != name for one in self._catalog()))
 
     def of_unknown_variant(self, family: str) -> str:
         self._spellings.add(family + UNKNOWN_VARIANT)

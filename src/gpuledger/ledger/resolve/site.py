@@ -146,7 +146,7 @@ class Site:
         self, db: Database, store: Snapshot, config: Config, zone: ZoneInfo, tables: Tables
     ) -> None:
         self._db, self._store, self._config, self._tables = db, store, config, tables
-        self._models = Models(config.catalog())
+        self._models = Models(config.catalog)
         self._shown = ShownModels(self._models)
         stored = {table: store.read_all(table, schema) for table, schema in _STORED.items()}
         stored["covers"] = pa.concat_tables([stored["covers"], owed_covers(store, zone)])
