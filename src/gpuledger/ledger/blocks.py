@@ -90,7 +90,7 @@ def _trend(
 ) -> Trend | None:
     if len(periods) < 3:
         return None
-    return Trend([edge.timestamp() for edge in _edges(periods)], shares, colour)
+    return Trend([(p.start.timestamp(), p.end.timestamp()) for p in periods], shares, colour)
 
 
 def tree_table(total: Figures, currency: str, page: bool, *, held_only: bool = False) -> Table:
@@ -156,7 +156,7 @@ def over_time(periods: Sequence[Period], timezone: str) -> Section | None:
         Line(leaf, times_s, [_mean_gpus(at[s], leaf) or 0 for s in times_s], colour=leaf)
         for leaf in leaves
     ]
-    edges = _edges(periods)
+    edges = [*(period.start for period in periods), periods[-1].end]
     steps = [
         Step(period.start.timestamp(), period.end.timestamp(), f"{name}|{_tip(period)}")
         for period, name in zip(periods, step_names(edges, timezone), strict=True)
@@ -171,10 +171,6 @@ def over_time(periods: Sequence[Period], timezone: str) -> Section | None:
         steps=steps,
     )
     return Section("Over time", [chart], name="timeline")
-
-
-def _edges(periods: Sequence[Period]) -> list[datetime]:
-    return [*(period.start for period in periods), periods[-1].end]
 
 
 def _mean_gpus(period: Period | None, line: str) -> float | None:

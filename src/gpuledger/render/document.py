@@ -142,7 +142,7 @@ class Warnings(Block):
 class Trend:
     """A figure over time, drawn small under its value on a page."""
 
-    edges: Sequence[float]  # of the steps; one more than there are shares
+    periods: Sequence[tuple[float, float]]  # each one's start and end
     shares: Sequence[float | None]  # of the height; None leaves a gap
     colour: str = "effective"
 

@@ -138,12 +138,12 @@ def _svg(chart: Chart | model.Waterfall, *, narrow: bool) -> Markup:
 
 def _trend_outlines(trend: Trend) -> list[list[str]]:
     """The corners of each unbroken stretch, from floor to floor, in a box of 100 by 100."""
-    first, span = trend.edges[0], trend.edges[-1] - trend.edges[0]
-    steps = zip(trend.edges, trend.edges[1:], trend.shares, strict=False)
+    first, span = trend.periods[0][0], trend.periods[-1][1] - trend.periods[0][0]
+    steps = zip(trend.periods, trend.shares, strict=True)
     outlines = []
-    for is_gap, stretch in groupby(steps, lambda step: step[2] is None):
+    for is_gap, stretch in groupby(steps, lambda step: step[1] is None):
         if not is_gap:
-            top = [(edge, share or 0) for *edges, share in stretch for edge in edges]
+            top = [(edge, share or 0) for edges, share in stretch for edge in edges]
             corners = [(top[0][0], 0), *top, (top[-1][0], 0)]
             outlines.append(
                 [f"{100 * (x - first) / span:.1f},{100 - 100 * y:.0f}" for x, y in corners]
