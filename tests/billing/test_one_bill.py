@@ -6,6 +6,7 @@ import io
 import json
 import random
 import re
+import shutil
 from collections import Counter
 from contextlib import ExitStack
 from decimal import Decimal
@@ -17,7 +18,7 @@ from urllib.parse import urlencode
 import pytest
 from fastapi.testclient import TestClient
 
-from gpuledger.config.settings import settle
+from gpuledger.config.settings import settle, store_of
 from gpuledger.ledger.keys import KEYS
 from gpuledger.service.app import make_app
 from tests.billing.sites import JOBS, amounts, configure
@@ -39,7 +40,7 @@ CONFIG = (
 
 
 @pytest.fixture
-def exact():
+def exact(tmp_path_factory):
     """Imports 36 generated jobs, and returns what each is owed: its part of 24 GPUs' month."""
     draw, rows, gpu_s = random.Random(1), [], {}
     for n in range(36):
@@ -53,7 +54,10 @@ def exact():
     )
     nodes = write("nodes.csv", "node,gpus,gpu_model", "n1,12,H100", "n2,12,A100")
     configure(*CONFIG)
-    assert run("import", jobs, nodes, *COVERS).code == 0
+    if not (imported := tmp_path_factory.getbasetemp() / "one-bill-store").exists():
+        assert run("import", jobs, nodes, *COVERS, "--store", "first").code == 0
+        shutil.move("first", imported)
+    shutil.copytree(imported, store_of(settle()))
     owed = {job: 24 * 744 * RATE * held_s / sum(gpu_s.values()) for job, held_s in gpu_s.items()}
     return owed | {"j3": owed["j3"] - Fraction("4.5")}
 

@@ -14,16 +14,9 @@ from gpuledger.ledger.results import Report
 from gpuledger.records.hostlist import fold_hosts
 from gpuledger.records.metrics import METRICS
 from gpuledger.records.times import Window, to_ms
-from gpuledger.sources.live import Check
+from gpuledger.sources.live import WANTED_READINGS, Check
 from gpuledger.store.samples import SHARDS, sample_files
 
-_WANTED = {  # dcgm-exporter's name, and the loss without it
-    "utilization": ("DCGM_FI_DEV_GPU_UTIL", "idle time cannot be told from busy"),
-    "tensor_active": ("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", "MFU needs training logs"),
-    "sm_clock_mhz": ("DCGM_FI_DEV_SM_CLOCK", "MFU reads too high on a throttled GPU"),
-    "power_w": ("DCGM_FI_DEV_POWER_USAGE", "utilization cannot be checked against power"),
-    "memory_used_mib": ("DCGM_FI_DEV_FB_USED", "memory use is unknown"),
-}
 _MOST_PAIRS = 20
 _UNMATCHED = "SELECT DISTINCT subject FROM doubts WHERE code = 'host_unmatched' ORDER BY ALL"
 _SILENT_NODES = """
@@ -42,7 +35,7 @@ def metrics(book: Book, report: Report) -> Iterator[Check]:
     if not (present := _present(book, Window(to_ms(report.start), to_ms(report.end)))):
         return  # the check of coverage says so
     yield Check("metrics", "ok", f"Found {', '.join(present)}.")
-    for name, (field, loss) in _WANTED.items():
+    for name, (field, loss) in WANTED_READINGS.items():
         if name in present or (name == "utilization" and "engine_active" in present):
             continue
         status: Literal["problem", "warning"] = "problem" if name == "utilization" else "warning"

@@ -14,6 +14,15 @@ Cursor = Mapping[str, Any]  # JSON; how far a source has been read
 
 SECOND_READING_AFTER_MS = HOUR_MS
 
+# What `doctor` looks for: each reading's name in dcgm-exporter, and the loss without it.
+WANTED_READINGS = {
+    "utilization": ("DCGM_FI_DEV_GPU_UTIL", "idle time cannot be told from busy"),
+    "tensor_active": ("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", "MFU needs training logs"),
+    "sm_clock_mhz": ("DCGM_FI_DEV_SM_CLOCK", "MFU reads too high on a throttled GPU"),
+    "power_w": ("DCGM_FI_DEV_POWER_USAGE", "utilization cannot be checked against power"),
+    "memory_used_mib": ("DCGM_FI_DEV_FB_USED", "memory use is unknown"),
+}
+
 
 class SourceError(Exception):
     """A source is down, slow or refuses. The message never holds a secret."""

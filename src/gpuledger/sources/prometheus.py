@@ -25,7 +25,17 @@ from gpuledger.records.batch import Batch, Record
 from gpuledger.records.covers import joined
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window
 from gpuledger.retrying import TransientError, is_transient, retried
-from gpuledger.sources.live import Check, Coverage, Cursor, Pace, Piece, Reach, SourceError, rewound
+from gpuledger.sources.live import (
+    WANTED_READINGS,
+    Check,
+    Coverage,
+    Cursor,
+    Pace,
+    Piece,
+    Reach,
+    SourceError,
+    rewound,
+)
 from gpuledger.sources.telemetry.consumers import NAME_PATTERNS, new_consumers
 from gpuledger.sources.telemetry.exporter_labels import Host
 from gpuledger.sources.telemetry.exporter_metrics import reading_of
@@ -192,15 +202,6 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-_WANTED = {  # by our reading: its name, and what is unknown without it
-    "utilization": ("DCGM_FI_DEV_GPU_UTIL", "idle time cannot be told from busy"),
-    "tensor_active": ("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", "real math cannot be told from busy"),
-    "sm_clock_mhz": ("DCGM_FI_DEV_SM_CLOCK", "slow clocks go unseen"),
-    "power_w": ("DCGM_FI_DEV_POWER_USAGE", "power and energy may be unknown"),
-    "memory_used_mib": ("DCGM_FI_DEV_FB_USED", "memory use is unknown"),
-}
-
-
 def _check_server(source: PrometheusSource, window_ms: int) -> Iterator[Check]:
     """Whether it answers, has the metrics that are read, and keeps them for `window_ms`."""
     now_s = int(time.time())
@@ -229,7 +230,7 @@ def _metrics(names: list[str], source: PrometheusSource) -> Iterator[Check]:
     readings = {name: found.metric for name in names if (found := reading_of(name, _ANY_GPU))}
     if readings:
         yield Check("GPU metrics", "ok", f"Found {', '.join(readings)}.")
-        for metric, (name, loss) in _WANTED.items():
+        for metric, (name, loss) in WANTED_READINGS.items():
             if metric not in readings.values():
                 cure = _ADD.format(name)
                 if not any(found.startswith("DCGM") for found in readings):
