@@ -1,10 +1,16 @@
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
+from typing import get_args, get_origin
 
 import pytest
+import yaml
+from pydantic import ValidationError
 
 from gpuledger.config import Config, load_config
+from gpuledger.config.secrets import Secret
+from gpuledger.config.section import Section
 from gpuledger.errors import InputError
 from tests.commands import write
 
@@ -119,3 +125,25 @@ def test_a_report_with_no_configuration_file_loads_nothing_that_checks_one():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.endswith("set()\n")
+
+
+def places(kind, place="{}"):
+    """Each section under this type, with YAML that puts a value in its place."""
+    if isinstance(kind, type) and issubclass(kind, Section):
+        yield kind, place
+        for one in fields(kind):
+            yield from places(one.type, place.replace("{}", f"{{{one.name}: {{}}}}"))
+    else:
+        inner = {list: "[{}]", dict: "{a: {}}"}.get(get_origin(kind), "{}")
+        for argument in get_args(kind):
+            yield from places(argument, place.replace("{}", inner))
+
+
+def test_a_section_is_checked_in_every_place_that_it_has():
+    found = list(places(Config))
+    assert sum(kind is Secret for kind, _ in found) > 5
+    for kind, place in found:
+        value, cause = ("s3cret", "one place") if kind is Secret else ("{zz: 1}", "no such key")
+        with pytest.raises(ValidationError) as caught:
+            Config.model_validate(yaml.safe_load(place.replace("{}", value)))
+        assert any(cause in error["msg"] for error in caught.value.errors()), place

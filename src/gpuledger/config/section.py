@@ -164,8 +164,10 @@ class Section:
             section.check()
             return section
 
-        both = Convert(before=keys_checked, after=checked)
-        return both.__get_pydantic_core_schema__(source, handler)
+        # A section's second use is a reference to its `ref`, which so must name the checked form.
+        plain = dict(handler.resolve_ref_schema(handler(source)))
+        ref, both = plain.pop("ref"), Convert(before=keys_checked, after=checked)
+        return {**both.__get_pydantic_core_schema__(source, lambda _: plain), "ref": ref}
 
     @classmethod
     def _adapter(cls) -> Any:
