@@ -38,13 +38,14 @@ def test_help_loads_no_heavy_library():
 
 def test_every_command_and_option_is_in_the_manual_and_has_an_example():
     def leaves(command, name):
-        for child_name, child in getattr(command, "commands", {}).items():
-            yield from leaves(child, f"{name} {child_name}")
-        if not hasattr(command, "commands"):
+        if hasattr(command, "commands"):
+            for child in command.list_commands(None):
+                yield from leaves(command.get_command(None, child), f"{name} {child}")
+        else:
             yield name, command
 
     manual = "".join(page.read_text() for page in MANUAL.parent.glob("*.md"))
-    for name, command in leaves(command_line(), "gpuledger"):
+    for name, command in leaves(command_line, "gpuledger"):
         assert name in MANUAL.read_text()
         assert name in command.help
         for option in command.params:

@@ -119,9 +119,10 @@ def test_a_broken_link_is_not_passed_over_for_another_file():
 
 def test_a_report_with_no_configuration_file_loads_nothing_that_checks_one():
     jobs = write("jobs.csv", "job_id,gpus,start,end", "1,8,2026-03-02T00:00Z,2026-03-02T10:00Z")
-    code = (  # not by the command line, as Typer itself loads pydantic
-        f"import sys, gpuledger; gpuledger.report('{jobs}', rate=2)\n"
-        "print({'pydantic', 'yaml', 'httpx', 'kubernetes', 'tenacity'} & {*sys.modules})"
+    code = (
+        "import sys; from gpuledger import cli\n"
+        f"try: cli.run(['report', '{jobs}', '--rate', '2'])\n"
+        "finally: print({'pydantic', 'yaml', 'httpx', 'kubernetes', 'tenacity'} & {*sys.modules})"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.endswith("set()\n")

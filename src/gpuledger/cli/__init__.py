@@ -6,11 +6,9 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from importlib import import_module
-from typing import Annotated, Any
 
-import typer
+import click
 
 from gpuledger.errors import NO_ROOM, InputError
 
@@ -26,37 +24,24 @@ _MODULES = {
 }
 
 
-@cache
-def command_line(only: str | None = None) -> Any:
-    """The parser of all commands, or of `only` this one, which is much quicker to build."""
-    app = typer.Typer(
-        help="Where every GPU-hour and dollar of a cluster went. Start with: gpuledger demo",
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-        callback=_options,
-    )
-    for module in [_MODULES[only]] if only else dict.fromkeys(_MODULES.values()):
-        import_module(f"{__name__}.{module}").register(app)
-    if only:
-        app.registered_commands = [one for one in app.registered_commands if one.name == only]
-    return typer.main.get_command(app)
+class _Commands(click.Group):
+    """Builds only the command that runs."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        modules = [_MODULES[cmd_name]] if cmd_name in _MODULES else _MODULES.values()
+        for module in modules:  # all of them, for Click to suggest what was meant
+            for command in import_module(f"{__name__}.{module}").COMMANDS:
+                self.add_command(command)
+        return self.commands.get(cmd_name)
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"gpuledger {version('gpuledger')}")
-        raise typer.Exit
-
-
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None: ...
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gpuledger", message="gpuledger %(version)s")
+def command_line() -> None:
+    """Where every GPU-hour and dollar of a cluster went. Start with: gpuledger demo"""
 
 
 @contextmanager
@@ -80,10 +65,9 @@ def _room_to_write() -> Iterator[None]:
 
 def run(arguments: list[str]) -> None:
     """Run one command. It always ends in SystemExit, with the code 2 for bad input."""
-    only = arguments[0] if arguments and arguments[0] in _MODULES else None
     try:
         with _room_to_write():
-            command_line(only)(arguments, prog_name="gpuledger")
+            command_line(arguments, prog_name="gpuledger")
     except (InputError, MemoryError) as error:
         from gpuledger.cli.output import complain
 

@@ -5,10 +5,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Option
-
 from gpuledger.cli import buying, options
+from gpuledger.cli.commands import Option, command
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
 
@@ -218,8 +216,4 @@ def forecast(
     show_document(document(result, list(dict.fromkeys(warnings))), format, output)
 
 
-def register(app: typer.Typer) -> None:
-    app.command("bill")(options.spread(bill))
-    app.command("budgets")(options.spread(budgets))
-    app.command("energy")(options.spread(energy))
-    app.command("forecast")(options.spread(forecast))
+COMMANDS = [command(one) for one in (bill, budgets, energy, forecast)]

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
 from gpuledger.cli import options
+from gpuledger.cli.commands import Option
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
 from gpuledger.parsing.durations import YEAR_S, duration_s

@@ -4,10 +4,8 @@ import time
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-from typer import Option
-
 from gpuledger.cli import options
+from gpuledger.cli.commands import Option, command
 
 if TYPE_CHECKING:
     from gpuledger.ingest.collecting import Collected
@@ -66,7 +64,7 @@ def collect(
         for results in rounds(sources, settings, start_ms, every_s, log.progress, log.done, end_ms):
             log.alerted(fire_alerts(settings, sources, time.time_ns() // 1_000_000))
             if every_s is None and any(result.error for result in results):
-                raise typer.Exit(1)
+                raise SystemExit(1)
 
 
 class _Log:
@@ -133,10 +131,10 @@ def doctor(
     *,
     source: options.Source,
     asked: options.Span,
-    slurm: Annotated[bool, typer.Option("--slurm", help="Check Slurm.")] = False,
-    kubernetes: Annotated[bool, typer.Option("--kubernetes", help="Check Kubernetes.")] = False,
+    slurm: Annotated[bool, Option("--slurm", help="Check Slurm.")] = False,
+    kubernetes: Annotated[bool, Option("--kubernetes", help="Check Kubernetes.")] = False,
     prometheus: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="Check this server. May be repeated.")
+        list[str] | None, Option(metavar="URL", help="Check this server. May be repeated.")
     ] = None,
     format: options.AnyDataFormat = options.DataFormat.table,
     output: options.Output = None,
@@ -160,9 +158,7 @@ def doctor(
         )
     diagnosis = examine(source.inputs(), settings, chosen, asked.start, asked.end)
     show_document(document(diagnosis), format, output)
-    raise typer.Exit(1 if diagnosis.count("problem") else 0)
+    raise SystemExit(1 if diagnosis.count("problem") else 0)
 
 
-def register(app: typer.Typer) -> None:
-    app.command("collect")(options.spread(collect))
-    app.command("doctor")(options.spread(doctor))
+COMMANDS = [command(collect), command(doctor)]

@@ -2,18 +2,17 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from gpuledger.cli import options
+from gpuledger.cli.commands import Option, command
 
 if TYPE_CHECKING:
     from gpuledger.config import Config
 
 HOST, PORT = "127.0.0.1", 8650
 Host = Annotated[
-    str, typer.Option(metavar="ADDRESS", help="Any but loopback needs tokens or a trusted proxy.")
+    str, Option(metavar="ADDRESS", help="Any but loopback needs tokens or a trusted proxy.")
 ]
-Port = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes a free one.")]
+Port = Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free one.")]
 
 
 def run(
@@ -50,5 +49,4 @@ def serve(config: "Config", host: str = HOST, port: int = PORT, generated: bool 
     listen(app, host, port, announce)
 
 
-def register(app: typer.Typer) -> None:
-    app.command("dashboard")(options.spread(run))
+COMMANDS = [command(run, "dashboard")]

@@ -5,10 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Option
-
 from gpuledger.cli import options
+from gpuledger.cli.commands import Option, command
 from gpuledger.cli.dashboard import PORT, Port, serve
 from gpuledger.cli.ledger import report_of, show_report
 from gpuledger.errors import InputError
@@ -62,5 +60,4 @@ def run(
     tell(f"  gpuledger findings {names}")
 
 
-def register(app: typer.Typer) -> None:
-    app.command("demo")(options.spread(run))
+COMMANDS = [command(run, "demo")]

@@ -4,10 +4,8 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-from typer import Option
-
 from gpuledger.cli import options
+from gpuledger.cli.commands import Option, command
 
 if TYPE_CHECKING:
     from gpuledger.notify.digest import Outcome
@@ -65,7 +63,7 @@ def run(
     if any(row["failed"] for row in rows):
         if not files:
             tell("Run this again to send only what is missing.")
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _show(rows: list[dict[str, Any]], format: str) -> None:
@@ -100,5 +98,4 @@ def _tell(outcome: "Outcome", say: Callable[[str], None]) -> dict[str, Any]:
     }
 
 
-def register(app: typer.Typer) -> None:
-    app.command("digest")(options.spread(run))
+COMMANDS = [command(run, "digest")]

@@ -5,10 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-from typer import Argument
-
 from gpuledger.cli import options
+from gpuledger.cli.commands import Argument, Option, command
 from gpuledger.errors import InputError
 
 if TYPE_CHECKING:
@@ -110,7 +108,7 @@ def job(
 
 Top = Annotated[
     int | None,
-    typer.Option(
+    Option(
         metavar="N",
         min=1,
         help="List the N costliest. Default: 10, 100 in html, all in json and csv.",
@@ -147,7 +145,7 @@ def findings(
 
 
 def sql(
-    query: Annotated[str, typer.Argument(help="One SELECT, in DuckDB's SQL.")],
+    query: Annotated[str, Argument(help="One SELECT, in DuckDB's SQL.")],
     *,
     source: options.SourceWithLogs,
     asked: options.Span,
@@ -172,8 +170,4 @@ def sql(
     show_document(document(found), format, output)
 
 
-def register(app: typer.Typer) -> None:
-    app.command("report")(options.spread(report))
-    app.command("job")(options.spread(job))
-    app.command("findings")(options.spread(findings))
-    app.command("sql")(options.spread(sql))
+COMMANDS = [command(one) for one in (report, job, findings, sql)]

@@ -1,19 +1,16 @@
 """The arguments and options that commands share.
 
-A command names a whole group, such as `Site`, as one parameter, and `spread` lists its options.
+A command names a whole group, such as `Site`, as one parameter.
 """
 
-import inspect
 import shlex
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
-from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
-
+from gpuledger.cli.commands import Argument, Option
 from gpuledger.errors import InputError
 from gpuledger.ledger.keys import KEYS
 
@@ -191,28 +188,6 @@ class MonthlyFilter(Filter):
 @dataclass(frozen=True, kw_only=True)
 class Grouping(MonthlyFilter):
     by: By = None
-
-
-def spread(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer must see it, with a parameter for each option of each group."""
-    parameters: list[inspect.Parameter] = []
-    groups: dict[str, Any] = {}
-    for name, parameter in inspect.signature(command).parameters.items():
-        if is_dataclass(group := parameter.annotation):
-            groups[name] = group
-            parameters += inspect.signature(group).parameters.values()  # type: ignore[arg-type]
-        else:
-            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
-
-    @wraps(command)
-    def run(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
-        command(**given)
-
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
 
 
 def parse_where(conditions: Sequence[str] | None) -> dict[str, list[str]]:

@@ -4,11 +4,9 @@ import re
 from enum import StrEnum
 from typing import Annotated
 
-import typer
-from typer import Option
-
 from gpuledger.cli import buying, options, plan_serve
 from gpuledger.cli.buying import Text, count, money, percent, time
+from gpuledger.cli.commands import Group, Option, command
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
 from gpuledger.parsing.durations import duration_s
@@ -54,20 +52,8 @@ Job = Annotated[Text, Option(metavar="ID", help="Set this measured job beside th
 _MOST = {"--gpus": 2**21, "--gpus-per-node": 1024, "--seq": 2**24, "--tokens": 10**18}
 
 
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(
-        help="Work out what something will cost before paying for it.",
-        no_args_is_help=True,
-        rich_markup_mode=None,
-    )
-    for planner in (train, plan_serve.serve, size, buying.buy, plan_serve.ladder):
-        group.command(planner.__name__)(options.spread(planner))
-    app.add_typer(group, name="plan")
-
-
 def train(
     *,
-    context: typer.Context,
     source: options.Source,
     model: plan_serve.Model = None,
     gpus: Annotated[Text, count("How many GPUs.")] = None,
@@ -117,7 +103,7 @@ def train(
 
     settings = site.settings()
     if cases:
-        plan_serve.refuse_beside_cases(context)
+        plan_serve.refuse_beside_cases()
         return show_document(predict_cases(cases, settings.catalog()), format, output)
     if tokens and days:
         raise InputError("--tokens and --days both say how long to train", "Give one of them.")
@@ -225,3 +211,12 @@ def _mfu(text: str, option: str) -> float:
     if (share := quantities.share(text, option)) < 1e-4:
         raise InputError(f"at {option} {text!r} no work is done", "Give 0.01% or more.")
     return share
+
+
+COMMANDS = [
+    Group(
+        "plan",
+        [command(one) for one in (train, plan_serve.serve, size, buying.buy, plan_serve.ladder)],
+        help="Work out what something will cost before paying for it.",
+    )
+]

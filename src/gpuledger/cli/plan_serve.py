@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Option
+import click
 
 from gpuledger.cli import buying, options
 from gpuledger.cli.buying import Text, count, money, percent, time
+from gpuledger.cli.commands import Option
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
 from gpuledger.parsing.durations import MONTH_S, duration_s, rate_per_s
@@ -57,7 +57,6 @@ Setup = Annotated[
 
 def serve(
     *,
-    context: typer.Context,
     model: Model = None,
     requests: Annotated[Text, Option(metavar="RATE", help="Such as 20/s or 1M/day.")] = None,
     input_tokens: Annotated[Text, count("Of the mean prompt.")] = None,
@@ -100,7 +99,7 @@ def serve(
 
     settings = settle(config, rate=rate)
     if cases:
-        refuse_beside_cases(context)
+        refuse_beside_cases()
         return show_document(predict_cases(cases, settings.catalog()), format, output)
     if model is None:
         raise InputError("no model is named", "Give --model, as in llama-3-70b; or --cases FILE.")
@@ -167,9 +166,10 @@ def ladder(
     show_document(document(result, warnings), format, output)
 
 
-def refuse_beside_cases(context: typer.Context) -> None:
+def refuse_beside_cases() -> None:
     """Refuse any option that describes a run, since the rows of --cases do."""
     general = ("cases", "format", "output", "config", "store", "timezone")
+    context = click.get_current_context()
     for option in context.command.params:
         value = context.params[option.name or ""]
         if option.name not in general and value not in (option.default, (), None):

@@ -5,10 +5,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
-from typer import Argument, Option
-
 from gpuledger.cli import options
+from gpuledger.cli.commands import Argument, Group, Option, command
 from gpuledger.errors import InputError
 
 Slurm = Annotated[bool, Option("--slurm", help="The scheduler is Slurm.")]
@@ -23,18 +21,6 @@ Gpus = Annotated[
 PluginNamespace = Annotated[
     str, Option(metavar="NAME", help="Kueue: where NVIDIA's device plugin runs.")
 ]
-
-
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(
-        help="Take a policy from Slurm or Kueue, or put one there.",
-        no_args_is_help=True,
-        rich_markup_mode=None,
-    )
-    group.command("import")(import_)
-    group.command("export")(export)
-    group.command("apply")(apply)
-    app.add_typer(group, name="policy")
 
 
 def import_(
@@ -115,7 +101,7 @@ def apply(
     show_document(document(applied), format)
     if applied.error:
         tell(f"error: {applied.error}")
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _scheduler(slurm: bool, kueue: bool) -> Literal["slurm", "kueue"]:
@@ -133,3 +119,12 @@ def _write(text: str, warnings: list[str], output: Path | None) -> None:
         sys.stdout.buffer.write(text.encode())
         sys.stdout.flush()
     warn(warnings)
+
+
+COMMANDS = [
+    Group(
+        "policy",
+        [command(import_, "import"), command(export), command(apply)],
+        help="Take a policy from Slurm or Kueue, or put one there.",
+    )
+]

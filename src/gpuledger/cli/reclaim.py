@@ -2,10 +2,8 @@
 
 from typing import Annotated
 
-import typer
-from typer import Option
-
 from gpuledger.cli import options
+from gpuledger.cli.commands import Option, command
 from gpuledger.errors import InputError
 
 
@@ -55,7 +53,7 @@ def run(
         shown = document.of_round(*reclaim.report(inputs, settings, question))
     show_document(shown, format, output)
     if needs_attention:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _check(modes: dict[str, bool], given: dict[str, object]) -> None:
@@ -74,5 +72,4 @@ def _check(modes: dict[str, bool], given: dict[str, object]) -> None:
             raise InputError(f"{name} does not go with {mode}", cure)
 
 
-def register(app: typer.Typer) -> None:
-    app.command("reclaim")(options.spread(run))
+COMMANDS = [command(run, "reclaim")]

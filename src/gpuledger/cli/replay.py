@@ -6,11 +6,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-from typer import Option
-from typer.core import TyperCommand
-
 from gpuledger.cli import options
+from gpuledger.cli.commands import Command, Option, command
 from gpuledger.errors import InputError
 from gpuledger.parsing.durations import duration_s
 
@@ -49,7 +46,7 @@ P95Wait = Annotated[
 ]
 
 
-class _Command(TyperCommand):
+class _Command(Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """`--policy a.yaml b.yaml` names two policies, as a shell's `*.yaml` does."""
         spelled: list[str] = []
@@ -67,10 +64,6 @@ class _Command(TyperCommand):
             return super().invoke(ctx)
         finally:
             gc.enable()
-
-
-def register(app: typer.Typer) -> None:
-    app.command("replay", cls=_Command)(options.spread(run))
 
 
 def run(
@@ -128,3 +121,6 @@ def _check_targets(targets: dict[str, Path | None], inputs: Sequence[Path]) -> N
     for one, other in combinations(paths, 2):
         if paths[one] == paths[other]:
             raise InputError(f"{one} and {other} are one file", "Choose two.", file=paths[one])
+
+
+COMMANDS = [command(run, "replay", _Command)]

@@ -3,10 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Argument, Option
-
 from gpuledger.cli import options
+from gpuledger.cli.commands import Argument, Group, Option, command
 
 
 def log(
@@ -176,14 +174,12 @@ def compact(
         print(f"Samples before {from_ms(done.expired.end_ms):%Y-%m-%d} (UTC) have expired")
 
 
-def register(app: typer.Typer) -> None:
-    app.command("import")(options.spread(import_files))
-    app.command("compact")(options.spread(compact))
-    group = typer.Typer(
+COMMANDS = [
+    command(import_files, "import"),
+    command(compact),
+    Group(
+        "store",
+        [command(one) for one in (log, undo, backup, forget)],
         help="List, undo or back up what the store holds.",
-        no_args_is_help=True,
-        rich_markup_mode=None,
-    )
-    for command in (log, undo, backup, forget):
-        group.command()(options.spread(command))
-    app.add_typer(group, name="store")
+    ),
+]

@@ -7,9 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from gpuledger.cli import options
+from gpuledger.cli import commands, options
+from gpuledger.cli.commands import Argument, Option
 from gpuledger.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,23 +16,18 @@ if TYPE_CHECKING:
     from gpuledger.ingest.watch.recording import Run
 
 
-def register(app: typer.Typer) -> None:
-    # Options after the command's first word are the command's.
-    app.command("watch", context_settings={"allow_interspersed_args": False})(options.spread(run))
-
-
 def run(
     *,
     command: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- COMMAND]", help="Given none, it records until stopped."),
+        Argument(metavar="[-- COMMAND]", help="Given none, it records until stopped."),
     ] = None,
     format: options.AnyFormat = options.Format.table,
     output: options.Output = None,
     save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the readings to this new CSV file.")
+        Path | None, Option(metavar="FILE", help="Write the readings to this new CSV file.")
     ] = None,
-    keep: Annotated[bool, typer.Option("--keep", help="Add the readings to the store.")] = False,
+    keep: Annotated[bool, Option("--keep", help="Add the readings to the store.")] = False,
     site: options.PricedSite,
 ) -> None:
     """Measure this machine's GPUs while a command runs.
@@ -55,13 +49,13 @@ def run(
             recording = _record(command or [], save or Path(folder, "samples.csv"), settings)
         except StartError as error:
             complain(error)
-            raise typer.Exit(error.exit_code) from error
+            raise SystemExit(error.exit_code) from error
         try:
             _conclude(recording, settings, format, output, keep or site.store is not None)
         except InputError as error:
             complain(error)
-            raise typer.Exit(recording.exit_code or 2) from error
-    raise typer.Exit(recording.exit_code)
+            raise SystemExit(recording.exit_code or 2) from error
+    raise SystemExit(recording.exit_code)
 
 
 def _check_output(output: Path | None, save: Path | None) -> None:
@@ -102,3 +96,7 @@ def _conclude(
         store = ledger.keep(recording, config) if keep else None
     if store:
         tell(f"Kept in {store}" + (f" as job {recording.job_id}" if recording.job_id else ""))
+
+
+# Options after the watched command's first word are its own.
+COMMANDS = [commands.command(run, "watch", allow_interspersed_args=False)]
