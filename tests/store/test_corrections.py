@@ -173,3 +173,14 @@ def test_a_mended_file_ends_the_warning_of_its_bad_rows_until_it_is_undone():
     assert not is_warned()
     assert run("store", "undo", 3, *STORE).code == 0
     assert is_warned()
+
+
+def test_a_long_job_is_corrected_weeks_later_beside_another_of_its_id():
+    may = {"submit": "2026-05-01 09:00:00", "start": "2026-05-01 10:00:00", "user": "u2"}
+    keep(row(end="2026-03-12 10:00:47"))
+    keep(row(team="vision", end="2026-05-01 12:00:00", **may))
+    assert held() == {"nlp": 1920, "vision": 16}
+    assert "from 1,920.00 to 384.00" in " ".join(keep(row(end="2026-03-04 10:00:47")).out.split())
+    assert held() == {"nlp": 384, "vision": 16}
+    assert run("store", "undo", 3, *STORE).code == 0
+    assert held() == {"nlp": 1920, "vision": 16}

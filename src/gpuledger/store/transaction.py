@@ -206,11 +206,19 @@ class Scratch(Transaction):
         self._held: dict[str, dict[int, Readings]] = {}
         self._on_disk: dict[str, StoredFile] = {}
         self._samples_bytes = 0
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
+        self._tables: dict[str, pa.Table] = {}
+
+    def write(self, kind: str, part: str, rows: pa.Table, made_from: str = "") -> StoredFile:
+        """Job records and their spans are only ever read whole, and stay in memory too."""
+        if kind not in ("attempts", "covers"):
+            return super().write(kind, part, rows, made_from)
+        self._tables[name := secrets.token_hex(10)] = rows
+        return StoredFile(kind, part, name, len(rows), rows.nbytes, made_from)
 
     def write_samples(self, part: str, of_series: dict[int, Readings]) -> StoredFile:
         size_bytes = bytes_of(of_series.values())
-        with self._turn:
+        with self._lock:
             self._samples_bytes += size_bytes
             if self._samples_bytes <= MAX_HELD_BYTES:
                 self._held[name := secrets.token_hex(10)] = of_series
@@ -223,15 +231,16 @@ class Scratch(Transaction):
         return super().write_samples(part, of_series)
 
     def path(self, file: StoredFile) -> Path:
-        with self._turn:
+        with self._lock:
             if file.path in self._held:
                 self._move_to_disk(file.path)
         return super().path(self._on_disk.get(file.path, file))
 
     def read(self, file: StoredFile, columns: Sequence[str] | None = None) -> pa.Table:
-        if (of_series := self._held.get(file.path)) is None:
+        if (of_series := self._held.get(file.path)) is not None:
+            rows = to_arrow(of_series, columns or ())
+        elif (rows := self._tables.get(file.path)) is None:
             return super().read(file, columns)
-        rows = to_arrow(of_series, columns or ())
         return rows.select([name for name in rows.column_names if not columns or name in columns])
 
     def read_samples(self, file: StoredFile, metrics: Sequence[str] = ()) -> dict[int, Readings]:
