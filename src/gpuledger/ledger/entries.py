@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from gpuledger.ledger import keys, periods, pricing
 from gpuledger.ledger.book import Book, Hours
+from gpuledger.ledger.owners import owners_near
 from gpuledger.ledger.training.logged_work import join_logs
-from gpuledger.records.times import DAY_MS, Window
+from gpuledger.records.times import Window
 from gpuledger.store.database import Database
 from gpuledger.store.stages import stage
 
@@ -30,6 +31,13 @@ _UNCOVERED = """
     SELECT cluster_number, time_ms, telemetry_alone AS by_samples FROM clusters c, row_times t
     WHERE NOT EXISTS (FROM recorded_spans r
         WHERE r.cluster = c.cluster AND r.start_ms <= t.time_ms AND t.time_ms < r.end_ms)"""
+# The few holders whose sums depend on who they are, so that most queries need no other.
+_TREATED_APART = """
+    CREATE TEMP TABLE treated_apart AS
+    SELECT holder, kind = 'hpc' AS is_hpc, kind = 'inference' AS is_inference,
+        -- Slurm tells how long a job was suspended, but not when.
+        least(1, coalesce(suspended_s * 1000 / nullif(end_ms - start_ms, 0), 0)) AS suspended_share
+    FROM {owners} WHERE kind IN ('hpc', 'inference') OR suspended_s > 0"""
 _OF_JOBS = ", ".join(
     f"""if(holder IS NULL, {"node_team" if key == "team" else "NULL"},
         coalesce(o."{key}", 'unknown')) AS "{key}\""""
@@ -62,17 +70,14 @@ _KEYED = f"""
         greatest(if(by_samples, least(measured_s, allocated_s), if(no_jobs, 0, allocated_s))
             - if(n.listed AND n.node IS NULL, 0, unlisted_s), 0) AS recorded_held_s,
         no_jobs IS NOT true AS is_recorded,
+        holder IS NOT NULL AND is_inference IS NOT true AS judged_by_flops,
         {keys.columns(keys.TIME_KEYS)}
     FROM {{rows}} h
-    LEFT JOIN (SELECT holder, raw_id, job_key, {{job_columns}}, kind = 'hpc' AS is_hpc,
-            -- Slurm tells how long a job was suspended, but not when.
-            least(1, coalesce(suspended_s * 1000 / nullif(end_ms - start_ms, 0), 0))
-                AS suspended_share
-        FROM owners
-        -- This spares the files of other days. A frozen row may reach past the window's end.
-        WHERE last_day IS NULL OR last_day >= {{first_day}} AND start_ms < {{end_ms}} + day_ms()
-    ) o USING (holder)
+    LEFT JOIN treated_apart USING (holder)
     -- Grouping shows DuckDB that the keys are unique, so it skips a join that a query does not use.
+    LEFT JOIN (SELECT holder, any_value(COLUMNS(* EXCLUDE holder))
+        FROM (SELECT holder, raw_id, job_key, {{job_columns}} FROM {{owners}}) GROUP BY holder) o
+        USING (holder)
     LEFT JOIN (SELECT node_id, any_value(COLUMNS(* EXCLUDE node_id))
         FROM node_names LEFT JOIN clusters USING (cluster) GROUP BY node_id) n USING (node_id)
     LEFT JOIN (SELECT time_ms, any_value(COLUMNS(* EXCLUDE time_ms))
@@ -93,12 +98,8 @@ _WITH_LINES = """(
 
 def make_entries(book: Book, hours: Hours, window: Window) -> None:
     """Make `all_entries` and `clusters` in a branch of the book that shows these `hours`."""
-    keyed = _KEYED.format(
-        rows=join_logs(book, window),
-        job_columns=keys.job_columns(),
-        first_day=window.start_ms // DAY_MS - 1,
-        end_ms=window.end_ms,
-    )
+    rows, owners = join_logs(book, window), owners_near(window)
+    keyed = _KEYED.format(rows=rows, owners=owners, job_columns=keys.job_columns())
     priced = pricing.with_prices(book, window, _WITH_LINES.format(keyed=keyed))
     _entries(book.db, hours, window, book.zone, priced)
 
@@ -113,6 +114,7 @@ def _entries(db: Database, hours: Hours, window: Window, zone: ZoneInfo, priced:
     db.view("row_times", _row_times(times["time_ms"].unique(), window, zone))
     db.run(_CLUSTERS.format(start_ms=window.start_ms, end_ms=window.end_ms))
     db.run(_UNCOVERED)
+    db.run(_TREATED_APART.format(owners=owners_near(window)))
     kind = "TABLE" if hours.most_rows <= MOST_ROWS_COPIED else "VIEW"
     db.run(f"CREATE TEMP {kind} all_entries AS {priced}")
 

@@ -5,7 +5,7 @@ from datetime import UTC, tzinfo
 
 from gpuledger.config import Match, Rule
 from gpuledger.ledger import keys
-from gpuledger.records.times import DAWN_MS, DUSK_MS
+from gpuledger.records.times import DAWN_MS, DAY_MS, DUSK_MS, Window
 from gpuledger.store.database import Database, literal
 from gpuledger.store.stages import stage
 
@@ -30,6 +30,16 @@ def assign_owners(db: Database, rules: Sequence[Rule], zone: tzinfo = UTC) -> No
     db.run(f"""
         CREATE VIEW owners AS
         SELECT * REPLACE ({assignments}), holders.team AS account FROM holders""")
+
+
+def owners_near(window: Window) -> str:
+    """SQL for the `owners` that may have waited or run in the window. It spares other days' files.
+
+    A day is added at each end, as a frozen row or a GPU's last sample may reach past a record.
+    """
+    first_day, end_ms = window.start_ms // DAY_MS - 1, window.end_ms + DAY_MS
+    return f"""(FROM owners WHERE last_day IS NULL
+        OR last_day >= {first_day} AND least(submit_ms, eligible_ms, start_ms) < {end_ms})"""
 
 
 @stage(reads="holders hours", makes="dated_owners")

@@ -1,6 +1,5 @@
 """The ledger of a window."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,7 +10,7 @@ from gpuledger.ledger.job import summarise_jobs
 from gpuledger.ledger.keys import TIME_KEYS
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import Group, Report
-from gpuledger.ledger.selection import Selection, add_up
+from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.training.runs import TrainingRun, training_runs
 from gpuledger.ledger.training.warnings import of_logged_jobs, of_unmatched_logs
 from gpuledger.ledger.warnings import next_steps, price_warnings
@@ -105,13 +104,9 @@ def _groups(entries: Selection, by: Sequence[str]) -> list[Group]:
 
 def _effective_hour_cost(entries: Selection) -> dict[str, float]:
     """Inference is judged by its tokens, so it is left out."""
-    of_models = defaultdict(list)
-    for group in entries.by_model_and_kind if entries.knowledge.rates else ():
-        if group["kind"] not in (None, "inference"):
-            of_models[group["gpu_model"]].append(group)
-    sums = {model: add_up(of_models[model]) for model in sorted(of_models)}
+    rows = [row for row in entries.by_model if row["judged_by_flops"] and entries.knowledge.rates]
     return {
-        model: row["rated_cost"] / (row["effective_s"] / 3600)
-        for model, row in sorted(sums.items(), key=lambda pair: -pair[1]["rated_s"])
+        row["gpu_model"]: row["rated_cost"] / (row["effective_s"] / 3600)
+        for row in sorted(rows, key=lambda row: (-row["rated_s"], row["gpu_model"]))
         if row["effective_s"] > 1e-6 and row["rated_cost"] is not None
     }

@@ -106,11 +106,12 @@ class Selection:
     @cached_property
     def total(self) -> Row:
         """The sums of all its rows: seconds as `<line>_s`, and money, or None, as `<line>_cost`."""
-        return add_up(self.by_model_and_kind) if self.by_model_and_kind else self.sums()[0]
+        return add_up(self.by_model) if self.by_model else self.sums()[0]
 
     @cached_property
-    def by_model_and_kind(self) -> list[Row]:
-        return self.sums(["gpu_model", "kind"])
+    def by_model(self) -> list[Row]:
+        """The sums of each GPU model, with the held time that is `judged_by_flops` apart."""
+        return self.sums(["gpu_model", "judged_by_flops"])
 
     def sums(
         self, by: Sequence[str] = (), where: str = "true", rest: str = "", rows: str = "entries"

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuledger.ledger.owners import owners_near
 from gpuledger.ledger.selection import Selection, remembered
 from gpuledger.records.times import Window
 from gpuledger.store.database import Database
@@ -25,8 +26,8 @@ _WAITS = """
 _BLIND = "SELECT start_ms, end_ms FROM in_window(holdings) WHERE cluster = ? AND node IS NULL"
 # A cluster whose jobs have no submit times may have had any queue.
 _POOLS = """
-    SELECT DISTINCT cluster, family FROM in_window(known_vacancies)
-    SEMI JOIN job_waits USING (cluster)"""
+    SELECT DISTINCT cluster, family FROM in_window(vacancies)
+    WHERE cluster IN (SELECT DISTINCT cluster FROM job_waits)"""
 _NODES = """
     CREATE OR REPLACE TEMP TABLE fragmented_nodes AS
     SELECT * FROM (
@@ -43,9 +44,15 @@ _TOTAL = """
         if(count(rate) = count(*), sum(scattered_s * rate) / 3600, NULL) AS scattered_cost
     FROM fragmented_nodes HAVING count(*) > 0"""
 
-_attempts = sql_stage(
-    __package__, "attempts.sql", reads="owners holders", makes="attempts_in_window previous_ends"
-)
+# A table keeps the first submit time across a requeue, and the job did not wait while it ran. Pods
+# that run side by side are no reruns.
+_PREVIOUS_ENDS = """
+    CREATE TEMP TABLE previous_ends AS
+    WITH repeated AS (SELECT job_key FROM holders GROUP BY job_key HAVING count(*) > 1)
+    SELECT holder,
+        lag(end_ms) OVER (PARTITION BY job_key ORDER BY start_ms, holder) AS previous_end_ms
+    FROM holders SEMI JOIN repeated USING (job_key) WHERE NOT inferred AND NOT runaway
+    QUALIFY previous_end_ms <= coalesce(start_ms, end_ms, dusk_ms())"""
 _waits = sql_stage(
     __package__,
     "waits.sql",
@@ -116,9 +123,15 @@ def fragmentation(entries: Selection) -> Fragmentation | None:
 
 @remembered
 def find_reruns(entries: Selection) -> None:
-    """Make `attempts_in_window` and `previous_ends`."""
-    window = entries.window
-    _attempts(entries.db, attempts_from_ms=window.start_ms, attempts_until_ms=window.end_ms)
+    """Make `attempts_in_window`, and `previous_ends`: the end of the attempt before each rerun."""
+    _attempts(entries.db, entries.window)
+
+
+@stage(reads="owners holders", makes="attempts_in_window previous_ends")
+def _attempts(db: Database, window: Window) -> None:
+    db.run(f"""CREATE TEMP VIEW attempts_in_window AS
+        FROM {owners_near(window)} WHERE NOT inferred AND NOT runaway""")
+    db.run(_PREVIOUS_ENDS)
 
 
 @stage(reads="known_vacancies job_waits holdings entries", makes="fragmented_nodes")
