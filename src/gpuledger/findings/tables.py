@@ -8,7 +8,7 @@ WORKING_TIMES = 5  # a GPU that works is this many times as active as one that i
 
 _JOB_ATTEMPTS = Table(
     "job_attempts",
-    reads="all_entries owners",
+    reads="all_amounts owners",
     query="""
         WITH lines AS (
             SELECT holder, max(gpu_model) AS gpu_model,
@@ -19,7 +19,7 @@ _JOB_ATTEMPTS = Table(
                 bool_and(rate IS NOT NULL) AS priced,
                 sum(allocated_s * commitment::INT) AS committed_s,
                 bool_and(commitment IS NOT NULL) AS termed
-            FROM all_entries WHERE holder IS NOT NULL AND allocated_s > 0 GROUP BY holder
+            FROM all_amounts WHERE holder IS NOT NULL AND allocated_s > 0 GROUP BY holder
         )
         SELECT l.*, job_key, kind, state,
             greatest(start_ms, $from_ms) AS from_ms,
@@ -246,7 +246,7 @@ _RACKED_NODES = Table(
 # Each pool's GPU-seconds in recorded time, hour by hour.
 _POOL_HOURS = Table(
     "pool_hours",
-    reads="entries",
+    reads="amounts",
     query="""
         SELECT cluster, gpu_model, floor_to(time_ms, hour_ms()) AS hour_ms,
             sum(COLUMNS(['listed_s', 'unallocated_s', 'while_queued_s', 'reserved_s',
@@ -254,7 +254,7 @@ _POOL_HOURS = Table(
             sum(unallocated_s * rate) AS free_cost,
             bool_and(rate IS NOT NULL OR unallocated_s = 0) AS priced,
             bool_and(commitment) FILTER (unallocated_s > 0) AS commitment
-        FROM entries WHERE holder IS NULL AND is_recorded AND NOT $one_job GROUP BY ALL""",
+        FROM amounts WHERE holder IS NULL AND is_recorded AND NOT $one_job GROUP BY ALL""",
 )
 
 _POOLS = Table(

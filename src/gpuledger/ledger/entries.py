@@ -1,4 +1,8 @@
-"""The table `all_entries`: rollup rows with their keys, their price and every line of the tree."""
+"""Rollup rows with every line of the tree, their place and their price: `all_amounts`.
+
+`all_entries` adds the keys of jobs and of time. Joining a million jobs takes a third of a query's
+time, and DuckDB does not leave out the join where nothing uses it, so there are the two.
+"""
 
 from zoneinfo import ZoneInfo
 
@@ -7,7 +11,7 @@ import pyarrow as pa
 
 from gpuledger.ledger import keys, periods, pricing
 from gpuledger.ledger.book import Book, Hours
-from gpuledger.ledger.owners import owners_near
+from gpuledger.ledger.owners import date_owners, owners_near
 from gpuledger.ledger.training.logged_work import join_logs
 from gpuledger.records.times import Window
 from gpuledger.store.database import Database
@@ -15,6 +19,9 @@ from gpuledger.store.stages import stage
 
 # Planning the view takes longer than copying this many rows, and each query would plan it again.
 MOST_ROWS_COPIED = 30_000
+
+# What `all_entries` has beyond `all_amounts`.
+KEY_COLUMNS = (*keys.JOB_KEYS, "raw_id", "job_key", *keys.TIME_KEYS)
 
 _CLUSTERS = """
     CREATE TEMP TABLE clusters AS
@@ -38,12 +45,7 @@ _TREATED_APART = """
         -- Slurm tells how long a job was suspended, but not when.
         least(1, coalesce(suspended_s * 1000 / nullif(end_ms - start_ms, 0), 0)) AS suspended_share
     FROM {owners} WHERE kind IN ('hpc', 'inference') OR suspended_s > 0"""
-_OF_JOBS = ", ".join(
-    f"""if(holder IS NULL, {"node_team" if key == "team" else "NULL"},
-        coalesce(o."{key}", 'unknown')) AS "{key}\""""
-    for key in keys.JOB_KEYS
-)
-_KEYED = f"""
+_AMOUNTS = """
     SELECT h.* REPLACE (
             coalesce(h.gpu_model, 'unknown') AS gpu_model,
             unallocated_s - if(by_samples, dark_s, if(no_jobs, unallocated_s, 0)) AS unallocated_s,
@@ -57,7 +59,6 @@ _KEYED = f"""
             if(is_hpc, 0, rated_active_s) AS rated_active_s,
             if(is_hpc, 0, effective_s) AS effective_s,
             if(is_hpc, 0, unclocked_s) AS unclocked_s),
-        {_OF_JOBS}, o.raw_id, o.job_key,
         coalesce(n.node, 'unknown') AS node,
         coalesce(nullif(n.cluster, ''), 'unknown') AS cluster,
         allocated_s * coalesce(suspended_share, 0) AS suspended_s,
@@ -70,21 +71,13 @@ _KEYED = f"""
         greatest(if(by_samples, least(measured_s, allocated_s), if(no_jobs, 0, allocated_s))
             - if(n.listed AND n.node IS NULL, 0, unlisted_s), 0) AS recorded_held_s,
         no_jobs IS NOT true AS is_recorded,
-        holder IS NOT NULL AND is_inference IS NOT true AS judged_by_flops,
-        {keys.columns(keys.TIME_KEYS)}
-    FROM {{rows}} h
+        holder IS NOT NULL AND is_inference IS NOT true AS judged_by_flops
+    FROM {rows} h
     LEFT JOIN treated_apart USING (holder)
-    -- Grouping shows DuckDB that the keys are unique, so it skips a join that a query does not use.
-    LEFT JOIN (SELECT holder, any_value(COLUMNS(* EXCLUDE holder))
-        FROM (SELECT holder, raw_id, job_key, {{job_columns}} FROM {{owners}}) GROUP BY holder) o
-        USING (holder)
-    LEFT JOIN (SELECT node_id, any_value(COLUMNS(* EXCLUDE node_id))
-        FROM node_names LEFT JOIN clusters USING (cluster) GROUP BY node_id) n USING (node_id)
-    LEFT JOIN (SELECT time_ms, any_value(COLUMNS(* EXCLUDE time_ms))
-        FROM row_times GROUP BY time_ms) t USING (time_ms)
-    LEFT JOIN (SELECT cluster_number, time_ms, any_value(by_samples) AS by_samples,
-            NOT any_value(by_samples) AS no_jobs
-        FROM uncovered GROUP BY cluster_number, time_ms) u USING (cluster_number, time_ms)"""
+    LEFT JOIN (SELECT DISTINCT ON (node_id) * FROM node_names JOIN clusters USING (cluster)) n
+        USING (node_id)
+    LEFT JOIN (SELECT *, NOT by_samples AS no_jobs FROM uncovered)
+        USING (cluster_number, time_ms)"""
 _WITH_LINES = """(
     SELECT *,
         unrecorded_s + unavailable_s + unallocated_s + allocated_s AS capacity_s,
@@ -93,30 +86,52 @@ _WITH_LINES = """(
         greatest(measured_s + logged_only_s - active_s, 0) AS idle_s,
         greatest(active_s - logged_only_s - rated_active_s, 0) AS unrated_s,
         greatest(rated_active_s + logged_only_s - effective_s, 0) AS overhead_s
-    FROM ({keyed}))"""
+    FROM ({amounts}))"""
 
 
-def make_entries(book: Book, hours: Hours, window: Window) -> None:
-    """Make `all_entries` and `clusters` in a branch of the book that shows these `hours`."""
-    rows, owners = join_logs(book, window), owners_near(window)
-    keyed = _KEYED.format(rows=rows, owners=owners, job_columns=keys.job_columns())
-    priced = pricing.with_prices(book, window, _WITH_LINES.format(keyed=keyed))
-    _entries(book.db, hours, window, book.zone, priced)
+_OF_JOBS = ", ".join(
+    f"""if(holder IS NULL, {"node_team" if key == "team" else "NULL"},
+        coalesce(o."{key}", 'unknown')) AS "{key}\""""
+    for key in keys.JOB_KEYS
+)
+_WITH_KEYS = f"""(
+    SELECT e.*, {_OF_JOBS}, raw_id, job_key, {keys.columns(keys.TIME_KEYS)}
+    FROM {{rows}} e LEFT JOIN row_times USING (time_ms)
+    LEFT JOIN (SELECT holder, raw_id, job_key, {{job_columns}} FROM {{owners}}) o USING (holder))"""
+_WITH_DATED_OWNERS = """(
+    SELECT e.* REPLACE (
+        if(e.holder IS NULL, e.team, coalesce(d.team, 'unknown')) AS team,
+        if(e.holder IS NULL, e.project, coalesce(d.project, 'unknown')) AS project)
+    FROM {rows} e LEFT JOIN dated_owners d ON d.holder = e.holder AND d.era_ms = {era})"""
 
 
 @stage(
     reads="hours owners node_names capacity lanes downtime recorded_spans logged_hours "
     "log_periods dated_owners place_rates",
-    makes="all_entries clusters",
+    makes="all_entries all_amounts clusters",
 )
-def _entries(db: Database, hours: Hours, window: Window, zone: ZoneInfo, priced: str) -> None:
+def make_entries(db: Database, book: Book, hours: Hours, window: Window) -> None:
+    """`db` is that of `book`, a branch that shows these `hours`."""
+    rules, owners = book.config.rules, owners_near(window)
     times = db.arrow("SELECT DISTINCT time_ms FROM hours") if hours.stored else hours.fresh
-    db.view("row_times", _row_times(times["time_ms"].unique(), window, zone))
+    db.view("row_times", _row_times(times["time_ms"].unique(), window, book.zone))
     db.run(_CLUSTERS.format(start_ms=window.start_ms, end_ms=window.end_ms))
     db.run(_UNCOVERED)
-    db.run(_TREATED_APART.format(owners=owners_near(window)))
-    kind = "TABLE" if hours.most_rows <= MOST_ROWS_COPIED else "VIEW"
-    db.run(f"CREATE TEMP {kind} all_entries AS {priced}")
+    db.run(_TREATED_APART.format(owners=owners))
+    lines = _WITH_LINES.format(amounts=_AMOUNTS.format(rows=join_logs(book, window)))
+    keyed = _WITH_KEYS.format(rows=lines, owners=owners, job_columns=keys.job_columns())
+    eras_ms = [window.start_ms, *pricing.rate_cuts_ms(book, window)]
+    if any(rule.start or rule.until for rule in rules):
+        date_owners(db, rules, book.zone, eras_ms, "hours")
+        keyed = _WITH_DATED_OWNERS.format(rows=keyed, era=pricing.era_sql(eras_ms))
+    priced, few = pricing.pricer(book, eras_ms), hours.most_rows <= MOST_ROWS_COPIED
+    db.run(f"CREATE TEMP {'TABLE' if few else 'VIEW'} all_entries AS {priced(keyed)}")
+    if few or any(rate.queue for rate in pricing.rates_of(book.config)):
+        amounts = f"SELECT * EXCLUDE ({keys.columns(KEY_COLUMNS)}) FROM all_entries"
+    else:
+        unkeyed = priced(f"(SELECT *, '' AS queue FROM {lines})")
+        amounts = f"SELECT * EXCLUDE (queue) FROM ({unkeyed})"
+    db.run(f"CREATE TEMP VIEW all_amounts AS {amounts}")
 
 
 def _row_times(times_ms: pa.Array, window: Window, zone: ZoneInfo) -> pa.Table:

@@ -65,14 +65,14 @@ def _heat(entries: Selection, starts_ms: Sequence[int], name: str, shown: slice)
     """`name` is SQL for what a row is."""
     db = entries.db
     everyone = db.rows(f"""
-        SELECT DISTINCT cluster, {name} AS member FROM entries WHERE capacity_s + unknown_s > 0""")
+        SELECT DISTINCT cluster, {name} AS member FROM amounts WHERE capacity_s + unknown_s > 0""")
     everyone.sort(key=lambda row: (row["cluster"], natural_order(row["member"])))
     members = everyone[shown]
     size = 1 << max(math.ceil(len(members) / MOST_BANDS) - 1, 0).bit_length()
     banded = (row | {"band": place // size} for place, row in enumerate(members))
     db.view_rows("heat_members", banded, _MEMBERS)
     db.view("heat_steps", pa.table({"step_ms": pa.array(starts_ms, pa.int64())}))
-    cells = f"""(SELECT *, {name} AS member FROM entries)
+    cells = f"""(SELECT *, {name} AS member FROM amounts)
         JOIN heat_members USING (cluster, member) ASOF JOIN heat_steps ON time_ms >= step_ms"""
     by_band: dict[int, dict[int, Row]] = defaultdict(dict)
     for row in entries.sums(["band", "step_ms"], rows=cells):

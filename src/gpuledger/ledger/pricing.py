@@ -3,7 +3,7 @@
 An era is a stretch of time in which no rate, tariff or rule changes.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from itertools import product
@@ -15,7 +15,6 @@ from gpuledger.config import Config
 from gpuledger.config.globs import closeness
 from gpuledger.config.rates import Rate
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.owners import date_owners
 from gpuledger.parsing.times import moment_ms
 from gpuledger.records.times import DUSK_MS, HOUR_MS, Window
 from gpuledger.store.database import Database
@@ -41,11 +40,6 @@ _TARIFFS = pa.schema(
     }
 )
 
-_DATED = """(
-    SELECT e.* REPLACE (
-        if(e.holder IS NULL, e.team, coalesce(d.team, 'unknown')) AS team,
-        if(e.holder IS NULL, e.project, coalesce(d.project, 'unknown')) AS project)
-    FROM {rows} e LEFT JOIN dated_owners d ON d.holder = e.holder AND d.era_ms = {era})"""
 _BARE = """
     SELECT *, {rate} AS rate, NULL::BOOLEAN AS commitment,
         NULL::VARCHAR AS terms, NULL::BIGINT AS rate_id, NULL::BIGINT AS pool_id,
@@ -126,23 +120,18 @@ def era_sql(eras_ms: Sequence[int]) -> str:
     return f"if(time_ms < {eras_ms[half]}, {era_sql(eras_ms[:half])}, {era_sql(eras_ms[half:])})"
 
 
-def with_prices(book: Book, window: Window, rows: str) -> str:
-    """SQL for `rows`, which are `hours` with keys, with dated owners and these columns added.
+def pricer(book: Book, eras_ms: Sequence[int]) -> Callable[[str], str]:
+    """What adds these columns to SQL for rows of `hours` that have their lines and a `queue`.
 
     `rate` is money per GPU-hour, or null. `terms` is on_demand, spot, reserved or owned, and
     `commitment` says whether that is paid for whether used or not; both are null for a bare rate.
     `price_per_kwh`, `pue` and `co2_kg_per_kwh` are the row's tariff.
     """
-    config, db = book.config, book.db
-    eras_ms = [window.start_ms, *rate_cuts_ms(book, window)]
-    era, priced = era_sql(eras_ms), _BARE
-    if any(rule.start or rule.until for rule in config.rules):
-        date_owners(db, config.rules, book.zone, eras_ms, "hours")
-        rows = _DATED.format(rows=rows, era=era)
+    config, query = book.config, _BARE
     if rates_of(config) or config.electricity:
-        _place_rates(db, book, eras_ms)
-        priced = _RATED
-    return priced.format(rows=rows, era=era, rate=bare_rate_sql(config))
+        _place_rates(book.db, book, eras_ms)
+        query = _RATED
+    return lambda rows: query.format(rows=rows, era=era_sql(eras_ms), rate=bare_rate_sql(config))
 
 
 def owned_cost(

@@ -10,7 +10,7 @@ import pyarrow as pa
 from gpuledger.ledger import keys, periods, pricing
 from gpuledger.ledger.book import Book, Hours
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
-from gpuledger.ledger.entries import make_entries
+from gpuledger.ledger.entries import KEY_COLUMNS, make_entries
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.recorded import clipped
 from gpuledger.ledger.results import LINES, Figures, Knowledge, Period, to_figures
@@ -54,7 +54,8 @@ class Selection:
     """The rows of a window that `where` keeps. No other selection can change its answers.
 
     `db` is a cursor of its own, with the views `hours` (the rollup), `all_entries` (those rows
-    with keys and prices) and `entries` (those that are kept). `book` is the book on that cursor.
+    with keys and prices) and `entries` (those that are kept). `all_amounts` and `amounts` are the
+    same rows without the keys of jobs and time, and quicker. `book` is the book on that cursor.
     """
 
     def __init__(
@@ -70,11 +71,13 @@ class Selection:
         self.book, self.db, self._hours = book, book.db, hours
         self.window, self.where, self.one_job = window, where, one_job
         self._remembered: dict[object, Any] = {}
-        make_entries(book, hours, window)
+        make_entries(self.db, book, hours, window)
         self.chooses_jobs = not _JOB_KEYS.isdisjoint(where)
         self.tests = {key: self._test(key, values) for key, values in where.items()}
         kept = " AND ".join(self.tests.values()) or "true"
         self.db.run(f"CREATE TEMP VIEW entries AS FROM all_entries WHERE {kept}")
+        rows = "all_entries" if where.keys() & KEY_COLUMNS else "all_amounts"
+        self.db.run(f"CREATE TEMP VIEW amounts AS FROM {rows} WHERE {kept}")
         (known,) = self.db.rows(_KNOWLEDGE)
         self.knowledge = Knowledge(
             **known,
@@ -111,7 +114,7 @@ class Selection:
     @cached_property
     def by_model(self) -> list[Row]:
         """The sums of each GPU model, with the held time that is `judged_by_flops` apart."""
-        return self.sums(["gpu_model", "judged_by_flops"])
+        return self.sums(["gpu_model", "judged_by_flops"], rows="amounts")
 
     def sums(
         self, by: Sequence[str] = (), where: str = "true", rest: str = "", rows: str = "entries"
@@ -153,7 +156,7 @@ class Selection:
         db.view("steps", pa.table({"step_ms": pa.array(starts_ms, pa.int64())}))
         rows = db.rows(f"""
             SELECT step_ms, {_SUMS}, {_COSTS} FROM steps LEFT JOIN (
-                FROM (SELECT time_ms, {_BY_RATE} FROM entries GROUP BY time_ms, rate)
+                FROM (SELECT time_ms, {_BY_RATE} FROM amounts GROUP BY time_ms, rate)
                 ASOF JOIN steps ON time_ms >= step_ms) USING (step_ms)
             GROUP BY step_ms ORDER BY step_ms""")
         clusters = self.book.names.wanted("cluster", self.where.get("cluster", []))

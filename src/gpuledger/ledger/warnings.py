@@ -114,7 +114,7 @@ _UNPRICED_OR_ASSUMED = """
         sum(if(rate IS NULL, capacity_s, assumed_power_s)) / 3600 AS gpu_hours,
         sum(assumed_power_s * assumed_w) / sum(assumed_power_s) AS mean_w,
         sum(assumed_power_s * assumed_w * pue * price_per_kwh) / 3.6e6 AS assumed_cost
-    FROM entries WHERE capacity_s > 0 AND (rate IS NULL OR assumed_power_s > 1e-3)
+    FROM amounts WHERE capacity_s > 0 AND (rate IS NULL OR assumed_power_s > 1e-3)
     GROUP BY gpu_model, cluster, terms, rate IS NULL
     ORDER BY gpu_hours DESC, gpu_model, cluster"""
 
@@ -143,7 +143,7 @@ def of_sums(entries: Selection, total: Row) -> Iterator[str]:
         due["unlisted_s"] = _UNLISTED
     excess_s = total["capacity_s"] - total["listed_s"]
     if total["listed_s"] and excess_s > total["listed_s"] * 1e-6:
-        named_s = entries.db.value("SELECT sum(unlisted_s) FROM entries WHERE node <> 'unknown'")
+        named_s = entries.db.value("SELECT sum(unlisted_s) FROM amounts WHERE node <> 'unknown'")
         if not entries.chooses_jobs and (excess_s := excess_s - (named_s or 0)) >= 1:
             yield of_figure(
                 "allocated",
@@ -158,7 +158,7 @@ def of_sums(entries: Selection, total: Row) -> Iterator[str]:
         f"bool_or({name} > 0 AND rate IS NULL) AS {name}_unpriced"
         for name in due
     )
-    by_node = entries.db.rows(f"SELECT node, {sums} FROM entries GROUP BY node")
+    by_node = entries.db.rows(f"SELECT node, {sums} FROM amounts GROUP BY node")
     for name, text in due.items():
         rows = [row for row in by_node if row[name] > total[name] * 1e-6]
         if name == "unlisted_s":  # jobs of unknown place are taken out of the listed nodes' time
@@ -285,7 +285,7 @@ def _assumed_draw(book: Book, gaps: list[dict[str, Any]]) -> Caveat:
     each = (f"{_gpu_hours(gap)} of {_place(gap)} at {gap['mean_w']:,.0f} W" for gap in gaps)
     cost = sum(gap["assumed_cost"] or 0 for gap in gaps)
     power = f"{money(cost, book.config.currency)} of electricity"
-    whole = book.db.value("SELECT sum(capacity_s * rate) / 3600 FROM entries")
+    whole = book.db.value("SELECT sum(capacity_s * rate) / 3600 FROM amounts")
     brief = f"{power} is at an assumed draw" if cost <= _ROUTINE_SHARE * whole else None
     return Caveat(
         f"Owned GPUs without power readings are priced at an assumed draw: {'; '.join(each)}, "

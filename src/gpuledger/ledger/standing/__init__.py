@@ -89,7 +89,7 @@ def _of_attempts(entries: Selection) -> Row:
 
     find_reruns(entries)
     query = _ATTEMPTS.format(
-        rows="entries" if entries.where else "hours",
+        rows="amounts" if entries.where else "hours",
         started=in_a_span("start_ms >= {0.start_ms} AND start_ms < {0.end_ms}"),
         ended=in_a_span("end_ms > {0.start_ms} AND end_ms <= {0.end_ms}"),
     )

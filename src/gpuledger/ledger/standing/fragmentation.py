@@ -27,7 +27,8 @@ _BLIND = "SELECT start_ms, end_ms FROM in_window(holdings) WHERE cluster = ? AND
 # A cluster whose jobs have no submit times may have had any queue.
 _POOLS = """
     SELECT DISTINCT cluster, family FROM in_window(vacancies)
-    WHERE cluster IN (SELECT DISTINCT cluster FROM job_waits)"""
+    WHERE cluster IN (SELECT DISTINCT cluster FROM holders
+        WHERE coalesce(eligible_ms, submit_ms) NOTNULL AND coalesce(requested_gpus, gpus) > 0)"""
 _NODES = """
     CREATE OR REPLACE TEMP TABLE fragmented_nodes AS
     SELECT * FROM (
@@ -35,7 +36,7 @@ _NODES = """
     JOIN (
         SELECT node_id,
             if(count(rate) = count(*), sum(unallocated_s * rate) / sum(unallocated_s), NULL) AS rate
-        FROM entries WHERE unallocated_s > 0 GROUP BY node_id) USING (node_id)
+        FROM amounts WHERE unallocated_s > 0 GROUP BY node_id) USING (node_id)
     WHERE free_s > 0"""
 _TOTAL = """
     SELECT sum(free_s) / 3600 AS free_gpu_hours, sum(stranded_s) / 3600 AS stranded_gpu_hours,
@@ -134,7 +135,9 @@ def _attempts(db: Database, window: Window) -> None:
     db.run(_PREVIOUS_ENDS)
 
 
-@stage(reads="known_vacancies job_waits holdings entries", makes="fragmented_nodes")
+@stage(
+    reads="vacancies known_vacancies job_waits holders holdings amounts", makes="fragmented_nodes"
+)
 def _fragmented_nodes(db: Database, spans: Sequence[Window]) -> None:
     edges_ms = np.array([(span.start_ms, span.end_ms) for span in spans], np.int64).reshape(-1, 2)
     chosen = pa.table({"start_ms": edges_ms[:, 0], "end_ms": edges_ms[:, 1]})
