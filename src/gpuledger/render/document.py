@@ -8,12 +8,23 @@ variable in templates/style.css, such as `idle`.
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar, dataclass_transform
 
 from gpuledger.render import caveats
 
 Style = Literal["", "strong", "note", "good", "warning", "bad", "hint"]
 _LINE_COLOURS = ("capacity", "idle", "effective", "unavailable", "unallocated", "unrated")
+_Class = TypeVar("_Class", bound=type)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def _record(cls: _Class) -> _Class:
+    """A dataclass that only the type checker holds frozen.
+
+    Every command loads these classes, and each generated method costs it time.
+    """
+    dataclass(eq=False, repr=False)(cls)
+    return cls
 
 
 class Span(str):
@@ -34,7 +45,7 @@ class Span(str):
         return span
 
 
-@dataclass(frozen=True)
+@_record
 class Block:
     page_only: bool = field(default=False, kw_only=True)
 
@@ -46,7 +57,7 @@ Blocks = Iterable[Block | str | None]
 # Words
 
 
-@dataclass(frozen=True)
+@_record
 class Headline(Block):
     """The answer in one sentence, and the sentences that lead on from it."""
 
@@ -54,7 +65,7 @@ class Headline(Block):
     lead: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@_record
 class Text(Block):
     """A paragraph, which may be made of several spans. In a terminal it hangs from its label."""
 
@@ -65,14 +76,14 @@ class Text(Block):
     wrap: bool = True  # False for a path or a log line
 
 
-@dataclass(frozen=True)
+@_record
 class Listing(Block):
     """Lines to copy, which are never wrapped."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@_record
 class Facts(Block):
     """Short values by name."""
 
@@ -91,19 +102,19 @@ class Assumption(NamedTuple):
     source: str = ""  # where it came from, or what changes it: "default; --growth"
 
 
-@dataclass(frozen=True)
+@_record
 class Items(Block):
     items: Sequence[Item]
 
 
-@dataclass(frozen=True)
+@_record
 class Terms(Block):
     """What the words of a page mean."""
 
     meanings: Mapping[str, str]
 
 
-@dataclass(frozen=True)
+@_record
 class Issue:
     """Something to mend, with its evidence and its fix."""
 
@@ -117,14 +128,14 @@ class Issue:
     gain: str = ""  # "Saves cash"
 
 
-@dataclass(frozen=True)
+@_record
 class Issues(Block):
     """A ranked list."""
 
     issues: Sequence[Issue]
 
 
-@dataclass(frozen=True)
+@_record
 class Warnings(Block):
     """Where warnings stand: those of the document, or else `texts`.
 
@@ -138,7 +149,7 @@ class Warnings(Block):
 # Figures and tables
 
 
-@dataclass(frozen=True)
+@_record
 class Trend:
     """A figure over time, drawn small under its value on a page."""
 
@@ -147,7 +158,7 @@ class Trend:
     colour: str = "effective"
 
 
-@dataclass(frozen=True)
+@_record
 class Figure:
     label: str
     value: str
@@ -158,7 +169,7 @@ class Figure:
     rests_on: Sequence[str] = ()  # values of `Document.labels`, whose warnings mark it
 
 
-@dataclass(frozen=True)
+@_record
 class Figures(Block):
     figures: Sequence[Figure]
 
@@ -171,7 +182,7 @@ class Segment(NamedTuple):
     colour: str = ""  # left out: the name
 
 
-@dataclass(frozen=True)
+@_record
 class Row:
     cells: Sequence[str]
     bar: Sequence[Segment] = ()  # drawn after the first cell, where there is room
@@ -181,7 +192,7 @@ class Row:
     style: Style = ""
 
 
-@dataclass(frozen=True)
+@_record
 class Table(Block):
     """Text is aligned left, and numbers right.
 
@@ -232,7 +243,7 @@ def more_note(count: int, format: str = "csv") -> list[str]:
 # Charts
 
 
-@dataclass(frozen=True)
+@_record
 class Axis:
     title: str = ""
     label: Callable[[float], str] = "{:,g}".format
@@ -241,7 +252,7 @@ class Axis:
     most: float | None = None  # what lies beyond is cut off
 
 
-@dataclass(frozen=True)
+@_record
 class Line:
     name: str
     x: Sequence[float]
@@ -251,7 +262,7 @@ class Line:
     colour: str = ""  # left out: the next of a fixed series
 
 
-@dataclass(frozen=True)
+@_record
 class Mark:
     """A point that the reader should see: a break-even, an optimum."""
 
@@ -268,7 +279,7 @@ class Step(NamedTuple):
     tip: str  # its name, then `name: value` pairs, all joined by `|`
 
 
-@dataclass(frozen=True)
+@_record
 class Chart(Block):
     """Lines; or, if `stacked`, areas that share their x and keep each y until the next x."""
 
@@ -295,7 +306,7 @@ class Drop(NamedTuple):
     amount: str
 
 
-@dataclass(frozen=True)
+@_record
 class Waterfall(Block):
     """For pages."""
 
@@ -303,7 +314,7 @@ class Waterfall(Block):
     drops: Sequence[Drop]
 
 
-@dataclass(frozen=True)
+@_record
 class Strips(Block):
     """For terminals: shares over time, a line of characters for each.
 
@@ -316,7 +327,7 @@ class Strips(Block):
     blank: str  # what no weight means
 
 
-@dataclass(frozen=True)
+@_record
 class HeatCell:
     """The numbers are shares of the row's width or height. `tone` is a class of the stylesheet."""
 
@@ -331,7 +342,7 @@ class HeatCell:
     unrecorded: bool  # most of what no job held
 
 
-@dataclass(frozen=True)
+@_record
 class HeatRow:
     name: Span
     group: str
@@ -340,7 +351,7 @@ class HeatRow:
     cells: Sequence[HeatCell]
 
 
-@dataclass(frozen=True)
+@_record
 class HeatMap(Block):
     """For the dashboard: a row of cells over time for each node or GPU."""
 
@@ -357,14 +368,14 @@ class Bar(NamedTuple):
     segments: Sequence[Segment]
 
 
-@dataclass(frozen=True)
+@_record
 class Bars(Block):
     """Stacked bars, for pages and HTML mail."""
 
     bars: Sequence[Bar]
 
 
-@dataclass(frozen=True)
+@_record
 class Meter:
     """Progress towards a limit. The numbers are shares of the meter's width."""
 
@@ -378,7 +389,7 @@ class Meter:
     note: str = ""
 
 
-@dataclass(frozen=True)
+@_record
 class Meters(Block):
     """For pages."""
 
@@ -388,7 +399,7 @@ class Meters(Block):
 # Structure
 
 
-@dataclass(frozen=True)
+@_record
 class Controls(Block):
     """A row of links, for the dashboard. Among choices, the current one has the style `strong`."""
 
@@ -397,7 +408,7 @@ class Controls(Block):
     label: str = ""  # for screen readers
 
 
-@dataclass(frozen=True)
+@_record
 class Section(Block):
     """Blocks under a title. In a terminal, one without a title is set off by a blank line.
 
@@ -413,14 +424,14 @@ class Section(Block):
     controls: Sequence[Controls] = ()  # beside its title
 
 
-@dataclass(frozen=True)
+@_record
 class Sheet(Block):
     """A part to hand on alone, with its own Warnings. It is printed on a new page."""
 
     blocks: Sequence[Block | str | None]
 
 
-@dataclass(frozen=True)
+@_record
 class Document:
     """A result in all its forms. Each is worked out only if it is asked for.
 
