@@ -4,6 +4,7 @@ import pytest
 
 from gpuledger.config.settings import settle
 from gpuledger.ingest.files import Inputs, open_inputs
+from gpuledger.ledger import entries
 from gpuledger.ledger.job import job_and_entries
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
@@ -48,3 +49,33 @@ def test_a_selection_leaves_no_table_in_the_book(book):
         book.extent
     )
     assert book.db.value(names) == before
+
+
+@pytest.mark.parametrize("most_copied", [0, 1000], ids=["views", "table"])
+@pytest.mark.parametrize(
+    ("queue_rate", "costs"),
+    [
+        ("", {"nlp": 2 * 2 * 3, "speech": 2 * 1 * 3, "vision": 4 * 4 * 3}),
+        (", {queue: low, spot: 1}", {"nlp": 2 * 2 * 1, "speech": 2 * 1 * 1, "vision": 4 * 4 * 3}),
+    ],
+)
+def test_many_rows_are_summed_as_few_are(monkeypatch, most_copied, queue_rate, costs):
+    monkeypatch.setattr(entries, "MOST_ROWS_COPIED", most_copied)
+    config = write(
+        "gpuledger.yaml",
+        f"rates: [{{on_demand: 3}}{queue_rate}]",
+        "rules: [{match: {queue: low}, team: speech, from: 2026-03-02}]",
+    )
+    jobs = write(
+        "jobs.csv",
+        "job_id,gpus,start,end,nodes,team,queue",
+        "1,2,2026-03-01T22:00Z,2026-03-02T01:00Z,n1,nlp,low",
+        "2,4,2026-03-01T23:00Z,2026-03-02T03:00Z,n1,vision,high",
+    )
+    with open_inputs(Inputs([jobs]), settle(config)) as book:
+        whole = Selection.load(book, Question(), book.extent)
+        by_team = {row["team"]: row["allocated_cost"] for row in whole.sums(["team"])}
+        assert {team: cost for team, cost in by_team.items() if team} == costs
+        assert whole.total["allocated_cost"] == sum(costs.values())
+        for where, cost in ({"team": ["speech"]}, costs["speech"]), ({"node": ["n2"]}, 0):
+            assert whole.filtered(where).total["allocated_cost"] == cost

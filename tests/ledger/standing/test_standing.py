@@ -55,6 +55,12 @@ def test_free_gpus_on_the_wrong_nodes():
         assert fragmentation(entries(book, team="nlp")) is None
 
 
+def test_days_with_no_job_near_them_are_free_and_not_fragmented():
+    with opened(job(1, 4, 0, 0, 2, "n1"), job(2, 4, 240, 240, 242, "n1")) as book:
+        quiet = fragmentation(entries(book, (100, 110)))
+        assert (quiet.free_gpu_hours, quiet.rate) == (approx(16 * 10), 0)
+
+
 def test_too_few_gpus_are_stranded_but_not_scattered_and_a_down_node_is_not_free():
     outage = write("outages.csv", "node,start,end", f"n2,{T0},{T0 + 7200}")
     with opened(job(1, 6, 0, 0, 2, "n1"), job(2, 8, 0, 2, 3, "n1"), more=[outage]) as book:
