@@ -1,6 +1,5 @@
 """The doctor's checks, each with its cure."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -27,12 +26,6 @@ class Diagnosis:
 
     def count(self, status: str) -> int:
         return sum(check.status == status for checks in self.checks.values() for check in checks)
-
-
-def listing(names: Sequence[str], most: int = 8) -> str:
-    """The first few names, and how many more there are."""
-    more = len(names) - most
-    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def document(diagnosis: Diagnosis) -> Document:

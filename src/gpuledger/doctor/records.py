@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 
 from gpuledger.billing.checks import unpaid_credits
 from gpuledger.billing.closed import closed_bills
-from gpuledger.doctor.document import listing
 from gpuledger.doctor.telemetry import host_names, metrics, numbering
 from gpuledger.ledger import unmatched
 from gpuledger.ledger.book import Book
@@ -13,6 +12,7 @@ from gpuledger.ledger.recorded import is_notable
 from gpuledger.ledger.results import Report
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.warnings import price_warnings
+from gpuledger.ledger.wording import listing
 from gpuledger.records.times import DAWN_MS, Window, to_ms
 from gpuledger.render import numbers
 from gpuledger.render.dates import duration

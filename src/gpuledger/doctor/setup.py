@@ -11,11 +11,11 @@ from pathlib import Path
 
 from gpuledger.config import Config
 from gpuledger.config.notify import Alerts, Notify
-from gpuledger.doctor.document import listing
 from gpuledger.errors import InputError
 from gpuledger.ingest.source_state import Health
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.results import Report
+from gpuledger.ledger.wording import listing
 from gpuledger.notify import Owner, addresses_of
 from gpuledger.notify.delivery import fault_of
 from gpuledger.records.times import DAY_MS, to_ms

@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 import pyarrow.parquet as pq
 
-from gpuledger.doctor.document import listing
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.results import Report
+from gpuledger.ledger.wording import listing
 from gpuledger.records.hostlist import fold_hosts
 from gpuledger.records.metrics import METRICS
 from gpuledger.records.times import Window, to_ms

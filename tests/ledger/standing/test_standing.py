@@ -28,11 +28,11 @@ def job(job_id, gpus, submit, start, end, node, state="COMPLETED", team="nlp"):
 
 
 @contextmanager
-def opened(*jobs, more=(), nodes=("n1,8", "n2,8"), rate=2):
+def opened(*jobs, more=(), nodes=("n1,8", "n2,8"), rate=2, covers=None):
     paths = [write("jobs.csv", "job_id,gpus,submit,start,end,nodes,state,team", *jobs), *more]
     if nodes:
         paths.append(write("nodes.csv", "node,gpus", *nodes))
-    with open_inputs(Inputs(paths), settle(None, None, "UTC", rate)) as book:
+    with open_inputs(Inputs(paths, covers=covers), settle(None, None, "UTC", rate)) as book:
         yield book
 
 
@@ -56,7 +56,8 @@ def test_free_gpus_on_the_wrong_nodes():
 
 
 def test_days_with_no_job_near_them_are_free_and_not_fragmented():
-    with opened(job(1, 4, 0, 0, 2, "n1"), job(2, 4, 240, 240, 242, "n1")) as book:
+    jobs = job(1, 4, 0, 0, 2, "n1"), job(2, 4, 240, 240, 242, "n1")
+    with opened(*jobs, covers="2026-03-01..2026-03-12") as book:
         quiet = fragmentation(entries(book, (100, 110)))
         assert (quiet.free_gpu_hours, quiet.rate) == (approx(16 * 10), 0)
 
