@@ -9,7 +9,7 @@ import pyarrow as pa
 from gpuledger.config.billing import Price
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.pricing import era_sql, within
-from gpuledger.ledger.serving import tokens_by_job
+from gpuledger.ledger.serving.figures import tokens_by_job
 from gpuledger.records.times import Window
 from gpuledger.store.database import Database, literal
 from gpuledger.store.stages import stage

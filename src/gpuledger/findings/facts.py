@@ -13,7 +13,7 @@ from gpuledger.findings.rule import AnyRow, Rule, Table
 from gpuledger.findings.rules import RULES
 from gpuledger.findings.tables import TABLES
 from gpuledger.ledger.selection import Selection
-from gpuledger.ledger.serving import services
+from gpuledger.ledger.serving.figures import services
 from gpuledger.ledger.standing.fragmentation import fragmentation
 from gpuledger.ledger.training.runs import TrainingRun, training_runs
 from gpuledger.store.database import Database

@@ -7,10 +7,10 @@ from gpuledger.ledger.job import job_and_entries
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import report_and_entries
 from gpuledger.ledger.results import JobReport, Report
-from gpuledger.ledger.serving import services
 from gpuledger.ledger.serving.document import serving_part
-from gpuledger.ledger.standing import standing_figures
+from gpuledger.ledger.serving.figures import services
 from gpuledger.ledger.standing.document import standing_part
+from gpuledger.ledger.standing.figures import standing_figures
 from gpuledger.ledger.training.document import training_part
 from gpuledger.render.document import Document
 

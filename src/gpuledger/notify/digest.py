@@ -26,7 +26,7 @@ from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import make_report, window_of
 from gpuledger.ledger.results import Figures
 from gpuledger.ledger.selection import Selection
-from gpuledger.ledger.standing import standing_figures
+from gpuledger.ledger.standing.figures import standing_figures
 from gpuledger.notify import Delivery, Message, Owner, addresses_of, send
 from gpuledger.notify.receipts import Receipt, sole_sender
 from gpuledger.records.times import HOUR_MS, Window, from_ms, to_ms

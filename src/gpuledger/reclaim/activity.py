@@ -18,7 +18,7 @@ from gpuledger.ledger.engine.shares import Shares, publish_shares
 from gpuledger.ledger.engine.states import STATE_METRICS, Live, classify_live, is_flat
 from gpuledger.ledger.engine.sums import split_rows
 from gpuledger.ledger.engine.timeline import Timeline
-from gpuledger.ledger.serving import load_hours
+from gpuledger.ledger.serving.figures import load_hours
 from gpuledger.records.times import DAY_MS, HOUR_MS, Window
 from gpuledger.store.intervals import MAX_INTERVALS, are_outages
 from gpuledger.store.readings import Array, run_starts

@@ -16,7 +16,7 @@ from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import TIMELINE_STEPS, report_and_entries, window_of
 from gpuledger.ledger.results import JobReport, Report
 from gpuledger.ledger.selection import Selection
-from gpuledger.ledger.serving import Service, services
+from gpuledger.ledger.serving.figures import Service, services
 from gpuledger.records.times import DUSK_MS, HOUR_MS, from_ms, iso_utc, to_ms
 from gpuledger.service import redaction
 from gpuledger.service.errors import MOST_ROWS, Refusal, too_many

@@ -10,7 +10,7 @@ from gpuledger.findings import Amount, Finding, Findings
 from gpuledger.findings.rules import RULES
 from gpuledger.ledger import data_issues, warnings
 from gpuledger.ledger.selection import Selection
-from gpuledger.ledger.serving import Service
+from gpuledger.ledger.serving.figures import Service
 from gpuledger.records.caveats import bearing_of, routine
 
 _ADMINS_ONLY = "Notes on the cluster's records as a whole are shown to admins only"

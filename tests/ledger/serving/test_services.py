@@ -11,8 +11,8 @@ from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ingest.importing import import_files
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
-from gpuledger.ledger.serving import Tokens, services, tokens_by_job
 from gpuledger.ledger.serving.document import serving_part
+from gpuledger.ledger.serving.figures import Tokens, services, tokens_by_job
 from gpuledger.records.times import Window
 from gpuledger.sources.telemetry.serving import NAME_PATTERN
 from tests.commands import answer, write

@@ -13,8 +13,8 @@ from gpuledger.config.settings import settle
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
-from gpuledger.ledger.standing import standing_figures
 from gpuledger.ledger.standing.document import standing_part
+from gpuledger.ledger.standing.figures import standing_figures
 from gpuledger.ledger.standing.fragmentation import fragmentation, stranded_seconds
 from gpuledger.records.times import Window
 from tests.commands import write

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from gpuledger.ledger.serving import Service, ServingFigures
+from gpuledger.ledger.serving.figures import Service, ServingFigures
 from gpuledger.render import numbers
 from gpuledger.render.document import Document, Row, Section, Table, Text
 

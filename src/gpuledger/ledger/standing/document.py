@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from gpuledger.ledger.standing import Standing
+from gpuledger.ledger.standing.figures import Standing
 from gpuledger.render import numbers
 from gpuledger.render.document import Document, Row, Section, Table
 from gpuledger.render.numbers import percent
