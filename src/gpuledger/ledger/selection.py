@@ -50,6 +50,14 @@ def add_up(groups: Sequence[Row]) -> Row:
     return {name: None if None in values else math.fsum(values) for name, values in columns.items()}
 
 
+def _at_one_rate(sums: Row, rate: float | None) -> Row:
+    sums |= {name: 0.0 for name in _AMOUNTS if sums[name] is None}
+    for line in _COSTED:
+        gpu_s = sums[f"{line}_s"]
+        sums[f"{line}_cost"] = 0.0 if gpu_s <= 0 else None if rate is None else gpu_s * rate / 3600
+    return sums
+
+
 class Selection:
     """The rows of a window that `where` keeps. No other selection can change its answers.
 
@@ -121,21 +129,20 @@ class Selection:
     ) -> list[Row]:
         """The sums of each group of columns.
 
-        The others are SQL of our own: a test, an ORDER BY or LIMIT, and `entries` with additions.
+        The others are SQL of our own: a test, a LIMIT or an ORDER BY of keys, seconds or
+        `allocated_cost`, and the rows to sum.
         """
         columns = "".join(f'"{key}", ' for key in by)
         rows, groups = f"FROM {rows} WHERE {where}", f"GROUP BY ({columns[:-2]})"
-        if pricing.rates_of(self.book.config):
+        if pricing.rates_of(config := self.book.config):
             # Summing by rate first leaves few rows to price.
             by_rate = f"SELECT {columns}{_BY_RATE} {rows} GROUP BY {columns}rate"
             query = f"SELECT {columns}{_SUMS}, {_COSTS} FROM ({by_rate}) {groups}"
-        else:
-            rate = pricing.bare_rate_sql(self.book.config)
-            costs = ", ".join(
-                f"if({line}_s > 0, {line}_s * {rate} / 3600, 0) AS {line}_cost" for line in _COSTED
-            )
-            query = f"SELECT *, {costs} FROM (SELECT {columns}{_SUMS} {rows} {groups})"
-        return self.db.rows(f"FROM ({query}) {rest}")
+            return self.db.rows(f"FROM ({query}) {rest}")
+        # Planning all the costs in SQL would take longer than the rest of a small report's sums.
+        cost = f"sum(allocated_s) * {pricing.bare_rate_sql(config)} / 3600 AS allocated_cost"
+        query = f"SELECT {columns}sum(COLUMNS({sorted(_AMOUNTS)})), {cost} {rows} {groups}"
+        return [_at_one_rate(row, config.rate) for row in self.db.rows(f"FROM ({query}) {rest}")]
 
     def count_jobs(self) -> int:
         return int(self.db.value("SELECT count(DISTINCT job_key) FROM entries"))
