@@ -17,7 +17,7 @@ PICTURE = Path(__file__).resolve().parents[1] / "docs" / "images" / "dashboard.p
 def photograph(url: str) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1200, "height": 1260})
+        page = browser.new_page(viewport={"width": 1200, "height": 1366})
         page.set_default_timeout(120_000)
         page.goto(url)
         page.wait_for_selector(".findings .fix")
