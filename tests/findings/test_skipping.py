@@ -40,4 +40,4 @@ def test_a_rule_without_suspects_counts_as_checked_but_does_not_run(last, loops)
     found, made = examined(jobs("FAILED", "FAILED", last))
     assert "crash_loop" not in {rule.kind for rule in found.not_checked}
     assert [one.gpu_hours for one in found.findings if one.kind == "crash_loop"] == [6] * loops
-    assert ("found_crash_loop" in made) == bool(loops)
+    assert ("found_crash_loop" in made, "job_facts" in made) == (bool(loops),) * 2

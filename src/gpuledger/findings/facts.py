@@ -133,11 +133,17 @@ class Facts:
         values, thresholds = self._values | (rule.limits(config) if rule else {}), config.findings
 
         def literal(match: re.Match[str]) -> str:
-            value = values[match[1]] if match[1] in values else attrgetter(match[1])(thresholds)
+            if (name := match[1]) == "records_alone":
+                return str(self._has_records_alone())
+            value = values[name] if name in values else attrgetter(name)(thresholds)
             kind = {bool: "BOOLEAN", float: "DOUBLE", list: "INT[]"}.get(type(value), "BIGINT")
             return f"('{value}'::{kind})"
 
         return re.sub(r"\$([a-z_.]+)", literal, sql)
+
+    def _has_records_alone(self) -> bool:
+        """Whether there is no telemetry, log, serving metric or rack to judge a job by."""
+        return self.is_known_empty("measured_jobs") and self.is_known_empty("racked_nodes")
 
     @cached_property
     def _has_samples(self) -> bool:

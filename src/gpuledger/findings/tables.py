@@ -6,9 +6,20 @@ WORKING_TIMES = 5  # a GPU that works is this many times as active as one that i
 
 # Jobs
 
+# With nothing but job records, no rule can accuse a job whose attempts all completed.
+_CLEARED_ATTEMPTS = Table(
+    "cleared_attempts",
+    reads="owners",
+    empty_unless={"extent": "$records_alone"},
+    columns="holder BIGINT",
+    query="""
+        SELECT holder FROM owners
+        ANTI JOIN (SELECT job_key FROM owners WHERE state <> 'COMPLETED') USING (job_key)""",
+)
+
 _JOB_ATTEMPTS = Table(
     "job_attempts",
-    reads="all_amounts owners",
+    reads="all_amounts owners cleared_attempts",
     query="""
         WITH lines AS (
             SELECT holder, max(gpu_model) AS gpu_model,
@@ -19,9 +30,10 @@ _JOB_ATTEMPTS = Table(
                 bool_and(rate IS NOT NULL) AS priced,
                 sum(allocated_s * commitment::INT) AS committed_s,
                 bool_and(commitment IS NOT NULL) AS termed
-            FROM all_amounts WHERE holder IS NOT NULL AND allocated_s > 0 GROUP BY holder
+            FROM all_amounts ANTI JOIN cleared_attempts USING (holder)
+            WHERE holder IS NOT NULL AND allocated_s > 0 GROUP BY holder
         )
-        SELECT l.*, job_key, kind, state,
+        SELECT l.* EXCLUDE (suspended_s), job_key, kind, state,
             greatest(start_ms, $from_ms) AS from_ms,
             least(coalesce(end_ms, dusk_ms()), $until_ms) AS until_ms,
             start_ms >= $from_ms AND NOT inferred AS start_seen,
@@ -34,9 +46,11 @@ _JOB_ATTEMPTS = Table(
 
 _STATED_ATTEMPTS = Table(
     "stated_attempts",
-    reads="job_attempts",
+    reads="hours owners",
     empty_unless={"owners": "state IS NOT NULL"},
-    query="SELECT holder FROM job_attempts WHERE state IS NOT NULL",
+    query="""
+        SELECT holder FROM hours JOIN owners USING (holder)
+        WHERE allocated_s > 0 AND state IS NOT NULL""",
     is_view=True,
 )
 
@@ -77,10 +91,12 @@ _ATTEMPT_WORK = Table(
     reads="holder_days averaged_gpus job_attempts",
     query=f"""
         WITH pieces AS NOT MATERIALIZED (
-            SELECT * EXCLUDE (time_ms) FROM holder_days
+            SELECT * EXCLUDE (time_ms, held_s, idle_s, thermal_s, throttled_mhz_s,
+                throttled_clocked_s)
+            FROM holder_days
             UNION ALL BY NAME
-            SELECT * EXCLUDE (node_id, gpu, gpus), active_s / nullif(judged_s, 0) AS least_active,
-                least_active AS most_active
+            SELECT * EXCLUDE (node_id, gpu, gpus, held_s),
+                active_s / nullif(judged_s, 0) AS least_active, least_active AS most_active
             FROM averaged_gpus
         ), repeated AS MATERIALIZED (
             SELECT holder FROM pieces GROUP BY holder HAVING count(*) > 1
@@ -175,7 +191,7 @@ _JOB_GPUS = Table(
     query="""
         SELECT holder, node_id, gpu, max(gpus) AS gpus, max(last_work_ms) AS last_work_ms,
             sum(COLUMNS('^(held|judged|active|busy|hung|sm|sm_known|thermal|throttle.*)_s$'))
-        FROM (FROM gpu_days UNION ALL BY NAME FROM averaged_gpus) SEMI JOIN (
+        FROM (FROM gpu_days UNION ALL BY NAME FROM averaged_gpus) JOIN (
             SELECT holder FROM job_attempts JOIN attempt_work USING (holder)
             WHERE throttled_s > 0 OR (uneven AND gpus > 1 AND until_ms - from_ms
                 >= least($partly_idle.held_s, $straggler.held_s, $long_tail.for_s) * 1000)

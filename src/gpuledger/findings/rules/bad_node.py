@@ -50,21 +50,20 @@ _HEALTH = Table(
 # the cluster's nodes (a Chernoff bound), and for the jobs of several users.
 _FAILURES = Table(
     "failing_nodes",
-    reads="holdings owners job_attempts claims_made",
+    reads="holdings owners claims_made",
     empty_unless={"owners": _FAILED},
     columns="node_id BIGINT, failures BIGINT, failed_share DOUBLE, elsewhere DOUBLE",
     query=f"""
         WITH ended AS MATERIALIZED (
-            SELECT holder, node_id, "user", state = 'NODE_FAIL' AS node_fail,
-                {_FAILED} AS failed
+            SELECT holder, node_id, state = 'NODE_FAIL' AS node_fail, {_FAILED} AS failed,
+                if(failed, coalesce("user", holder::VARCHAR), NULL) AS failed_user
             FROM holdings JOIN owners o USING (holder)
             WHERE holdings.node IS NOT NULL AND finished AND state IS NOT NULL
                 AND o.end_ms > $from_ms AND o.end_ms <= $until_ms
-                AND holder NOT IN (SELECT holder FROM job_attempts
-                    SEMI JOIN (FROM claims_made WHERE kind = 'crash_loop') USING (job_key))
+                AND o.job_key NOT IN (SELECT job_key FROM claims_made WHERE kind = 'crash_loop')
         ), each_node AS (
             SELECT node_id, count(*) AS jobs, count(*) FILTER (failed) AS failures,
-                count(DISTINCT coalesce("user", holder::VARCHAR)) FILTER (failed) AS users,
+                count(DISTINCT failed_user) FILTER (failed) AS users,
                 count(*) FILTER (node_fail AND holder IN (
                     SELECT holder FROM ended WHERE node_fail GROUP BY holder HAVING count(*) = 1))
                         AS own

@@ -38,7 +38,7 @@ RULE = Rule(
                 covered AND unhung_s >= $held_s AND rest_s > 0 AND busy_share < $busy_share
                     AS mostly_idle
             FROM job_facts LEFT JOIN stretches USING (job_key) LEFT JOIN hangs USING (job_key)
-            WHERE kind <> 'inference'
+            WHERE kind <> 'inference' AND (wall_s >= $held_s OR longest_s IS NOT NULL)
         )
         SELECT job_key, gpus, longest_s,
             if(mostly_idle, busy_share, NULL) AS busy_share,
