@@ -44,13 +44,16 @@ _JOB_ATTEMPTS = Table(
         FROM lines l JOIN owners USING (holder)""",
 )
 
+# The attempts that held GPUs in the window, and whose state is known.
 _STATED_ATTEMPTS = Table(
     "stated_attempts",
-    reads="hours owners",
+    reads="owners hours lanes",
     empty_unless={"owners": "state IS NOT NULL"},
     query="""
-        SELECT holder FROM hours JOIN owners USING (holder)
-        WHERE allocated_s > 0 AND state IS NOT NULL""",
+        SELECT holder FROM owners
+        WHERE state IS NOT NULL AND NOT runaway AND coalesce(gpus > 0, EXISTS (FROM lanes))
+            AND start_ms < $until_ms AND coalesce(end_ms, dusk_ms()) > greatest(start_ms, $from_ms)
+            AND (NOT $one_job OR holder IN (SELECT holder FROM hours WHERE $one_job))""",
     is_view=True,
 )
 
@@ -191,7 +194,7 @@ _JOB_GPUS = Table(
     query="""
         SELECT holder, node_id, gpu, max(gpus) AS gpus, max(last_work_ms) AS last_work_ms,
             sum(COLUMNS('^(held|judged|active|busy|hung|sm|sm_known|thermal|throttle.*)_s$'))
-        FROM (FROM gpu_days UNION ALL BY NAME FROM averaged_gpus) JOIN (
+        FROM (FROM gpu_days UNION ALL BY NAME FROM averaged_gpus) SEMI JOIN (
             SELECT holder FROM job_attempts JOIN attempt_work USING (holder)
             WHERE throttled_s > 0 OR (uneven AND gpus > 1 AND until_ms - from_ms
                 >= least($partly_idle.held_s, $straggler.held_s, $long_tail.for_s) * 1000)
