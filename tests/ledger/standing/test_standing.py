@@ -62,6 +62,13 @@ def test_days_with_no_job_near_them_are_free_and_not_fragmented():
         assert (quiet.free_gpu_hours, quiet.rate) == (approx(16 * 10), 0)
 
 
+def test_a_rerun_waits_from_the_end_of_an_attempt_long_before_the_window():
+    jobs = job(1, 4, 0, 0, 2, "n1", "PREEMPTED"), job(1, 4, 0, 240, 242, "n1")
+    with opened(*jobs) as book:
+        late = standing_figures(entries(book, (239, 242)))
+        assert (late.mean_wait_s, late.rerun_share_of_attempts) == (238 * 3600, 1)
+
+
 def test_too_few_gpus_are_stranded_but_not_scattered_and_a_down_node_is_not_free():
     outage = write("outages.csv", "node,start,end", f"n2,{T0},{T0 + 7200}")
     with opened(job(1, 6, 0, 0, 2, "n1"), job(2, 8, 0, 2, 3, "n1"), more=[outage]) as book:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gpuledger.ledger.owners import owners_near
 from gpuledger.ledger.selection import Selection, remembered
-from gpuledger.records.times import Window
+from gpuledger.records.times import DAY_MS, Window
 from gpuledger.store.database import Database
 from gpuledger.store.readings import Array
 from gpuledger.store.stages import sql_stage, stage
@@ -17,7 +17,7 @@ from gpuledger.store.stages import sql_stage, stage
 _TIMES = ("free_s", "waited_s", "stranded_s", "scattered_s")
 _SCHEMA = pa.schema([("node_id", pa.int64()), *((name, pa.float64()) for name in _TIMES)])
 _FREE = """
-    SELECT node_id, start_ms, end_ms, gpus FROM in_window(known_vacancies)
+    SELECT node_id, start_ms, end_ms, gpus FROM known_vacancies
     WHERE cluster = ? AND family = ?"""
 _WAITS = """
     SELECT start_ms, end_ms, gpus, node_count, per_node FROM in_window(job_waits)
@@ -45,14 +45,21 @@ _TOTAL = """
         if(count(rate) = count(*), sum(scattered_s * rate) / 3600, NULL) AS scattered_cost
     FROM fragmented_nodes HAVING count(*) > 0"""
 
+# It may name a few jobs of one attempt too, which is harmless.
+_REPEATED = """
+    CREATE TEMP TABLE repeated_jobs AS
+    SELECT job_key FROM (
+        SELECT job_key FROM attempts_in_window
+        UNION ALL SELECT job_key FROM holders
+        WHERE last_day < {first_day} AND job_key IN (SELECT job_key FROM attempts_in_window))
+    GROUP BY job_key HAVING count(*) > 1"""
 # A table keeps the first submit time across a requeue, and the job did not wait while it ran. Pods
 # that run side by side are no reruns.
 _PREVIOUS_ENDS = """
     CREATE TEMP TABLE previous_ends AS
-    WITH repeated AS (SELECT job_key FROM holders GROUP BY job_key HAVING count(*) > 1)
     SELECT holder,
         lag(end_ms) OVER (PARTITION BY job_key ORDER BY start_ms, holder) AS previous_end_ms
-    FROM holders SEMI JOIN repeated USING (job_key) WHERE NOT inferred AND NOT runaway
+    FROM holders SEMI JOIN repeated_jobs USING (job_key) WHERE NOT inferred AND NOT runaway
     QUALIFY previous_end_ms <= coalesce(start_ms, end_ms, dusk_ms())"""
 _waits = sql_stage(
     __package__,
@@ -132,6 +139,7 @@ def find_reruns(entries: Selection) -> None:
 def _attempts(db: Database, window: Window) -> None:
     db.run(f"""CREATE TEMP VIEW attempts_in_window AS
         FROM {owners_near(window)} WHERE NOT inferred AND NOT runaway""")
+    db.run(_REPEATED.format(first_day=window.start_ms // DAY_MS))
     db.run(_PREVIOUS_ENDS)
 
 

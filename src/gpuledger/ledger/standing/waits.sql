@@ -11,7 +11,7 @@ WHERE start_ms < getvariable('free_until_ms') AND end_ms > getvariable('free_fro
 -- Outside recorded time, what seems free may have been held.
 CREATE OR REPLACE TEMP VIEW known_vacancies AS
 SELECT v.* REPLACE (greatest(v.start_ms, r.start_ms) AS start_ms, least(v.end_ms, r.end_ms) AS end_ms)
-FROM vacancies v JOIN recorded_spans r
+FROM in_window(vacancies) v JOIN recorded_spans r
     ON r.cluster = v.cluster AND r.start_ms < v.end_ms AND v.start_ms < r.end_ms;
 
 -- A job needs `node_count` nodes with `per_node` free GPUs each: as it later ran, or else on the
