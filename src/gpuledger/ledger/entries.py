@@ -105,32 +105,39 @@ _WITH_DATED_OWNERS = """(
     FROM {rows} e LEFT JOIN dated_owners d ON d.holder = e.holder AND d.era_ms = {era})"""
 
 
-@stage(
-    reads="hours owners node_names capacity lanes downtime recorded_spans logged_hours "
-    "log_periods dated_owners place_rates",
-    makes="all_entries all_amounts clusters",
-)
-def make_entries(db: Database, book: Book, hours: Hours, window: Window) -> None:
-    """`db` is that of `book`, a branch that shows these `hours`."""
+def make_entries(book: Book, hours: Hours, window: Window) -> None:
+    """Make `all_entries`, `all_amounts` and `clusters` in a branch that shows these `hours`."""
     rules, owners = book.config.rules, owners_near(window)
-    times = db.arrow("SELECT DISTINCT time_ms FROM hours") if hours.stored else hours.fresh
-    db.view("row_times", _row_times(times["time_ms"].unique(), window, book.zone))
-    db.run(_CLUSTERS.format(start_ms=window.start_ms, end_ms=window.end_ms))
-    db.run(_UNCOVERED)
-    db.run(_TREATED_APART.format(owners=owners))
     lines = _WITH_LINES.format(amounts=_AMOUNTS.format(rows=join_logs(book, window)))
     keyed = _WITH_KEYS.format(rows=lines, owners=owners, job_columns=keys.job_columns())
     eras_ms = [window.start_ms, *pricing.rate_cuts_ms(book, window)]
     if any(rule.start or rule.until for rule in rules):
-        date_owners(db, rules, book.zone, eras_ms, "hours")
+        date_owners(book.db, rules, book.zone, eras_ms, "hours")
         keyed = _WITH_DATED_OWNERS.format(rows=keyed, era=pricing.era_sql(eras_ms))
     priced, few = pricing.pricer(book, eras_ms), hours.most_rows <= MOST_ROWS_COPIED
-    db.run(f"CREATE TEMP {'TABLE' if few else 'VIEW'} all_entries AS {priced(keyed)}")
     if few or any(rate.queue for rate in pricing.rates_of(book.config)):
         amounts = f"SELECT * EXCLUDE ({keys.columns(KEY_COLUMNS)}) FROM all_entries"
     else:
         unkeyed = priced(f"(SELECT *, '' AS queue FROM {lines})")
         amounts = f"SELECT * EXCLUDE (queue) FROM ({unkeyed})"
+    _create(book.db, hours, window, book.zone, priced(keyed), amounts)
+
+
+@stage(
+    reads="hours owners node_names capacity lanes downtime recorded_spans logged_hours "
+    "log_periods dated_owners place_rates",
+    makes="all_entries all_amounts clusters",
+)
+def _create(
+    db: Database, hours: Hours, window: Window, zone: ZoneInfo, entries: str, amounts: str
+) -> None:
+    times = db.arrow("SELECT DISTINCT time_ms FROM hours") if hours.stored else hours.fresh
+    db.view("row_times", _row_times(times["time_ms"].unique(), window, zone))
+    db.run(_CLUSTERS.format(start_ms=window.start_ms, end_ms=window.end_ms))
+    db.run(_UNCOVERED)
+    db.run(_TREATED_APART.format(owners=owners_near(window)))
+    kind = "TABLE" if hours.most_rows <= MOST_ROWS_COPIED else "VIEW"
+    db.run(f"CREATE TEMP {kind} all_entries AS {entries}")
     db.run(f"CREATE TEMP VIEW all_amounts AS {amounts}")
 
 

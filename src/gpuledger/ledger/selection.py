@@ -79,7 +79,7 @@ class Selection:
         self.book, self.db, self._hours = book, book.db, hours
         self.window, self.where, self.one_job = window, where, one_job
         self._remembered: dict[object, Any] = {}
-        make_entries(self.db, book, hours, window)
+        make_entries(book, hours, window)
         self.chooses_jobs = not _JOB_KEYS.isdisjoint(where)
         self.tests = {key: self._test(key, values) for key, values in where.items()}
         kept = " AND ".join(self.tests.values()) or "true"
