@@ -133,9 +133,8 @@ def test_a_boot_ends_what_was_learnt():
     assert (freed(*files), accused(*files)) == (set(), set())
 
 
-@pytest.mark.parametrize(
-    ("order", "minors", "gpu_order", "expected"),
-    [
+def test_minor_numbers_and_gres_conf():
+    cases = [
         ((0, 1), (0, 1), None, {"102"}),
         # Slurm may count by either number, unless gres.conf says which.
         (SWAPPED, SWAPPED, None, set()),
@@ -144,27 +143,34 @@ def test_a_boot_ends_what_was_learnt():
         ((0, 1), SWAPPED, "driver", {"102"}),
         ((0, 1), (), "driver", {"102"}),
         (SWAPPED, (), "minor", set()),
-    ],
-)
-def test_minor_numbers_and_gres_conf(order, minors, gpu_order, expected):
-    answer("import", *write_nodes(Node("n1", order, pair(10), minors=minors)))
-    state_order(gpu_order)
-    assert freed() == expected
+    ]
+    nodes = [
+        Node(
+            f"n{n}", order, [replace(job, id=job.id + 1000 * n) for job in pair(10)], minors=minors
+        )
+        for n, (order, minors, _, _) in enumerate(cases, 1)
+    ]
+    answer("import", *write_nodes(*nodes))
+    state_orders(*(gpu_order for _, _, gpu_order, _ in cases))
+    assert freed() == {f"{n}{job}" for n, (*_, jobs) in enumerate(cases, 1) for job in jobs}
 
 
 def test_jobs_outrank_a_gres_conf_that_is_not_the_nodes_own():
     answer("import", *write_nodes(Node("n1", SWAPPED, take_turns(2, 2) + pair(200))))
-    state_order("driver")
+    state_orders("driver")
     assert (freed(), activities()["1"]) == ({"102"}, 0.95)
 
 
-def state_order(gpu_order):
-    """As `collect` stores it."""
+def state_orders(*gpu_orders):
+    """Of n1, n2 and so on, as `collect` stores them."""
     config = Config()
     with writing(store_of(config)) as transaction:
         writer = RecordWriter(transaction)
-        node = {"node": "n1", "gpus": 2, "gpu_order": gpu_order, "seen_ms": T0_S * 1000}
-        writer.add([Batch.of("nodes", [node])])
+        nodes = [
+            {"node": f"n{n}", "gpus": 2, "gpu_order": gpu_order, "seen_ms": T0_S * 1000}
+            for n, gpu_order in enumerate(gpu_orders, 1)
+        ]
+        writer.add([Batch.of("nodes", nodes)])
         writer.flush()
         merge(transaction, config)
 

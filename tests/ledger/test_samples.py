@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 from functools import reduce
 from itertools import pairwise, permutations
@@ -38,6 +39,30 @@ def every(step, start=T0, end=T0 + HOUR):
 def seconds(*arguments):
     hours = answer("report", *arguments)["gpu_hours"]
     return {line: hours[line] * HOUR for line in ("active", "idle", "unmeasured")}
+
+
+def on_nodes(cases, name="samples.csv", columns="utilization", gpus=1):
+    """As `samples`, with the rows of each case on a node of its own."""
+    lines = (
+        f"{time},n{node},{gpu},{cells}"
+        for node, rows in enumerate(cases)
+        for time, cells in rows
+        for gpu in range(gpus)
+    )
+    return write(name, f"time,node,gpu,{columns}", *lines)
+
+
+def of_nodes(count, *files, gpus=1):
+    """The seconds of an hour's job on each node, and whether a dispute is said to be there."""
+    jobs = (f"{node},{gpus},{T0},{T0 + HOUR},n{node}" for node in range(count))
+    held = write("jobs.csv", "job_id,gpus,start,end,nodes", *jobs)
+    report = answer("report", held, *files, "--by", "job")
+    disputed = re.findall(r"n\d", " ".join(text for text in report["warnings"] if DISPUTE in text))
+    hours = [by_key(report)[str(node)]["gpu_hours"] for node in range(count)]
+    return [
+        (of["active"] * HOUR, of["unmeasured"] * HOUR, f"n{node}" in disputed)
+        for node, of in enumerate(hours)
+    ]
 
 
 def irregular_times(rng):
@@ -88,12 +113,12 @@ def test_the_order_of_imports_changes_nothing():
     assert found == [approx({"active": 2320, "idle": 580, "unmeasured": 600})] * 2
 
 
-@pytest.mark.parametrize("offsets", [(0, 3), (0, 0.4, 3, 3.4), (0, 1, 2, 3, 4)])
-def test_an_outage_among_several_scrapers_stays_unmeasured(offsets):
+def test_an_outage_among_several_scrapers_stays_unmeasured():
+    cases = (0, 3), (0, 0.4, 3, 3.4), (0, 1, 2, 3, 4)
     times = [*every(30, T0 - HOUR, T0 + 1200), *every(30, T0 + 2400, T0 + 2 * HOUR)]
-    rows = [(time + offset, 100) for time in times for offset in offsets]
-    lost = seconds(job(T0, T0 + HOUR), samples(rows))["unmeasured"]
-    assert 1230 - 90 - max(offsets) <= lost <= 1230 - 60
+    file = on_nodes([(t + offset, 100) for t in times for offset in offsets] for offsets in cases)
+    for offsets, (_, lost, _) in zip(cases, of_nodes(len(cases), file), strict=True):
+        assert 1230 - 90 - max(offsets) <= lost <= 1230 - 60
 
 
 def test_a_short_outage_is_seen_on_a_day_that_is_mostly_read_slowly():
@@ -109,19 +134,18 @@ def test_hours_between_short_recordings_are_no_usual_interval():
     assert found["active"] < 2 * HOUR
 
 
-@pytest.mark.parametrize(
-    ("offsets", "measured"),
-    [((0, 10, 20, 30), 60), ((0, 15, 30), 75), ((0, 1, 3), 300)],
-)
-def test_outages_that_recur_are_not_taken_for_several_scrapers(offsets, measured):
+def test_outages_that_recur_are_not_taken_for_several_scrapers():
     """Of each five minutes, the short gaps are measured, and three more before them."""
-    times = [time + each for time in every(300, T0 - HOUR, T0 + 2 * HOUR) for each in offsets]
-    found = seconds(job(T0, T0 + HOUR), samples((time, 100) for time in times))
-    assert found["active"] == approx(12 * measured)
+    measured = {(0, 10, 20, 30): 60, (0, 15, 30): 75, (0, 1, 3): 300}
+    starts = every(300, T0 - HOUR, T0 + 2 * HOUR)
+    cases = [[time + each for time in starts for each in offsets] for offsets in measured]
+    found = of_nodes(len(cases), on_nodes([(time, 100) for time in times] for times in cases))
+    for offsets, times, (active, _, _) in zip(measured, cases, found, strict=True):
+        assert active == approx(12 * measured[offsets])
 
-    time_ms = 1000 * np.array(times)
-    held_s = (holds_until_ms(time_ms, stale_s=300) - time_ms)[-12 * len(offsets) :].sum() / 1000
-    assert held_s == approx(12 * measured, rel=0.01)
+        time_ms = 1000 * np.array(times)
+        held_ms = (holds_until_ms(time_ms, stale_s=300) - time_ms)[-12 * len(offsets) :].sum()
+        assert held_ms / 1000 == approx(12 * measured[offsets], rel=0.01)
 
 
 def test_a_day_that_format_1_summarised_is_judged_locally_too(monkeypatch):
@@ -139,43 +163,35 @@ def test_reclaim_sees_no_gap_between_two_scrapers():
     assert until_ms[-1] == time_ms[-1] + 3 * 27_000
 
 
-@pytest.mark.parametrize(
-    ("other", "active", "unmeasured", "warned"),
-    [(80, 0.8, 0, False), (80.5, 0.805, 0, False), (85, 0.85, 0, True), (0, 0, 1, True)],
-)
+# Beside a reading of 80: the other one, the shares that are active and unmeasured, and a warning.
+OTHERS = [(80, 0.8, 0, False), (80.5, 0.805, 0, False), (85, 0.85, 0, True), (0, 0, 1, True)]
+
+
+def check_others(found, gpus=1):
+    for (_, active, unmeasured, warned), of_node in zip(OTHERS, found, strict=True):
+        assert of_node == (approx(gpus * HOUR * active), approx(gpus * HOUR * unmeasured), warned)
+
+
 @pytest.mark.parametrize("also", ["", "uuid", "job_id"])
-def test_two_readings_of_one_instant(other, active, unmeasured, warned, also):
+def test_two_readings_of_one_instant(also):
     """In one series, in two series of one GPU, and under two labels."""
-    cells = f"{other},{'GPU-a' if also == 'uuid' else 1}" if also else other
-    report = answer(
-        "report",
-        job(T0, T0 + HOUR),
-        samples(((time, 80) for time in every(60)), "a.csv"),
-        samples(((t, cells) for t in every(60)), "b.csv", f"utilization,{also}".rstrip(",")),
-    )
-    hours = report["gpu_hours"]
-    assert (hours["active"], hours["unmeasured"]) == approx((active, unmeasured))
-    assert (DISPUTE in " ".join(report["warnings"])) == warned
+    cell = {"": "", "uuid": ",GPU-{}", "job_id": ",{}"}[also]
+    first = [[(time, 80) for time in every(60)]] * len(OTHERS)
+    second = [
+        [(time, f"{other}{cell.format(node)}") for time in every(60)]
+        for node, (other, *_) in enumerate(OTHERS)
+    ]
+    files = on_nodes(first, "a.csv"), on_nodes(second, "b.csv", f"utilization,{also}".rstrip(","))
+    check_others(of_nodes(len(OTHERS), *files))
 
 
-@pytest.mark.parametrize(
-    ("other", "active", "unmeasured", "warned"),
-    [(80, 0.8, 0, False), (85, 0.85, 0, True), (0, 0, 1, True)],
-)
 @pytest.mark.parametrize(("shift", "gpus"), [(0.4, 1), (-0.9, 2)])
-def test_a_copy_in_whole_seconds_is_of_the_same_instants(
-    other, active, unmeasured, warned, shift, gpus
-):
-    def copy(name, shift, value):
-        times = every(60, T0 - 600, T0 + 2 * HOUR)
-        rows = (f"{time + shift},n1,{gpu},{value}" for time in times for gpu in range(gpus))
-        return write(name, "time,node,gpu,utilization", *rows)
-
-    held = write("jobs.csv", "job_id,gpus,start,end,nodes", f"1,{gpus},{T0},{T0 + HOUR},n1")
-    report = answer("report", held, copy("a.csv", shift, 80), copy("b.csv", 0, other))
-    hours = report["gpu_hours"]
-    assert (hours["active"], hours["unmeasured"]) == approx((gpus * active, gpus * unmeasured))
-    assert (DISPUTE in " ".join(report["warnings"])) == warned
+def test_a_copy_in_whole_seconds_is_of_the_same_instants(shift, gpus):
+    times = every(60, T0 - 600, T0 + 2 * HOUR)
+    first = [[(time + shift, 80) for time in times]] * len(OTHERS)
+    second = [[(time, other) for time in times] for other, *_ in OTHERS]
+    files = on_nodes(first, "a.csv", gpus=gpus), on_nodes(second, "b.csv", gpus=gpus)
+    check_others(of_nodes(len(OTHERS), *files, gpus=gpus), gpus)
 
 
 def test_a_log_that_is_read_twice_a_second_disputes_nothing():
@@ -184,11 +200,13 @@ def test_a_log_that_is_read_twice_a_second_disputes_nothing():
     assert found == approx({"active": 30, "idle": 30, "unmeasured": 0})
 
 
-@pytest.mark.parametrize(("power_w", "unmeasured"), [(412.3, 1800), (412, 0)])
-def test_unrounded_power_shows_a_freeze_without_an_energy_counter(power_w, unmeasured):
-    rows = [(t, f"97,{power_w + (1 + t % 7 if t < T0 + 1800 else 0)}") for t in every(60)]
-    found = seconds(job(T0, T0 + HOUR), samples(rows, columns="utilization,power_w"))
-    assert found["unmeasured"] == approx(unmeasured)
+def test_unrounded_power_shows_a_freeze_without_an_energy_counter():
+    cases = (
+        [(t, f"97,{power_w + (1 + t % 7 if t < T0 + 1800 else 0)}") for t in every(60)]
+        for power_w in (412.3, 412)
+    )
+    found = of_nodes(2, on_nodes(cases, columns="utilization,power_w"))
+    assert [unmeasured for _, unmeasured, _ in found] == approx([1800, 0])
 
 
 @pytest.mark.parametrize(("equal", "unmeasured"), [(7, 0), (8, 600)])
@@ -231,43 +249,53 @@ def test_merging_gives_the_same_in_any_order_and_grouping():
             assert rows["least_utilization"] == [None, 0, None, 1]
 
 
-def shared_gpu(whole, *options, **of_pods):
-    """Pods that each hold a quarter of a GPU for an hour, and dcgm-exporter's series."""
-    gpu = {"__name__": "DCGM_FI_DEV_GPU_UTIL", "gpu": "0", "hostname": "n1"}
-    series = [] if whole is None else [(gpu, whole)]
-    series += [(gpu | {"namespace": "x", "pod": p, "vgpu": p}, v) for p, v in of_pods.items()]
+def shared_gpus(cases, *options):
+    """For each case a node's GPU, of which two pods each hold a quarter for an hour.
+
+    A case has dcgm-exporter's reading of the whole GPU, or None, and those of the pods.
+    """
+    series, pods = [], []
+    for node, (whole, own, *_) in enumerate(cases):
+        gpu = {"__name__": "DCGM_FI_DEV_GPU_UTIL", "gpu": "0", "hostname": f"n{node}"}
+        series += [] if whole is None else [(gpu, whole)]
+        for pod, value in zip((f"a{node}", f"b{node}"), own, strict=True):
+            series.append((gpu | {"namespace": "x", "pod": pod, "vgpu": pod}, value))
+            pods.append(f"x/{pod},{pod},0.25,{T0},{T0 + HOUR},n{node}")
     result = [{"metric": m, "values": [[t, str(v)] for t in every(60)]} for m, v in series]
-    reply = {"data": {"resultType": "matrix", "result": result}}
-    pods = (f"x/{pod},{pod},0.25,{T0},{T0 + HOUR},n1" for pod in of_pods)
     files = (
         write("jobs.csv", "job_id,team,gpus,start,end,nodes", *pods),
-        write("gpu.json", json.dumps(reply)),
+        write("gpu.json", json.dumps({"data": {"resultType": "matrix", "result": result}})),
     )
     return answer("report", *files, "--by", "team", *options)
 
 
-@pytest.mark.parametrize(
-    ("whole", "own", "activity", "pooled"),
-    [
-        (30, (20, 10), (0.8, 0.4), False),
-        (30, (10, 5), (0.8, 0.4), False),  # the processes' sum often falls short of the GPU's
-        (None, (20, 10), (0.8, 0.4), False),
-        (100, (150, 0), (1, 0), False),
-        (0, (0, 0), (0, 0), False),
-        (None, (70, 70), (0.7, 0.7), True),  # a copy for each pod
-        (70, (0, 0), (0.7, 0.7), True),  # the exporter cannot see the pods' processes
-        (70, (60, "NaN"), (0.7, 0.7), True),
-    ],
-)
-def test_pods_that_share_a_gpu(whole, own, activity, pooled):
-    report = shared_gpu(whole, a=own[0], b=own[1])
+TOLD_APART = [
+    (30, (20, 10), (0.8, 0.4)),
+    (30, (10, 5), (0.8, 0.4)),  # the processes' sum often falls short of the GPU's
+    (None, (20, 10), (0.8, 0.4)),
+    (100, (150, 0), (1, 0)),
+    (0, (0, 0), (0, 0)),
+]
+POOLED = [
+    (None, (70, 70), (0.7, 0.7)),  # a copy for each pod
+    (70, (0, 0), (0.7, 0.7)),  # the exporter cannot see the pods' processes
+    (70, (60, "NaN"), (0.7, 0.7)),
+]
+
+
+@pytest.mark.parametrize(("cases", "pooled"), [(TOLD_APART, False), (POOLED, True)])
+def test_pods_that_share_a_gpu(cases, pooled):
+    report = shared_gpus(cases)
     groups, warnings = by_key(report), " ".join(report["warnings"])
-    assert tuple(groups[team]["ratios"]["activity"] for team in "ab") == approx(activity)
+    for node, (_, _, activity) in enumerate(cases):
+        pods = groups[f"a{node}"], groups[f"b{node}"]
+        assert tuple(pod["ratios"]["activity"] for pod in pods) == approx(activity)
+        assert [pod["pooled_gpu_hours"] for pod in pods] == approx([0.25 * pooled] * 2)
     assert ("pooled" in warnings) == pooled
     assert DISPUTE not in warnings
 
 
 def test_work_beyond_a_pods_share_is_named_in_any_window():
-    report = shared_gpu(90, "--start", T0 + 100, "--end", T0 + 1100, a=85, b=5)
+    report = shared_gpus([(90, (85, 5))], "--start", T0 + 100, "--end", T0 + 1100)
     assert report["gpu_hours"]["active"] * HOUR == approx(250 + 50)
     assert "active for 600 GPU-seconds beyond the shares" in " ".join(report["warnings"])

@@ -12,8 +12,8 @@ import pyarrow as pa
 from gpuledger.config import Config, Rule
 from gpuledger.ledger import frozen, periods, rollups
 from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
-from gpuledger.ledger.engine.measures import MEASURES, SUMS
-from gpuledger.ledger.engine.run import check_size, run_activity, run_engine
+from gpuledger.ledger.engine.arrays import schema_of
+from gpuledger.ledger.engine.run import ROLLUP_COLUMNS, check_size, run_activity, run_engine
 from gpuledger.ledger.names import Names
 from gpuledger.ledger.owners import assign_owners
 from gpuledger.ledger.recorded import Recorded
@@ -27,14 +27,7 @@ from gpuledger.store.forgotten import forgotten_people
 from gpuledger.store.manifest import StoredFile
 from gpuledger.store.snapshot import Snapshot
 
-_NO_HOURS = pa.schema(
-    {
-        **dict.fromkeys(("time_ms", "node_id"), pa.int64()),
-        **dict.fromkeys(("node_team", "gpu_model"), pa.string()),
-        "holder": pa.int64(),
-        **dict.fromkeys((*SUMS, *MEASURES), pa.float64()),
-    }
-).empty_table()
+_NO_HOURS = schema_of(ROLLUP_COLUMNS).empty_table()
 _JOINED_SPANS = """
     CREATE OR REPLACE TEMP VIEW spans AS
     SELECT holder, state, min(time_ms) AS start_ms, max(end_ms) AS end_ms, sum(gpu_s) AS gpu_s,

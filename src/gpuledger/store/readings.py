@@ -13,7 +13,7 @@ from gpuledger.records.metrics import METRICS, Metric
 
 Array = NDArray[Any]
 
-# Both sort below every reading, so the greatest of a moment's values is also the most telling.
+# Both sort below every reading, so the greatest of an instant's values is also the most telling.
 BLANK, ABSENT = -1, -2
 # Where one row had several values of these metrics, the least is kept beside the greatest.
 LEAST = {
@@ -130,6 +130,7 @@ def merge_rows(metrics: Mapping[str, Array], starts: Array) -> dict[str, Array]:
 
 
 def concatenate(pieces: Sequence[Readings]) -> Readings:
+    """The pieces end to end, with the labels and metrics of all."""
     if len(pieces) == 1:
         return pieces[0]
     time_ms = np.concatenate([piece.time_ms for piece in pieces])

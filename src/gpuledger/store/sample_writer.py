@@ -94,6 +94,7 @@ class SampleWriter:
         self._splitting: Future[None] | None = None
 
     def add(self, rows: pa.Table, cluster: str | None = None) -> None:
+        """Take a batch of samples, as those of `cluster` if it is given."""
         self._finish_splitting()
         held = self._buffered_rows
         if held.total() > MAX_BUFFERED_ROWS:
@@ -112,6 +113,7 @@ class SampleWriter:
         return self._staged
 
     def take_over(self, staged: StagedSamples) -> None:
+        """Take what another writer handed over, as if it had been added here."""
         self._finish_splitting()
         self._staged.series |= staged.series
         for partition, runs in staged.runs.items():
@@ -206,9 +208,8 @@ class SampleWriter:
         pieces: Iterator[tuple[Partition, _Piece]]
         if len(rows) >= _LONG_RUN * len(starts):
             of_runs = {name: (codes[starts], words) for name, (codes, words) in names.items()}
-            pieces = _sliced(
-                readings, starts, *self._series.find(of_runs, cluster), self._series.ids
-            )
+            shards, places = self._series.find(of_runs, cluster)
+            pieces = _sliced(readings, starts, shards, places, self._series.ids)
         else:
             pieces = _gathered(readings, day, *self._series.find(names, cluster))
         self._filling = set()
@@ -246,7 +247,7 @@ class _SeriesIndex(dict[tuple[Any, ...], int]):
         (kind, words), *others = columns.values()
         kinds = len(words)
         for codes, words in others:
-            kind, kinds = kind * np.int64(len(words)) + codes, kinds * len(words)
+            kind, kinds = kind.astype(np.int64) * len(words) + codes, kinds * len(words)
             if kinds > len(kind):
                 kind, found = encode(pa.chunked_array([kind]))
                 kinds = len(found)

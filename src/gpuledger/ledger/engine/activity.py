@@ -167,6 +167,7 @@ class PartActivity:
             self._runs.append((*runs_ms, state.ravel()[edges[:-1]]))
 
     def finish(self) -> PartRollups:
+        """Call once all timelines are added, here and to the sums."""
         shares, segments = self._shares, self._segments
         gpus = totals(shares.owner, shares.gpus, len(shares.owners.holder))
         segment, holder = shares.owners.segment, shares.owners.holder

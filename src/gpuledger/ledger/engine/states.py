@@ -109,6 +109,8 @@ class Live(IntEnum):
 
 @dataclass(frozen=True)
 class Classified:
+    """Each sample's state, from DARK to COLD, and how fast it makes each sum grow."""
+
     rates: dict[str, Array]  # of STATE_SUMS; one that is left out is zero
     state: Array
 

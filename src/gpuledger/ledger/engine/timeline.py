@@ -90,6 +90,7 @@ class Timeline:
 
     @property
     def device(self) -> Device:
+        """The first, which stands for all that are stacked."""
         return self.devices[0]
 
     def value(self, name: str) -> Array:
@@ -102,6 +103,7 @@ class Timeline:
 
     @property
     def in_use(self) -> Array:
+        """The samples at which a kernel ran, or a program held memory."""
         holds_memory = self.value("memory_used_mib") >= MEMORY_IN_USE_MIB
         return np.asarray((self.rates["active_s"] > 0) | holds_memory)
 
@@ -222,6 +224,7 @@ def only(chosen: Array, values: Array) -> Array:
 
 
 def or_zero(values: Array) -> Array:
+    """NaN becomes zero."""
     return only(~np.isnan(values), values)
 
 
