@@ -124,8 +124,12 @@ class _Stretches:
             # A short run at a stretch's edge may be the end of a long one.
             keep = (end_ms - start_ms >= shortest_ms) | (kind == _SEEN)
             keep |= (start_ms == self.start_ms[which]) | (end_ms == self.end_ms[which])
-            runs = np.full(len(which), kind), self.holder[which], start_ms, end_ms, self.gpus[which]
-            yield _Levels(*(column[keep] for column in runs))
+            # A holder's GPUs mostly change together, and the levels of all parts wait in memory.
+            spans = self.holder[which[keep]], start_ms[keep], end_ms[keep]
+            same = Groups(*spans)
+            holder, start_ms, end_ms = (column[same.first] for column in spans)
+            gpus = same.sum(self.gpus[which[keep]])
+            yield _Levels(np.full(len(same), kind, np.int8), holder, start_ms, end_ms, gpus)
 
 
 class PartRollups(NamedTuple):
@@ -173,7 +177,7 @@ class PartActivity:
         segment, holder = shares.owners.segment, shares.owners.holder
         start_ms, end_ms = segments.start_ms[segment], segments.end_ms[segment]
         first, last = joined_runs(start_ms, end_ms, holder, gpus)
-        kind = np.full(len(first), _HELD)
+        kind = np.full(len(first), _HELD, np.int8)
         held = _Levels(kind, holder[first], start_ms[first], end_ms[last], gpus[first])
         if not self._runs:
             return PartRollups(None, self._health, [held])
