@@ -221,14 +221,14 @@ def test_a_lost_list_of_files_is_named_and_costs_no_data(kept_bytes, monkeypatch
 
 def test_a_store_of_a_newer_format_is_refused_untouched():
     with closing(sqlite3.connect("store/gpuledger.sqlite")) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (2,)
-        db.execute("PRAGMA user_version = 3")
+        assert db.execute("PRAGMA user_version").fetchone() == (3,)
+        db.execute("PRAGMA user_version = 4")
     Path("store/write.lock").unlink(missing_ok=True)
     before = contents()
 
     for command in (["report"], ["import", *hour_of_work(1)], ["compact"], ["bill", "--close"]):
         outcome = run(*command, *STORE)
         assert (outcome.code, "Upgrade gpuledger" in outcome.err) == (2, True)
-    with pytest.raises(InputError, match="has format 3"):
+    with pytest.raises(InputError, match="has format 4"):
         collect(Hours(2))
     assert contents() == before

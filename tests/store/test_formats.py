@@ -97,3 +97,14 @@ def test_format_2_remembers_what_was_undone_and_who_was_forgotten():
     assert answer("import", again, *STORE)["import"] == 3
     users = by_key(answer("report", "--by", "user", *STORE))
     assert users["forgotten-1"]["gpu_hours"]["allocated"] == 25
+
+
+@pytest.mark.parametrize("old_store", [3], indirect=True)
+def test_format_3_is_read_and_added_to():
+    more = write("a.csv", "job_id,gpus,start,end", f"8,1,{T0 + 180_000},{T0 + 183_600}")
+    hours = answer("report", *STORE)["gpu_hours"]
+    assert {line: hours[line] for line in MERGED_HOURS} == approx(MERGED_HOURS)
+    assert answer("import", more, *STORE)["import"] == 3
+    hours = answer("report", *STORE)["gpu_hours"]
+    assert (hours["allocated"], hours["active"]) == approx((103, 23))
+    assert answer("bill", *STORE, "--start", T0, "--end", T0 + 86_400)["total"] == "201.00"
