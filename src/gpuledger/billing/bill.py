@@ -9,7 +9,7 @@ from pathlib import Path
 from gpuledger.billing import checks
 from gpuledger.billing import closed as closing
 from gpuledger.billing.checks import heading_warnings, make_heading, placement_warnings
-from gpuledger.billing.closed import ClosedBill, closed_bills, post_adjustments, reopen_bill
+from gpuledger.billing.closed import ClosedBill
 from gpuledger.billing.lines import reconcile, sum_lines
 from gpuledger.billing.money import Currency
 from gpuledger.billing.postings import KEPT_KEYS, post
@@ -93,8 +93,7 @@ def _charge(
     entries = post(book, window, keys, order.invoice)
     book = entries.book
     # Only the period that follows the closed ones takes their late data, so none counts twice.
-    is_next = closed and closed[-1].window.end_ms == window.start_ms
-    settled = post_adjustments(book, closed) if is_next else {}
+    settled = closing.post_adjustments(book, closed) if closing.is_next(window, closed) else {}
     strays = checks.unmatched_entries(book, window, closed)
     return book, make_heading(entries, order.invoice, strays, order.question.where), settled
 
@@ -141,7 +140,7 @@ def _check_closable(window: Window, closed: list[ClosedBill], now_ms: int | None
     if now_ms and window.end_ms > now_ms:
         ends = iso_utc(from_ms(window.end_ms))
         raise InputError("the period is not over", f"Close it after {ends}.")
-    if closed and window.start_ms != closed[-1].window.end_ms:
+    if closed and not closing.is_next(window, closed):
         last = closed[-1].heading.period
         raise InputError(
             f"bills close in order, with no gap or overlap, and the last was {last.name}",
@@ -174,11 +173,11 @@ def reopen(inputs: Inputs, config: Config, question: Question) -> Heading:
         raise InputError("--reopen opens a whole bill in the store", "Leave out files and --where.")
     if question.start_ms is None or question.end_ms is None:
         raise InputError("--reopen needs the period", "Give --month, or --start and --end.")
-    if not closed_bills(Snapshot.open(folder)):
+    if not closing.closed_bills(Snapshot.open(folder)):
         raise InputError("the store has no closed period", "Check --store.", file=folder)
     with writing(folder) as transaction:
         window = Window(question.start_ms, question.end_ms)
-        return reopen_bill(transaction, window, zone_of(config)).heading
+        return closing.reopen_bill(transaction, window, zone_of(config)).heading
 
 
 def parse_invoice(text: str | None) -> Decimal | None:

@@ -12,7 +12,7 @@ from typing import Any
 from gpuledger.billing import closed as closing
 from gpuledger.billing import export, labels
 from gpuledger.billing.checks import has_records, records_end_ms
-from gpuledger.billing.closed import ClosedBill, closed_bills, post_adjustments, recharge
+from gpuledger.billing.closed import ClosedBill
 from gpuledger.billing.money import Currency, round_postings, to_nanos
 from gpuledger.billing.postings import post, start_postings, wanted_sql
 from gpuledger.billing.results import Period, period_of
@@ -22,9 +22,9 @@ from gpuledger.ledger import periods, unmatched
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.periods import months
 from gpuledger.ledger.question import Question
-from gpuledger.ledger.recorded import Gap, is_notable, overlap, without
+from gpuledger.ledger.recorded import Gap, is_notable
 from gpuledger.records.caveats import of_figure
-from gpuledger.records.times import DAY_MS, Window, from_ms, iso_utc
+from gpuledger.records.times import DAY_MS, Window, from_ms, iso_utc, local_day, overlap, without
 from gpuledger.render import caveats, dates, numbers
 from gpuledger.render.document import (
     Document,
@@ -118,7 +118,7 @@ def check_budgets(
 
     What each has spent is the sum of its owner's statements. `teams` keeps only their budgets.
     """
-    extent, closed = book.extent or Window(0, 0), closed_bills(book.store)
+    extent, closed = book.extent or Window(0, 0), closing.closed_bills(book.store)
     last_ms = max([records_end_ms(book), *(bill.window.end_ms for bill in closed)])
     as_of_ms = min(last_ms, as_of_ms or last_ms)
     periods = {
@@ -131,12 +131,11 @@ def check_budgets(
     spent = _spent(book, periods, as_of_ms, closed)
     standings, strays, texts = [], [], list[str]()
     for budget, period in periods.items():
-        pooled = bool(budget.team) and book.names.fitting("team", budget.team or "") != [
-            budget.team
-        ]
+        team = budget.team
+        pooled = bool(team and book.names.fitting("team", team) != [team])
         amount = Currency(book.config.currency).nearest(to_nanos(budget.amount))
         name = period_of(period, book.zone)
-        standing = Standing(budget.team, budget.project, name, amount, pooled=pooled)
+        standing = Standing(team, budget.project, name, amount, pooled=pooled)
         # Closed bills keep the names that they were closed with.
         parts = spent[budget]
         as_billed = all(part.closed for part in parts) and any(part.charged for part in parts)
@@ -172,7 +171,7 @@ def _period(book: Book, budget: Budget, at_ms: int) -> Window:
     span = budget.span(book.zone)
     if budget.per is None:
         return span
-    day, count = _day(book, at_ms), _MONTHS[budget.per]
+    day, count = local_day(at_ms, book.zone), _MONTHS[budget.per]
     renewed = months(day.year, (day.month - 1) // count * count + 1, count, book.zone)
     return Window(max(span.start_ms, renewed.start_ms), min(span.end_ms, renewed.end_ms))
 
@@ -217,10 +216,8 @@ def _with_spending(
     book: Book, standing: Standing, period: Window, known: Window, parts: Sequence[_Spending]
 ) -> Standing:
     currency = Currency(book.config.currency)
-    limit, pace_ms = (
-        to_nanos(standing.amount),
-        max(known.start_ms, _pace_start_ms(book, known.end_ms)),
-    )
+    limit = to_nanos(standing.amount)
+    pace_ms = max(known.start_ms, _pace_start_ms(book, known.end_ms))
     spent, recent, out_ms = 0, 0.0, None
     for part in parts:
         start_ms, end_ms = max(part.window.start_ms, known.start_ms), part.window.end_ms
@@ -230,11 +227,8 @@ def _with_spending(
         for charge in part.charges:
             steps.append((charge.time_ms or end_ms - 1, charge.nanos))
             if charge.time_ms is None:
-                recent += (
-                    charge.nanos
-                    * max(end_ms - max(pace_ms, start_ms), 0)
-                    / max(end_ms - start_ms, 1)
-                )
+                paced_ms = max(end_ms - max(pace_ms, start_ms), 0)
+                recent += charge.nanos * paced_ms / max(end_ms - start_ms, 1)
             elif charge.time_ms >= pace_ms and not charge.is_credit:
                 recent += charge.nanos
         for time_ms, nanos in steps:
@@ -249,7 +243,7 @@ def _with_spending(
         standing,
         spent=currency.nearest(spent),
         projected=None if projected is None else currency.nearest(projected),
-        runs_out=None if out_ms is None else _day(book, out_ms),
+        runs_out=None if out_ms is None else local_day(out_ms, book.zone),
         priced=not any(part.unpriced for part in parts),
     )
 
@@ -269,10 +263,6 @@ def _caveats(
     if not standing.priced:
         text = "Some use has no price, so more is spent than shows; `gpuledger bill` names it."
         yield of_figure("cost", text)
-
-
-def _day(book: Book, time_ms: int) -> date:
-    return from_ms(time_ms).astimezone(book.zone).date()
 
 
 def _billing_windows(book: Book, span: Window, closed: list[ClosedBill]) -> Iterator[Window]:
@@ -305,12 +295,12 @@ def _spendings(
     if bill is None or bill.heading.currency != book.config.currency:
         entries = post(book, window, _KEYS, cuts_ms=cuts_ms)
         book = entries.book
-        if closed and closed[-1].window.end_ms == window.start_ms:
-            post_adjustments(book, closed)
+        if closing.is_next(window, closed):
+            closing.post_adjustments(book, closed)
         lacking = book.config.billing.share != "none" and not entries.knowledge.capacity
         return [replace(_spending(book, window, one), lacks_shares=lacking) for one in budgets]
     # A closed bill keeps no days, so they come from today's records at its rates.
-    start_postings(book.db, recharge(book, bill, window, _KEYS, cuts_ms))
+    start_postings(book.db, closing.recharge(book, bill, window, _KEYS, cuts_ms))
     round_postings(book.db, Currency(bill.heading.currency))
     lacking = bill.heading.share != "none" and bill.heading.covers != "capacity"
     found = [
@@ -369,12 +359,8 @@ def budget_table(budgets: Budgets) -> Table:
         rows.append(Row([standing.owner, *cells]))
     notes = ["Projected to the end of the period, at the pace of the last 7 days."]
     notes += [_never_matched(one) for one in budgets.standings if one.spent is None]
-    return Table(
-        ["of", "period", "budget", "spent", "projected", "runs out"],
-        rows,
-        list(dict.fromkeys(notes)),
-        2,
-    )
+    header = ["of", "period", "budget", "spent", "projected", "runs out"]
+    return Table(header, rows, list(dict.fromkeys(notes)), text_columns=2)
 
 
 def meters(budgets: Budgets) -> Meters:
@@ -384,9 +370,8 @@ def meters(budgets: Budgets) -> Meters:
 
 def _meter(standing: Standing, currency: str) -> Meter:
     if standing.runs_out:
-        verdict = Span(
-            f"{'Ran' if standing.has_run_out else 'Runs'} out {standing.runs_out}", "bad"
-        )
+        verb = "Ran" if standing.has_run_out else "Runs"
+        verdict = Span(f"{verb} out {standing.runs_out}", "bad")
     elif standing.complete and standing.projected is not None:
         verdict = Span("On course", "good")
     else:
@@ -437,9 +422,9 @@ def as_rows(budgets: Budgets) -> list[dict[str, Any]]:
 
 def as_json(budgets: Budgets) -> dict[str, Any]:
     rows = [row | {name: export.text(row[name]) for name in _MONEY} for row in as_rows(budgets)]
-    when = {"as_of": iso_utc(budgets.as_of), "timezone": budgets.timezone}
     return {
-        **when,
+        "as_of": iso_utc(budgets.as_of),
+        "timezone": budgets.timezone,
         "currency": budgets.currency,
         "budgets": rows,
         **caveats.as_json(budgets.warnings),

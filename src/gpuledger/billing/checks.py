@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pyarrow.compute as pc
 
-from gpuledger.billing.closed import ClosedBill, closed_bills, find
+from gpuledger.billing.closed import ClosedBill, closed_bills, find, is_next
 from gpuledger.billing.money import Currency, to_nanos
 from gpuledger.billing.postings import share_warnings
 from gpuledger.billing.prices import token_warnings
@@ -19,7 +19,7 @@ from gpuledger.errors import InputError
 from gpuledger.ledger import unmatched, warnings
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.periods import moment_text
-from gpuledger.ledger.recorded import Gap, is_notable, overlap
+from gpuledger.ledger.recorded import Gap, is_notable
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.unmatched import Unmatched
 from gpuledger.ledger.warnings import price_warnings
@@ -33,7 +33,15 @@ from gpuledger.records.caveats import (
     routine,
     without,
 )
-from gpuledger.records.times import DAWN_MS, DAY_MS, HOUR_MS, Window, from_ms, iso_utc
+from gpuledger.records.times import (
+    DAWN_MS,
+    DAY_MS,
+    HOUR_MS,
+    Window,
+    iso_utc,
+    local_day,
+    overlap,
+)
 
 _DARK = """
     SELECT n.cluster, min(time_ms) AS start_ms, floor_to(max(time_ms), hour_ms()) AS hour_ms
@@ -48,8 +56,7 @@ _GENERAL = (
 
 def unmatched_entries(book: Book, window: Window, closed: list[ClosedBill]) -> list[Unmatched]:
     """The entries of the configuration that bear on this bill and have never matched a record."""
-    takes_late = closed and closed[-1].window.end_ms == window.start_ms
-    credited = Window(DAWN_MS, window.end_ms) if takes_late else window
+    credited = Window(DAWN_MS, window.end_ms) if is_next(window, closed) else window
     return [
         *unmatched.rates(book, window),
         *unmatched.prices(book, window),
@@ -118,7 +125,7 @@ def require_records(book: Book, window: Window, options: str | None = None) -> N
     cure = ""
     if book.extent:
         edges_ms = book.extent.start_ms, book.extent.end_ms - 1
-        first, last = (from_ms(ms).astimezone(book.zone).date() for ms in edges_ms)
+        first, last = (local_day(ms, book.zone) for ms in edges_ms)
         cure = f"The records run from {first} to {last}. "
     passed = overlap(window, Window(window.start_ms, int(time.time()) * 1000))
     if not passed:
@@ -231,14 +238,9 @@ def heading_warnings(book: Book, heading: Heading, where: dict[str, list[str]]) 
 
 def placement_warnings(window: Window, closed: list[ClosedBill]) -> list[str]:
     """Of a window that is not itself a closed period."""
-    if not closed or window.start_ms == closed[-1].window.end_ms:
+    if not closed or is_next(window, closed):
         return []
-    names = [
-        bill.name
-        for bill in closed
-        if bill.window.start_ms < window.end_ms and window.start_ms < bill.window.end_ms
-    ]
-    if names:
+    if names := [bill.name for bill in closed if overlap(bill.window, window)]:
         text = (
             f"This window overlaps what is closed ({', '.join(names)}). It is worked out from "
             "today's records and rates, and is not what was billed."

@@ -78,6 +78,11 @@ def find(closed: list[ClosedBill], window: Window, zone: ZoneInfo) -> ClosedBill
     return next((bill for bill in closed if bill.window == window or bill.name == name), None)
 
 
+def is_next(window: Window, closed: list[ClosedBill]) -> bool:
+    """Whether it follows the closed periods, and so is the one to take their late data."""
+    return bool(closed) and closed[-1].window.end_ms == window.start_ms
+
+
 def _postings_sql(book: Book, bills: list[ClosedBill]) -> str:
     """SQL for their stored postings, with today's columns, of which old formats lack some."""
     files = [book.store.file(_KIND, bill.part) for bill in bills]

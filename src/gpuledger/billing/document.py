@@ -311,15 +311,11 @@ def reconciliation_table(bill: Bill) -> Table:
         if value or name == "ledger_cost" or (name == "adjustments" and adjusted)
     ]
     rows.append(["Total", labels.amount(bill.total, currency)])
-    invoice = bill.heading.invoice
-    notes = (
-        []
-        if invoice is None
-        else [f"The provider's invoice is {labels.amount(invoice, currency)}."]
-    )
-    return Table(
-        ["from the ledger to the total", "amount"], list(map(Row, rows)), notes, total=True
-    )
+    notes = []
+    if (invoice := bill.heading.invoice) is not None:
+        notes.append(f"The provider's invoice is {labels.amount(invoice, currency)}.")
+    header = ["from the ledger to the total", "amount"]
+    return Table(header, list(map(Row, rows)), notes, total=True)
 
 
 def idle_sentence(bill: Bill, line: Line) -> str:

@@ -24,7 +24,7 @@ from gpuledger.ledger.recorded import is_notable
 from gpuledger.ledger.selection import Selection
 from gpuledger.parsing.times import moment_ms
 from gpuledger.records.schemas import USAGE
-from gpuledger.records.times import Window
+from gpuledger.records.times import Window, overlap
 from gpuledger.store.database import Database
 from gpuledger.store.stages import stage
 
@@ -218,12 +218,10 @@ def _post_others(
 
 def _post_unused_commitments(book: Book, window: Window) -> None:
     for rate_id, rate in enumerate(rates_of(book.config)):
-        span = rate.span(book.zone)
-        start_ms, end_ms = max(span.start_ms, window.start_ms), min(span.end_ms, window.end_ms)
-        if rate.committed_gpus and start_ms < end_ms:
+        if rate.committed_gpus and (span := overlap(rate.span(book.zone), window)):
             terms = {"gpus": rate.committed_gpus, "price": rate.reserved, "rate_id": rate_id}
             scope = {"model": rate.gpu_model or "unknown", "cluster": rate.cluster or "unknown"}
-            book.db.run(_UNUSED, {"start": start_ms, "end": end_ms, **terms, **scope})
+            book.db.run(_UNUSED, {"start": span.start_ms, "end": span.end_ms, **terms, **scope})
 
 
 def _post_credits(book: Book, window: Window) -> None:
@@ -302,9 +300,9 @@ def share_warnings(book: Book) -> list[str]:
     teams = book.db.value(f"""
         SELECT list(DISTINCT team ORDER BY team) FROM ({_USE})
         WHERE team NOT IN (SELECT team FROM quota_teams)""")
-    return (
-        [f"These teams have no quota, and so no share: {', '.join(teams[:20])}."] if teams else []
-    )
+    if not teams:
+        return []
+    return [f"These teams have no quota, and so no share: {', '.join(teams[:20])}."]
 
 
 @stage(reads="hours", makes="quotas quota_teams")

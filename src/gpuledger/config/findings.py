@@ -15,12 +15,12 @@ from gpuledger.config.section import (
     problem,
     suggest,
 )
+from gpuledger.parsing.durations import HOUR_S
 from gpuledger.records.hostlist import count_hosts
 
 Seconds = Annotated[float, Limits(ge=0, le=1e9), SECONDS]
 Count = Annotated[int, Limits(ge=1, le=10**9)]
 
-_HOUR_S = 3600
 # The ledger's own lines, findings and reclaim all start from these shares.
 IDLE_UTILIZATION, FULL_UTILIZATION, SOME_MATH = 0.01, 0.9, 0.02
 
@@ -43,24 +43,24 @@ class Hung(Section):
 
 
 class PartlyIdle(Section):
-    held_s: Seconds = _HOUR_S
+    held_s: Seconds = HOUR_S
     working_share: Share = IDLE_UTILIZATION
 
 
 class IdleHolder(Section):
-    held_s: Seconds = 2 * _HOUR_S
+    held_s: Seconds = 2 * HOUR_S
     busy_share: Share = 0.3
-    idle_s: Seconds = 2 * _HOUR_S
+    idle_s: Seconds = 2 * HOUR_S
 
 
 class CrashLoop(Section):
     failures: Count = 3
     run_s: Seconds = 1800
-    gap_s: Seconds = _HOUR_S
+    gap_s: Seconds = HOUR_S
 
 
 class TimeShare(Section):
-    held_s: Seconds = _HOUR_S
+    held_s: Seconds = HOUR_S
     share: Share = 0.1
 
 
@@ -78,7 +78,7 @@ class BadNode(Section):
     failed_share: Share = 0.5
     run_s: Seconds = 1800  # a job that fails this soon has saved nothing
     link_errors: Count = 1000
-    hot_s: Seconds = _HOUR_S
+    hot_s: Seconds = HOUR_S
     # Codes that a program's own fault raises.
     ignored_xids: list[int] = field(default_factory=lambda: [13, 31, 43, 45, 68, 109])
 
@@ -89,69 +89,69 @@ class Throttled(Section):
 
 
 class DriverDrift(Section):
-    for_s: Seconds = 24 * _HOUR_S
+    for_s: Seconds = 24 * HOUR_S
 
 
 class DataStall(Section):
-    held_s: Seconds = _HOUR_S
+    held_s: Seconds = HOUR_S
     share: Share = 0.2
     dip_share: Share = 0.08
 
 
 class BusyNoMath(Section):
-    for_s: Seconds = _HOUR_S
+    for_s: Seconds = HOUR_S
     share: Share = 0.8
 
 
 class LowMfu(Section):
-    held_s: Seconds = _HOUR_S
+    held_s: Seconds = HOUR_S
     below: Share = 0.3
     target: Annotated[float, Limits(gt=0, lt=1), SHARE] = 0.4
 
 
 class Straggler(Section):
-    held_s: Seconds = _HOUR_S
+    held_s: Seconds = HOUR_S
     gap: Share = 0.2
 
 
 class MemoryFit(Section):
-    held_s: Seconds = _HOUR_S
+    held_s: Seconds = HOUR_S
     memory_share: Share = 0.5
 
 
 class Sliceable(Section):
-    held_s: Seconds = 2 * _HOUR_S
+    held_s: Seconds = 2 * HOUR_S
     heavy_share: Share = 0.05
     memory_share: Share = 0.4
 
 
 class MemoryStranded(Section):
-    held_s: Seconds = 2 * _HOUR_S
+    held_s: Seconds = 2 * HOUR_S
     full: Share = 0.8
     empty: Share = 0.15
 
 
 class UnderusedReplica(Section):
-    held_s: Seconds = 2 * _HOUR_S
+    held_s: Seconds = 2 * HOUR_S
     busy_share: Share = 0.1
     activity: Share = 0.3
     target: Annotated[float, Limits(gt=0, le=1), SHARE] = 0.6
 
 
 class CacheMiss(Section):
-    held_s: Seconds = _HOUR_S
+    held_s: Seconds = HOUR_S
     hit_share: Share = 0.1
     prompt_share: Share = 0.5
     cache_share: Share = 0.8
 
 
 class StandingIdle(Section):
-    for_s: Seconds = 72 * _HOUR_S
+    for_s: Seconds = 72 * HOUR_S
     share: Share = 0.1
 
 
 class Waiting(Section):
-    gpu_s: Seconds = 4 * _HOUR_S  # GPU-seconds
+    gpu_s: Seconds = 4 * HOUR_S  # GPU-seconds
     share: Share = 0.02
 
 

@@ -63,9 +63,7 @@ class Notify(Section):
     """An address is an e-mail address, or the name of a channel."""
 
     mail: MailServer | None = None
-    channels: dict[str, Secret] = field(
-        default_factory=dict
-    )  # name -> where its Apprise URL is kept
+    channels: dict[str, Secret] = field(default_factory=dict)  # where each Apprise URL is kept
     operator: Names = field(default_factory=list)
     users: dict[str, Names] = field(default_factory=dict)
     teams: dict[str, Names] = field(default_factory=dict)

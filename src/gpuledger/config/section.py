@@ -9,16 +9,15 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from datetime import UTC, datetime, tzinfo
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, Any, ClassVar, Self, dataclass_transform
 
 from gpuledger.errors import InputError
 from gpuledger.parsing import durations, quantities
 from gpuledger.parsing.times import moment_ms, to_datetime
-from gpuledger.records.times import DAWN_MS, DUSK_MS, Window
+from gpuledger.records.times import DAWN_MS, DUSK_MS, Window, overlap
 
 Keys = tuple[str | int, ...]  # the way to a value in the file, such as ("rates", 0, "spot")
-_ADAPTERS: dict[type, Any] = {}
 
 
 def problem(cause: str, cure: str, *keys: str | int) -> ValueError:
@@ -170,12 +169,11 @@ class Section:
         return {**both.__get_pydantic_core_schema__(source, lambda _: plain), "ref": ref}
 
     @classmethod
+    @cache
     def _adapter(cls) -> Any:
         from pydantic import TypeAdapter
 
-        if cls not in _ADAPTERS:
-            _ADAPTERS[cls] = TypeAdapter(cls)
-        return _ADAPTERS[cls]
+        return TypeAdapter(cls)
 
     def _items(self) -> tuple[tuple[str, Any], ...]:
         return tuple((one.name, getattr(self, one.name)) for one in fields(self))
@@ -235,9 +233,7 @@ class Dated(Section):
 
     def shared_span(self, other: "Dated", zone: tzinfo) -> Window | None:
         """None if the two never hold at once."""
-        one, two = self.span(zone), other.span(zone)
-        shared = Window(max(one.start_ms, two.start_ms), min(one.end_ms, two.end_ms))
-        return shared if shared.start_ms < shared.end_ms else None
+        return overlap(self.span(zone), other.span(zone))
 
     def check(self) -> None:
         span = self.span(UTC)

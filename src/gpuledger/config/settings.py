@@ -18,7 +18,7 @@ SYSTEM_FOLDER = "/etc/gpuledger"
 MAX_RATE = 1e12
 
 
-def find_config() -> Path | None:
+def _find_config() -> Path | None:
     """$GPULEDGER_CONFIG, else the file in the working, the user's or the system's folder."""
     if named := os.environ.get("GPULEDGER_CONFIG"):
         return Path(named)
@@ -30,7 +30,7 @@ def find_config() -> Path | None:
 
 def load_config(path: Path | None) -> Config:
     """Read `path`, else the first file that is found. With none, every key has its default."""
-    if (path := path or find_config()) is None:
+    if (path := path or _find_config()) is None:
         return Config()
     from gpuledger.config.yaml_file import YamlTree, read_model  # slow to import
 
@@ -65,11 +65,9 @@ def settle(
 def zone_of(config: Config) -> ZoneInfo:
     """The configured time zone, or else this machine's."""
     try:
-        return (
-            tzlocal.reload_localzone()
-            if config.timezone is None
-            else ZoneInfo(str(config.timezone))
-        )
+        if config.timezone is None:
+            return tzlocal.reload_localzone()
+        return ZoneInfo(str(config.timezone))
     except (KeyError, ValueError, OSError) as error:
         which = "this machine's time zone" if config.timezone is None else repr(config.timezone)
         raise InputError(

@@ -12,9 +12,10 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuledger.parsing.durations import HOUR_S
+
 NAME = "demo"
 WEEK_START = datetime(2026, 3, 2, tzinfo=UTC)  # a Monday
-HOUR_S = 3600
 WEEK_S = 168 * HOUR_S
 GPUS_PER_NODE = 8
 

@@ -7,8 +7,9 @@ from datetime import timedelta
 from pathlib import Path
 
 from gpuledger.demo import cluster as does
-from gpuledger.demo.cluster import HOUR_S, WEEK_START
+from gpuledger.demo.cluster import WEEK_START
 from gpuledger.demo.slurm import Run
+from gpuledger.parsing.durations import HOUR_S
 
 _LEAST_GPUS = 32
 _STARTUP_S = 240

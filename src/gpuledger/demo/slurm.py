@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from gpuledger.demo import cluster
-from gpuledger.demo.cluster import GPUS_PER_NODE, HOUR_S, NODES, OUTAGES, WEEK_S, Job
+from gpuledger.demo.cluster import GPUS_PER_NODE, NODES, OUTAGES, WEEK_S, Job
+from gpuledger.parsing.durations import HOUR_S
 from gpuledger.records.hostlist import fold_hosts
 
 _REQUEUE_DELAY_S = 120

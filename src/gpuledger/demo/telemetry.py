@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from gpuledger.demo import cluster
 from gpuledger.demo.cluster import (
     GPUS_PER_NODE,
-    HOUR_S,
     NODES,
     OUTAGES,
     WEEK_S,
@@ -23,6 +22,7 @@ from gpuledger.demo.cluster import (
     Node,
 )
 from gpuledger.demo.slurm import Run
+from gpuledger.parsing.durations import HOUR_S
 
 INTERVAL_S = 600
 

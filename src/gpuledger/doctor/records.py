@@ -95,7 +95,7 @@ def retention(book: Book, report: Report) -> Iterator[Check]:
 
 
 def gpu_models(book: Book, report: Report) -> Iterator[Check]:
-    known = _models(report)
+    known = [group.key["gpu_model"] or "unknown" for group in report.groups]
     if unknown := _subjects_of_issue(book, report, "model_unknown"):
         finding = f"The catalog lacks {listing(unknown)}, so peak and power rating are unknown."
         yield Check("GPU models", "problem", finding, "Add each under `gpus:` in gpuledger.yaml.")
@@ -113,17 +113,12 @@ def rates(book: Book, report: Report) -> Iterator[Check]:
     if any(step.line == "cost" for step in report.next_steps):
         yield Check("rates", "warning", "There is no rate, so costs are unknown.", cure)
     elif gaps := price_warnings(Selection.load(book, Question(where=report.where), window)):
-        total, finding = report.total, " ".join(gaps)
-        if any(total.gpu_hours[n] and total.cost[n] is None for n in ("capacity", "allocated")):
-            yield Check("rates", "problem", finding, "Complete `rates` in gpuledger.yaml.")
-        else:
-            yield Check("rates", "warning", finding, "Complete `rates` in gpuledger.yaml.")
+        hours, cost = report.total.gpu_hours, report.total.cost
+        unknown = any(hours[line] and cost[line] is None for line in ("capacity", "allocated"))
+        cure = "Complete `rates` in gpuledger.yaml."
+        yield Check("rates", "problem" if unknown else "warning", " ".join(gaps), cure)
     else:
         yield Check("rates", "ok", "Every GPU-hour has a price.")
-
-
-def _models(report: Report) -> list[str]:
-    return [group.key["gpu_model"] or "unknown" for group in report.groups]
 
 
 def _subjects_of_issue(book: Book, report: Report, code: str) -> list[str]:
@@ -173,9 +168,8 @@ def unmatched_entries(book: Book, report: Report) -> Iterator[Check]:
     for one in found:
         place = f"{one.file}, line {one.line}: " if one.file else ""
         effect = "so bills cannot be closed" if one.blocks_closing else _EFFECTS[one.kind]
-        dating = ", or date it with `from` or `until`" * (
-            one.blocks_closing or one.kind == "budget"
-        )
+        is_dated = one.blocks_closing or one.kind == "budget"
+        dating = ", or date it with `from` or `until`" if is_dated else ""
         yield Check(
             "configuration",
             "problem" if one.blocks_closing else "warning",

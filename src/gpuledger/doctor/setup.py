@@ -24,7 +24,7 @@ from gpuledger.sources.live import Check, Collector
 from gpuledger.sources.local_gpus import find_cards
 from gpuledger.sources.prometheus import PrometheusCollector
 
-STALE_MS = 2 * DAY_MS  # a daily cron job has missed its turn
+STALE_MS = 2 * DAY_MS  # a daily cron job has missed a run
 RECENT_DAYS = 30
 _MOST_NAMED = 20
 
@@ -113,9 +113,8 @@ def _starter(slurm: bool, kubernetes: bool) -> Iterator[str]:
         yield "  slurm: {}"
     if kubernetes:
         yield "  kubernetes: {}  # the kubeconfig's current context"
-    yield (
-        "  # " if slurm or kubernetes else "#   "
-    ) + "prometheus: {url: 'http://HOST:9090'}  # the one that scrapes the GPU exporter"
+    comment = "  # " if slurm or kubernetes else "#   "
+    yield comment + "prometheus: {url: 'http://HOST:9090'}  # the one that scrapes the GPU exporter"
 
 
 _OWNERS = """

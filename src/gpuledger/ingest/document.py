@@ -12,8 +12,7 @@ from gpuledger.ingest.corrections import Corrections
 from gpuledger.ingest.importing import Imported
 from gpuledger.ingest.origins import Entry, StoreLog
 from gpuledger.ledger.periods import period_text
-from gpuledger.records.covers import joined
-from gpuledger.records.times import DAY_MS, Window, from_ms, iso_utc
+from gpuledger.records.times import DAY_MS, Window, from_ms, iso_utc, joined
 from gpuledger.render import dates
 from gpuledger.render.document import Blocks, Document, Row, Section, Table, Text
 from gpuledger.store.origins import FORMAT_1

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -13,8 +13,17 @@ import pyarrow as pa
 
 from gpuledger.config import Config
 from gpuledger.ledger.periods import moment_text, period_text
-from gpuledger.records.covers import COVERS, joined
-from gpuledger.records.times import DAWN_MS, DUSK_MS, HOUR_MS, Window
+from gpuledger.records.covers import COVERS
+from gpuledger.records.times import (
+    DAWN_MS,
+    DUSK_MS,
+    HOUR_MS,
+    Window,
+    clipped,
+    joined,
+    overlap,
+    without,
+)
 from gpuledger.store.database import Database
 from gpuledger.store.expired import Expired
 from gpuledger.store.snapshot import Snapshot
@@ -232,23 +241,3 @@ def _around(spans: Collection[Window]) -> Window:
     """From the first to the last, in whole seconds."""
     start_ms, end_ms = min(span.start_ms for span in spans), max(span.end_ms for span in spans)
     return Window(start_ms // 1000 * 1000, -(-end_ms // 1000) * 1000)
-
-
-def overlap(one: Window, other: Window) -> Window | None:
-    """The time that two spans share."""
-    start_ms, end_ms = max(one.start_ms, other.start_ms), min(one.end_ms, other.end_ms)
-    return Window(start_ms, end_ms) if start_ms < end_ms else None
-
-
-def clipped(spans: Iterable[Window], window: Window) -> list[Window]:
-    """What lies in the window of each span."""
-    return [part for span in spans if (part := overlap(span, window))]
-
-
-def without(window: Window, spans: Iterable[Window]) -> Iterator[Window]:
-    """What the spans leave of the window."""
-    start_ms = window.start_ms
-    for span in [*joined(clipped(spans, window)), Window(window.end_ms, window.end_ms)]:
-        if start_ms < span.start_ms:
-            yield Window(start_ms, span.start_ms)
-        start_ms = span.end_ms

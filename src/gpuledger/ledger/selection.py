@@ -12,11 +12,9 @@ from gpuledger.ledger.book import Book, Hours
 from gpuledger.ledger.engine.measures import MEASURES, SUMS
 from gpuledger.ledger.entries import KEY_COLUMNS, make_entries
 from gpuledger.ledger.question import Question
-from gpuledger.ledger.recorded import clipped
 from gpuledger.ledger.results import LINES, Figures, Knowledge, Period, to_figures
 from gpuledger.ledger.training.logged_work import LOGGED_SUMS
-from gpuledger.records.covers import joined
-from gpuledger.records.times import Window, from_ms
+from gpuledger.records.times import Window, clipped, from_ms, joined
 
 Row = dict[str, Any]
 Result = TypeVar("Result")

@@ -20,7 +20,7 @@ from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
 from gpuledger.notify import Message, Owner, addresses_of
 from gpuledger.notify.receipts import Receipt, Receipts
-from gpuledger.records.times import DAY_MS, HOUR_MS, Window, from_ms, to_ms
+from gpuledger.records.times import DAY_MS, HOUR_MS, Window, local_day, to_ms
 from gpuledger.render import dates, numbers
 from gpuledger.render.document import (
     Block,
@@ -98,7 +98,7 @@ def _budget_message(standing: Standing, currency: str) -> Message:
         projected = amount(standing.projected, currency)
         body.append(f"At the pace of the last 7 days, the period ends at {least}{projected}.")
     if standing.runs_out:
-        verb = "ran" if standing.spent >= standing.amount else "runs"
+        verb = "ran" if standing.has_run_out else "runs"
         body.append(f"It {verb} out on {standing.runs_out}.")
     return _message(f"{owner} has spent {least}{share}its budget for {standing.period.name}", *body)
 
@@ -223,7 +223,7 @@ def _running(book: Book, now_ms: int) -> Window | None:
 def _alert(
     book: Book, kind: str, job: dict[str, Any], message: Message, now_ms: int
 ) -> Iterator[Alert]:
-    config, today = book.config, from_ms(now_ms).astimezone(book.zone).date()
+    config, today = book.config, local_day(now_ms, book.zone)
     array_id = job["job_id"].replace("+", "_").partition("_")[0]
     if any(
         one.until >= today

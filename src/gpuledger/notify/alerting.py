@@ -28,7 +28,6 @@ from gpuledger.store.snapshot import Snapshot
 SENDING_S = 15  # of one round; what is left waits for the next
 Check = Callable[[Book, int], Iterator[Alert]]
 _HOURLY: dict[str, Check] = {"mfu_drop": slower_jobs, "budget": spent_budgets}
-__all__ = ["fire_alerts"]
 
 
 @dataclass

@@ -129,13 +129,8 @@ def _posts(service: Any, message: Message) -> list[dict[str, str]]:
     """The arguments of each call to the service, in which all of the message is text."""
     title, body = printable(message.title), "\n".join(map(printable, message.body.split("\n")))
     if service.service_name == _MAIL:
-        return [
-            {
-                "title": markup.in_subject(title),
-                "body": message.html or body,
-                "overflow": "upstream",
-            }
-        ]
+        title, body = markup.in_subject(title), message.html or body
+        return [{"title": title, "body": body, "overflow": "upstream"}]
     title, body = markup.defused(title), markup.defused(body)
     if chat := _chat_of(service):
         posts = chat.posts(title, body, service.body_maxlen)
@@ -269,9 +264,8 @@ def _annotated(notify: Notify, owner: Owner) -> list[str]:
     known = [*notify.annotation_domains, notify.user_template, notify.team_template]
     domains = {_domain(text) for text in known if text}
     named = dict.fromkeys(part.strip() for part in labels.get(ANNOTATION, "").split(","))
-    return [text for text in named if is_mailbox(text) and _domain(text) in domains][
-        :_MOST_ANNOTATED
-    ]
+    allowed = [text for text in named if is_mailbox(text) and _domain(text) in domains]
+    return allowed[:_MOST_ANNOTATED]
 
 
 def _domain(address: str) -> str:

@@ -29,7 +29,7 @@ from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.standing.figures import standing_figures
 from gpuledger.notify import Delivery, Message, Owner, addresses_of, send
 from gpuledger.notify.receipts import Receipt, sole_sender
-from gpuledger.records.times import HOUR_MS, Window, from_ms, to_ms
+from gpuledger.records.times import HOUR_MS, Window, from_ms, local_day, to_ms
 from gpuledger.render import dates, numbers
 from gpuledger.render.caveats import Caveats
 from gpuledger.render.document import (
@@ -68,7 +68,7 @@ def choose_week(book: Book, end_ms: int | None, now_ms: int) -> Period:
     records = window_of(book, Question())
 
     def monday(time_ms: int) -> datetime:
-        day = from_ms(time_ms).astimezone(book.zone).date()
+        day = local_day(time_ms, book.zone)
         return datetime.combine(day - timedelta(days=day.weekday()), time(), book.zone)
 
     def covered(end: datetime) -> Window:
@@ -99,7 +99,7 @@ def choose_week(book: Book, end_ms: int | None, now_ms: int) -> Period:
     compares = is_whole(end) and is_whole(end - _WEEK)
     if is_whole(end) and not compares:
         notes.append("There is no trend: the records do not cover the week before.")
-    # A week still under way must not use up the turn of the finished one.
+    # A week still under way must not count as the finished one, which is yet to be sent.
     key = f"{to_ms(end)}{'-so-far' if to_ms(end) > now_ms else ''}"
     return Period(key, covered(end), covered(end - _WEEK) if compares else None, notes)
 

@@ -53,3 +53,8 @@ def per_distinct(column: pa.Array, parse: Callable[[str], Any], kind: pa.DataTyp
 def repeated_text(text: str, count: int) -> pa.Array:
     """A dictionary-encoded column that holds one text."""
     return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), [text])
+
+
+def with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
+    """The table with this in place of its column of that name."""
+    return table.set_column(table.schema.get_field_index(name), name, column)

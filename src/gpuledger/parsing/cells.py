@@ -132,11 +132,10 @@ def numbers(
     """
     cells = rows[column]
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-        values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        return values, np.zeros(len(rows), dtype=bool)
+        return to_numbers(cells), np.zeros(len(rows), dtype=bool)
     encoded = text(rows, column)
     values = parse_numbers(rows, column, encoded, percent)
-    unreadable = np.isnan(values) & ~_are_blank(encoded.dictionary)
+    unreadable = np.isnan(values) & ~matching(encoded.dictionary, _BLANK)
     return spread(values, encoded, np.nan), spread(unreadable, encoded, False)
 
 
@@ -156,10 +155,6 @@ def seconds(rows: Rows, column: str) -> tuple[np.ndarray, np.ndarray]:
     )
     is_clock = to_mask(clock.is_valid())
     return np.where(is_clock, total, values), unreadable & ~is_clock
-
-
-def _are_blank(values: pa.Array) -> np.ndarray:
-    return matching(values, _BLANK)
 
 
 def parse_numbers(
@@ -291,7 +286,7 @@ def _from_text(rows: Rows, column: str) -> tuple[np.ndarray, np.ndarray]:
         epoch = spread(parse_numbers(rows, column, encoded), encoded, np.nan)
         row_ms = np.where(np.isnan(epoch), row_ms, _from_epoch(rows, column, epoch))
     if np.isnan(row_ms).any():
-        filled = spread(~_are_blank(values), encoded, False)
+        filled = spread(~matching(values, _BLANK), encoded, False)
         rows.reject(np.isnan(row_ms) & filled, column, "is not an ISO 8601 time or epoch seconds")
     return row_ms, spread(local, encoded, False)
 

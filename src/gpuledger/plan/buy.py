@@ -106,6 +106,10 @@ class Interruptions:
         redone = math.expm1(stretch) / stretch if stretch else 1
         return math.exp(self.restart_s / self.every_s) * redone
 
+    @property
+    def lost_share(self) -> float:
+        return 1 - 1 / self.paid_per_useful_hour
+
 
 @dataclass(frozen=True)
 class Option:

@@ -48,7 +48,7 @@ def document(result: Comparison, currency: str, warnings: list[str]) -> Document
         every, saved, restart = map(dates.duration, asdict(result.spot).values())
         text = (
             f"every {every} on spot, with a checkpoint every {saved} and {restart} to restart, so "
-            f"{numbers.percent(1 - 1 / result.spot.paid_per_useful_hour, 1)} of paid time is lost"
+            f"{numbers.percent(result.spot.lost_share, 1)} of paid time is lost"
         )
         flags = "--interrupted-every, --checkpoint-every, --restart"
         assumptions.append(Assumption("Interruptions", text, flags))
@@ -83,7 +83,6 @@ def _as_json(result: Comparison, currency: str) -> dict[str, Any]:
             "growth": result.scenario.growth,
             "delivery_years": result.scenario.delivery_years,
         }
-    lost = 1 - 1 / result.spot.paid_per_useful_hour
     purchase = result.prices.purchase
     return {
         "currency": currency,
@@ -92,7 +91,7 @@ def _as_json(result: Comparison, currency: str) -> dict[str, Any]:
         "utilization": result.utilization,
         "demand": demand,
         "prices": prices_json(result.prices),
-        "interruptions": {**asdict(result.spot), "lost_share": lost},
+        "interruptions": {**asdict(result.spot), "lost_share": result.spot.lost_share},
         "break_even_utilization": {terms: _break_evens(result, terms) for terms in COMMITTED},
         "lives": [
             {
@@ -127,22 +126,20 @@ def _use(ends: tuple[float | None, float | None]) -> str:
     low, high = ends
     if low is None:
         return "never"
-    return (
-        f"{numbers.percent(low)} to never" if high is None else between(low, high, numbers.percent)
-    )
+    if high is None:
+        return f"{numbers.percent(low)} to never"
+    return between(low, high, numbers.percent)
 
 
 def _sentences(result: Comparison, currency: str) -> list[str]:
     said, options = [], result.options
     if len(options) > 1:
         best = options[0]
-        use = (
-            f"At {numbers.percent(result.utilization)} use"
-            if result.utilization
-            else "For this demand"
-        )
+        use = "For this demand"
+        if result.utilization:
+            use = f"At {numbers.percent(result.utilization)} use"
         cost = money(_total(best.cost_per_year, result), currency)
-        way = f"{'to ' if best.fleet.gpus else ''}{name(best)}"
+        way = f"{'to ' if best.fleet.gpus else ''}{way_to_pay(best)}"
         said.append(f"{use}, the cheapest is {way}: {cost} over {length(result.scenario.years)}.")
         rivals = [o for o in options if o.terms != best.terms]
         if rival := next((o for o in rivals if o.cost_per_year[0] < best.cost_per_year[1]), None):
@@ -188,7 +185,7 @@ def _options(result: Comparison, currency: str) -> list[Section]:
     for option in result.options:
         use = option.fleet.utilization
         cells = [
-            name(option),
+            way_to_pay(option),
             numbers.DASH if use is None else numbers.percent(use),
             money(option.cost_per_used_hour, currency),
             money(_total(option.cost_per_year, result), currency),
@@ -254,7 +251,7 @@ def length(years: float) -> str:
     return numbers.quantity(count, unit if round(count, 2) == 1 else f"{unit}s")
 
 
-def name(option: Option) -> str:
+def way_to_pay(option: Option) -> str:
     """A way to pay, in words: `own 64 + on demand`."""
     if not option.fleet.gpus:
         return _NAMES[option.terms]

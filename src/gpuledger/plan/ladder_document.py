@@ -4,10 +4,21 @@ from functools import partial
 from typing import Any
 
 from gpuledger.parsing.durations import MONTH_S
-from gpuledger.plan import ladder as costs
-from gpuledger.plan import ladder as own
-from gpuledger.plan import ladder as rungs
-from gpuledger.plan.ladder import EMBEDDER, NEEDS, PRICE_LIST, Ladder, PricedRung
+from gpuledger.plan.ladder import (
+    CACHE_LIFE_S,
+    CHANGED_SHARE,
+    EMBEDDER,
+    MFU,
+    NEEDS,
+    PEAK_TO_MEAN,
+    PRICE_LIST,
+    RETRIEVED_TOKENS,
+    TARGETS,
+    Ladder,
+    PricedRung,
+    cache_hit_share,
+    pretraining_tokens,
+)
 from gpuledger.plan.wording import latency, small_money
 from gpuledger.render import numbers
 from gpuledger.render.document import (
@@ -74,27 +85,23 @@ def _short(count: float) -> str:
 def _assumptions(ladder: Ladder) -> list[Assumption]:
     problem, model = ladder.problem, ladder.models.own
     changes = problem.changes_per_month
-    often = "never changing"
-    if changes:
-        often = f"changing {_short(changes)}× a month"
+    often = f"changing {_short(changes)}× a month" if changes else "never changing"
     queries = f"{_short(problem.queries_per_month)} a month, of {problem.question_tokens:,} tokens"
     queries += f" with answers of {problem.answer_tokens:,}"
     needs = "; ".join(meaning for need, meaning in NEEDS.items() if need in problem.needs)
-    retrieval = f"{rungs.RETRIEVED_TOKENS:,} tokens a query; a change touches"
-    retrieval += f" {numbers.percent(costs.CHANGED_SHARE)} of the index; priced as {EMBEDDER}"
+    retrieval = f"{RETRIEVED_TOKENS:,} tokens a query; a change touches"
+    retrieval += f" {numbers.percent(CHANGED_SHARE)} of the index; priced as {EMBEDDER}"
     price = model.offer.hourly
     gpus = f"{model.shape.name} on {model.offer.gpu.name}"
     gpus += "" if price is None else f" at {numbers.money(price, 'USD')} an hour"
-    gpus += f", held day and night for {own.PEAK_TO_MEAN}× the mean load at"
-    gpus += f" {latency(own.TARGETS.itl_s)} a token"
+    gpus += f", held day and night for {PEAK_TO_MEAN}× the mean load at"
+    gpus += f" {latency(TARGETS.itl_s)} a token"
     tuned, new = (
         f"{_short(each.rung.first_training_tokens)} tokens"
         f" and {numbers.quantity(each.training_gpu_hours)} GPU-hours"
         for each in ladder.rungs[3:]
     )
-    training = (
-        f"one run at {numbers.percent(own.MFU)} MFU: {tuned} to fine-tune, {new} from scratch"
-    )
+    training = f"one run at {numbers.percent(MFU)} MFU: {tuned} to fine-tune, {new} from scratch"
     training += ", which is Chinchilla's optimum and far less than open models get"
     return [
         Assumption("Knowledge", f"{_short(problem.knowledge_tokens)} tokens, {often}"),
@@ -114,7 +121,7 @@ def _missing(ladder: Ladder) -> list[str]:
     if not any(each.setup for each in ladder.rungs):
         said.append("Staff, data and a search index are not counted: give --setup, as in rag=20k.")
     if "provenance" in ladder.problem.needs:
-        tokens = _short(rungs.pretraining_tokens(ladder.models.own))
+        tokens = _short(pretraining_tokens(ladder.models.own))
         said.append(f"Training from scratch needs {tokens} tokens that you may use.")
     quality = "How good the answers are is not predicted: test each rung on your own questions."
     if any(each.rung.retraining_tokens for each in ladder.working):
@@ -129,8 +136,8 @@ def _api(ladder: Ladder) -> list[Assumption]:
         for cost in (hosted.cost(1000), hosted.cost(0, 1000), hosted.cost(1000, read=1000))
     )
     prices = f"{hosted.name}, {prompt} a million tokens in, {cached} cached and {answer} out"
-    hits = costs.cache_hit_share(problem.queries_per_month / MONTH_S, problem.changes_every_s)
-    cache = f"it lasts {costs.CACHE_LIFE_S // 60} minutes from its last use"
+    hits = cache_hit_share(problem.queries_per_month / MONTH_S, problem.changes_every_s)
+    cache = f"it lasts {CACHE_LIFE_S // 60} minutes from its last use"
     cache += f", so {numbers.percent(hits)} of the queries find it"
     return [Assumption("API", prices, f"{PRICE_LIST}; --api-model"), Assumption("Cache", cache)]
 

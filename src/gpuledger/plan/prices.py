@@ -162,14 +162,8 @@ def _purchase(
     if tariff and tariff.price_per_kwh == 0:
         power = 0.0
     elif tariff and tariff.price_per_kwh and watts is not None:
-        power = owned_cost(
-            0,
-            1,
-            1,
-            watts=watts + owned.host_watts,
-            pue=tariff.pue,
-            price_per_kwh=tariff.price_per_kwh,
-        ).power
+        watts, price_per_kwh = watts + owned.host_watts, tariff.price_per_kwh
+        power = owned_cost(0, 1, 1, watts=watts, pue=tariff.pue, price_per_kwh=price_per_kwh).power
     upkeep = owned.space_per_year + owned.network_per_year + owned.staff_per_year
     price = (owned.purchase, owned.purchase)
     return Purchase(price, owned.gpus, owned.life_years, owned.resale, upkeep, power)

@@ -30,7 +30,7 @@ _CHARTED_EXTRA = 2  # times the budget
 
 def document(sizing: Sizing, currency: str, warnings: list[str]) -> Document:
     best, costs = sizing.best, sizing.costs
-    near, hours = size.nearly_best(best), costs.training_gpu_hours(best)
+    headline = f"The best use of {best.flops:.3g} FLOPs is {_named(best)}.".replace("e+", "e")
     unknown = {
         "The price of a GPU-hour: give --rate.": costs.rate is None,
         "The tokens that it will serve: give --served.": sizing.served is None,
@@ -39,24 +39,8 @@ def document(sizing: Sizing, currency: str, warnings: list[str]) -> Document:
     return Document(
         title="Model size",
         blocks=lambda page: [
-            Headline(
-                f"The best use of {best.flops:.3g} FLOPs is {_named(best)}.".replace("e+", "e"),
-                _sentences(sizing, currency),
-            ),
-            Figures(
-                [
-                    Figure(
-                        "Parameters",
-                        count(best.parameters),
-                        f"{rounded.ends(near)} for 5% more compute",
-                    ),
-                    Figure("Tokens", count(best.tokens), note=f"{_ratio(best)} a parameter"),
-                    Figure(
-                        "Loss", f"{best.loss:.3f}", note="on Chinchilla's data; yours will differ"
-                    ),
-                    Figure("Cost", rounded.money(costs.money(hours), currency), note=_hours(hours)),
-                ]
-            ),
+            Headline(headline, _sentences(sizing, currency)),
+            Figures(_figures(sizing, currency)),
             Warnings(),
             _straying(sizing, currency),
             _serving(sizing, currency),
@@ -71,16 +55,24 @@ def document(sizing: Sizing, currency: str, warnings: list[str]) -> Document:
     )
 
 
+def _figures(sizing: Sizing, currency: str) -> list[Figure]:
+    best, hours = sizing.best, sizing.costs.training_gpu_hours(sizing.best)
+    near = f"{rounded.ends(size.nearly_best(best))} for 5% more compute"
+    cost = rounded.money(sizing.costs.money(hours), currency)
+    return [
+        Figure("Parameters", count(best.parameters), near),
+        Figure("Tokens", count(best.tokens), note=f"{_ratio(best)} a parameter"),
+        Figure("Loss", f"{best.loss:.3f}", note="on Chinchilla's data; yours will differ"),
+        Figure("Cost", cost, note=f"{count(hours)} GPU-hours"),
+    ]
+
+
 def _named(model: Model) -> str:
     return f"{count(model.parameters)} parameters on {count(model.tokens)} tokens"
 
 
 def _ratio(model: Model) -> str:
     return count(model.tokens / model.parameters)
-
-
-def _hours(gpu_hours: float) -> str:
-    return f"{count(gpu_hours)} GPU-hours"
 
 
 def _spent(gpu_hours: float, sizing: Sizing, currency: str) -> str:
@@ -128,18 +120,13 @@ def _straying(sizing: Sizing, currency: str) -> Section:
     header = ["parameters", "tokens", "a parameter", "compute", unit, "repaid after"]
     notes = ["Repaid after: the tokens served that make up for a smaller model's longer training."]
     curve = [m for m in size.same_loss(best)[::10] if m.flops <= _CHARTED_EXTRA * best.flops]
+    extra = [model.flops / best.flops - 1 for model in curve]
     ticks = [best.parameters * times for times in (0.25, 0.5, 1, 2, 4)]
     chart = Chart(
         "The extra compute that each size needs to reach the best size's loss.",
         Axis("parameters", ticks={at: count(at) for at in ticks}, log=True),
         Axis("extra compute for the same loss", percent),
-        [
-            Line(
-                "same loss",
-                [m.parameters for m in curve],
-                [m.flops / best.flops - 1 for m in curve],
-            )
-        ],
+        [Line("same loss", [model.parameters for model in curve], extra)],
         [Mark(best.parameters, 0, "best")],
     )
     return Section("The cost of straying", [chart, Table(header, rows, notes)])

@@ -32,10 +32,6 @@ def request_rate(per_s: float) -> str:
     return f"{numbers.quantity(per_s * DAY_S)} requests a day"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def ends_json(ends: tuple[float | None, float | None] | None) -> dict[str, float | None] | None:
     return ends and {"low": ends[0], "high": ends[1]}
 

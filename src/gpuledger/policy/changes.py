@@ -19,6 +19,7 @@ Fields = dict[str, Any]  # a field that is None is unset
 
 CONF_TITLE = "Merge these into slurm.conf, above its partitions, and restart slurmctld:"
 
+NO_SUCH_SETTING = "A replay has no such setting."
 Scheduler = Literal["slurm", "kueue"]
 
 _MAX_BYTES = 16_000_000

@@ -62,14 +62,13 @@ def _cells(column: pa.ChunkedArray) -> list[str]:
             numbers.fixed(value, decimals) if _plain(value) is not None else "null"
             for value in values
         ]
-    return [
-        "null"
-        if value is None
-        else f"{value:%Y-%m-%d %H:%M:%S}"
-        if isinstance(value, datetime)
-        else str(_in_one_cell(_plain(value)))
-        for value in values
-    ]
+    return list(map(_text, values))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}"
+    return "null" if value is None else str(_in_one_cell(_plain(value)))
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -123,8 +123,7 @@ class Views:
         )
 
     def ledger(self) -> View:
-        kinds = {_TEXT: pa.string(), _NUMBER: pa.float64(), "DATE": pa.date32()}
-        schema = pa.schema({n: kinds[k] for n, k in COLUMNS["ledger"].items() if k in kinds})
+        schema = _schema("ledger")
         rows = pa.concat_tables(pa.Table.from_pylist(part, schema) for part in self._ledger_parts())
         total = flat(self.entries.figures(self.entries.total))
         partly = [name for name in _SUMMED if _misleads(rows[name], total[name])]
@@ -161,10 +160,8 @@ class Views:
         )
 
     def findings(self) -> View:
-        kinds = {_TEXT: pa.string(), _NUMBER: pa.float64(), "BIGINT": pa.int64()}
-        schema = pa.schema({name: kinds[kind] for name, kind in COLUMNS["findings"].items()})
         found = find(self.entries)
-        rows = pa.Table.from_pylist(findings_data.as_rows(found), schema)
+        rows = pa.Table.from_pylist(findings_data.as_rows(found), _schema("findings"))
         partly = ["cost"] if _misleads(rows["cost"], found.total.cost) else []
         return View("FROM _findings", {"_findings": rows}, partly)
 
@@ -192,6 +189,12 @@ class Views:
             "start": DAWN_MS if start_ms is None else start_ms,
             "end": DUSK_MS if end_ms is None else end_ms,
         }
+
+
+def _schema(view: str) -> pa.Schema:
+    """Of a view's rows in Arrow. Its times are added in SQL."""
+    kinds = {_TEXT: pa.string(), _NUMBER: pa.float64(), "BIGINT": pa.int64(), "DATE": pa.date32()}
+    return pa.schema({name: kinds[kind] for name, kind in COLUMNS[view].items() if kind != _TIME})
 
 
 def _misleads(column: pa.ChunkedArray, total: float | None) -> bool:

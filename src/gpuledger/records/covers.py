@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpuledger.parsing.arrays import to_numbers
 from gpuledger.records.schemas import ATTEMPTS
-from gpuledger.records.times import DAY_MS, HOUR_MS, Window, from_ms, to_ms
+from gpuledger.records.times import DAY_MS, HOUR_MS, Window, joined, local_day, to_ms
 
 Basis = Literal["collected", "stated", "inferred"]
 
@@ -99,8 +100,7 @@ def of_other_time(attempts: pa.Table, span: Window) -> Iterator[tuple[str | None
     """
     for cluster, jobs in _by_cluster(attempts):
         submit, start, end = (
-            jobs[name].cast(pa.float64(), safe=False).to_numpy()
-            for name in ("submit_ms", "start_ms", "end_ms")
+            to_numbers(jobs[name]) for name in ("submit_ms", "start_ms", "end_ms")
         )
         first = np.where(np.isnan(start), np.fmin(submit, end), start)
         first, end = first[~np.isnan(first)], end[~np.isnan(first)]
@@ -117,17 +117,6 @@ def spans_ms(covers: pa.Table) -> list[list[int]]:
     """The start and end of each stretch that these `COVERS` make together."""
     edges_ms = (covers[name].to_pylist() for name in ("start_ms", "end_ms"))
     return [[span.start_ms, span.end_ms] for span in joined(map(Window, *edges_ms))]
-
-
-def joined(spans: Iterable[Window]) -> list[Window]:
-    """In order, with those that touch or overlap made one."""
-    whole: list[Window] = []
-    for span in sorted(spans):
-        if whole and span.start_ms <= whole[-1].end_ms:
-            whole[-1] = Window(whole[-1].start_ms, max(whole[-1].end_ms, span.end_ms))
-        else:
-            whole.append(span)
-    return whole
 
 
 def _by_cluster(attempts: pa.Table) -> Iterator[tuple[str | None, pa.Table]]:
@@ -153,7 +142,7 @@ class _Jobs:
     @staticmethod
     def of(attempts: pa.Table) -> "_Jobs":
         submit, start, end, limit_s = (
-            attempts[name].cast(pa.float64(), safe=False).to_numpy()
+            to_numbers(attempts[name])
             for name in ("submit_ms", "start_ms", "end_ms", "time_limit_s")
         )
         finished = pc.coalesce(attempts["finished"], attempts["end_ms"].is_valid()).to_numpy()
@@ -210,7 +199,7 @@ def _is_telling(silence_ms: int, moments_ms: np.ndarray) -> bool:
 
 
 def _midnight_ms(moment_ms: int, zone: ZoneInfo, days_on: int = 0) -> int:
-    day = from_ms(moment_ms).astimezone(zone).date() + timedelta(days=days_on)
+    day = local_day(moment_ms, zone) + timedelta(days=days_on)
     return to_ms(datetime.combine(day, time(), zone))
 
 

@@ -34,6 +34,11 @@ def quantity(value: float | None, unit: str = "") -> str:
     return f"{text} {unit}".rstrip()
 
 
+def counted(count: int, noun: str) -> str:
+    """`1 job`, `1,200 jobs`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def percent(ratio: float | None, decimals: int = 0) -> str:
     if ratio is None:
         return UNKNOWN

@@ -20,7 +20,7 @@ from gpuledger.render.document import (
     Table,
     Warnings,
 )
-from gpuledger.render.numbers import DASH, UNKNOWN
+from gpuledger.render.numbers import DASH, UNKNOWN, counted
 from gpuledger.replay import export
 from gpuledger.replay.figures import Column, Replay, Search, Waits
 
@@ -114,7 +114,7 @@ def _headline(replay: Replay) -> str:
 def _lead(replay: Replay) -> Iterator[str]:
     workload, history, nearest = replay.workload, replay.history, replay.nearest
     first, last = (_moment(replay, job.submit_s) for job in (workload.jobs[0], workload.jobs[-1]))
-    jobs = _jobs(workload.own_job_count)
+    jobs = counted(workload.own_job_count, "job")
     yield f"{jobs}, submitted from {first} to {last} {workload.zone.key}."
     if not (history and nearest):
         yield "With no recorded waits to check the replay against, no gain is quoted."
@@ -164,7 +164,7 @@ def _price(column: Column) -> str:
     if lost := column.gpu_hours["lost"]:
         parts.append(f"with {numbers.quantity(lost)} GPU-hours of work lost")
     if column.reclaimed and (cut := column.reclaimed.wrongly_cut_jobs):
-        parts.append(f"with {_jobs(cut)} cut off wrongly")
+        parts.append(f"with {counted(cut, 'job')} cut off wrongly")
     return "".join(f", {part}" for part in parts) + _left_over(column)
 
 
@@ -172,10 +172,6 @@ def _left_over(column: Column) -> str:
     count = len(column.never_finished)
     jobs = "1 job never finishes" if count == 1 else f"{count:,} jobs never finish"
     return f", and {jobs}" if count else ""
-
-
-def _jobs(count: int) -> str:
-    return "1 job" if count == 1 else f"{count:,} jobs"
 
 
 def _moment(replay: Replay, time_s: float) -> str:
@@ -266,22 +262,16 @@ def _losses(columns: Sequence[Column]) -> Iterator[_Cells]:
     if any(column.node_failures for column in columns):
         yield "runs lost to faults", _counts([column.node_failures for column in columns])
     yield "GPU-hours lost", _hours([column.gpu_hours["lost"] for column in columns])
-    yield (
-        "GPU-hours owed",
-        _hours([c.all_guarantees_missed_gpu_hours for c in columns]),
-    )
+    yield "GPU-hours owed", _hours([c.all_guarantees_missed_gpu_hours for c in columns])
     reclaimed = [column.reclaimed for column in columns]
-    yield "idle jobs reclaimed", _counts([of.jobs if of else None for of in reclaimed])
-    yield "  idle GPU-hours", _hours([of.idle_gpu_hours if of else None for of in reclaimed])
-    yield "  cut off wrongly", _counts([of.wrongly_cut_jobs if of else None for of in reclaimed])
-    yield (
-        "  GPU-hours cut off",
-        _hours([of.wrongly_cut_gpu_hours if of else None for of in reclaimed]),
-    )
-    yield (
-        "  GPU-hours unknown",
-        _hours([of.unmeasured_gpu_hours if of else None for of in reclaimed]),
-    )
+    for label, name, spell in (
+        ("idle jobs reclaimed", "jobs", _counts),
+        ("  idle GPU-hours", "idle_gpu_hours", _hours),
+        ("  cut off wrongly", "wrongly_cut_jobs", _counts),
+        ("  GPU-hours cut off", "wrongly_cut_gpu_hours", _hours),
+        ("  GPU-hours unknown", "unmeasured_gpu_hours", _hours),
+    ):
+        yield label, spell([getattr(of, name) if of else None for of in reclaimed])
     if any(column.never_finished for column in columns):
         yield "jobs never finished", _counts([len(c.never_finished) for c in columns])
 

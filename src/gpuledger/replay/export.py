@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from gpuledger.records.times import from_ms, iso_utc
-from gpuledger.render import caveats
 from gpuledger.render.csv import inert
 from gpuledger.replay.figures import Column, Replay
 from gpuledger.replay.policy import policy_file, policy_keys
@@ -51,7 +50,6 @@ def as_json(replay: Replay) -> dict[str, Any]:
             "fewest": search.fewest and search.fewest.name,
             "target_held": search.target_held,
         },
-        **caveats.as_json(replay.warnings),
     }
 
 

@@ -90,10 +90,10 @@ class Queue(Section):
 
     def quota(self, period: Period | None) -> tuple[float, float | None]:
         """The guarantee and maximum during a period, or outside all of them."""
-        guaranteed = (
-            self.guaranteed if period is None or period.guaranteed is None else period.guaranteed
-        )
-        return guaranteed, self.max if period is None or period.max is None else period.max
+        if period is None:
+            return self.guaranteed, self.max
+        guaranteed = self.guaranteed if period.guaranteed is None else period.guaranteed
+        return guaranteed, self.max if period.max is None else period.max
 
     @property
     def change_times(self) -> list[time]:
@@ -218,8 +218,8 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         # Kubernetes reads a bare y, n or 1e3 as a boolean or a number, and PyYAML does not.
-        doubtful = data[:1].isdigit() or data in ("y", "n", "Y", "N")
-        style = "|" if "\n" in data else '"' if doubtful else None
+        ambiguous = data[:1].isdigit() or data in ("y", "n", "Y", "N")
+        style = "|" if "\n" in data else '"' if ambiguous else None
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
 

@@ -57,9 +57,8 @@ def _tune(
     workload: Workload, policies: Sequence[Policy], target_s: float | None, currency: str
 ) -> Replay:
     """Tunes the first policy. The default target is the p95 wait that the earlier jobs had."""
-    own = [
-        j.submit_s for j, r in zip(workload.jobs, workload.recorded, strict=True) if not r.carried
-    ]
+    pairs = zip(workload.jobs, workload.recorded, strict=True)
+    own = [job.submit_s for job, record in pairs if not record.carried]
     split_s = own[len(own) // 2]
     earlier, later = workload.between(-math.inf, split_s), workload.between(split_s, math.inf)
     if not (earlier.own_job_count and later.own_job_count):
@@ -120,9 +119,10 @@ class _Tuner:
             return None
         while plenty - too_few > 1:
             count = (too_few + plenty) // 2
-            too_few, plenty = (
-                (too_few, count) if enough(self.run(resized(count))) else (count, plenty)
-            )
+            if enough(self.run(resized(count))):
+                plenty = count
+            else:
+                too_few = count
         return resized(plenty)
 
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from gpuledger.records.batch import Record
-from gpuledger.records.covers import joined
-from gpuledger.records.times import DAY_MS, HOUR_MS, Window, from_ms, to_ms
+from gpuledger.records.times import DAY_MS, HOUR_MS, Window, clipped, from_ms, joined, to_ms
 
 Cursor = Mapping[str, Any]  # JSON; how far a source has been read
 
@@ -163,21 +162,17 @@ class Coverage:
         self._read = []
 
     def saved(self) -> Cursor:
-        read = [[span.start_ms, span.end_ms] for span in self._read]
-        again = [[span.start_ms, span.end_ms] for span in self._again if self._newest_unread(span)]
         return {
             "start_ms": self._kept_start_ms,
-            "read": read,
-            "again": again,
+            "read": _as_saved(self._read),
+            "again": _as_saved(filter(self._newest_unread, self._again)),
             "marks_ms": self._marks_ms,
         }
 
     def describe(self, span: Window) -> str:
         """For the progress line, once `span` is added."""
-        read_ms = sum(
-            max(0, min(each.end_ms, self.end_ms) - max(each.start_ms, self.start_ms))
-            for each in self._read
-        )
+        read = clipped(self._read, Window(self.start_ms, self.end_ms))
+        read_ms = sum(each.end_ms - each.start_ms for each in read)
         percent = min(100, 100 * read_ms // max(1, self.end_ms - self.start_ms))
         return f"from {from_ms(span.start_ms):%Y-%m-%d %H:%M} UTC ({percent}%)"
 
@@ -185,12 +180,15 @@ class Coverage:
 def rewound(saved: Cursor, span: Window) -> Cursor:
     """A saved `Coverage` that will read again whatever it has read of the span."""
     read = [Window(*each) for each in saved.get("read", ())]
-    lost = ([max(each.start_ms, span.start_ms), min(each.end_ms, span.end_ms)] for each in read)
     return {
         **saved,
-        "read": [[each.start_ms, each.end_ms] for each in _without(read, span)],
-        "again": [*saved.get("again", ()), *(each for each in lost if each[0] < each[1])],
+        "read": _as_saved(_without(read, span)),
+        "again": [*saved.get("again", ()), *_as_saved(clipped(read, span))],
     }
+
+
+def _as_saved(spans: Iterable[Window]) -> list[list[int]]:
+    return [[span.start_ms, span.end_ms] for span in spans]
 
 
 def _without(spans: list[Window], gone: Window) -> list[Window]:

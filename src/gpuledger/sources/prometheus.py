@@ -22,8 +22,7 @@ from gpuledger.errors import InputError, Notice
 from gpuledger.parsing.durations import DAY_S, DURATION, duration_s
 from gpuledger.parsing.files import ReadOptions
 from gpuledger.records.batch import Batch, Record
-from gpuledger.records.covers import joined
-from gpuledger.records.times import DAY_MS, HOUR_MS, Window
+from gpuledger.records.times import DAY_MS, HOUR_MS, Window, joined
 from gpuledger.retrying import TransientError, is_transient, retried
 from gpuledger.sources.live import (
     WANTED_READINGS,
@@ -311,12 +310,12 @@ class _Gaps:
             self._gaps += new
 
     def saved(self) -> list[list[int]]:
-        by_turn = defaultdict(list)
+        by_wait = defaultdict(list)
         for gap in self._gaps:
-            by_turn[gap.step, gap.due_ms].append(Window(gap.start_ms, gap.end_ms))
+            by_wait[gap.step, gap.due_ms].append(Window(gap.start_ms, gap.end_ms))
         return sorted(
-            [span.start_ms, span.end_ms, *turn]
-            for turn, spans in by_turn.items()
+            [span.start_ms, span.end_ms, *wait]
+            for wait, spans in by_wait.items()
             for span in joined(spans)
         )
 

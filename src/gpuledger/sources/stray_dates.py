@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.parsing.arrays import to_mask, to_numbers
+from gpuledger.parsing.arrays import to_mask, to_numbers, with_column
 from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Batch, Record, Samples
 from gpuledger.records.times import DAY_MS, HOUR_MS, from_ms
@@ -195,7 +195,7 @@ def _without_unknowable_times(batch: Batch, now_ms: int) -> Batch:
     """A wrong time that the row's hours do not depend on is just unknown."""
     rows, latest_ms = batch.rows, now_ms + HOUR_MS
     if batch.table == "nodes":
-        return _blanked(batch, "seen_ms", _times_ms(rows, "seen_ms") > now_ms + _WIDEST_OFFSET_MS)
+        return _changed(batch, "seen_ms", _times_ms(rows, "seen_ms") > now_ms + _WIDEST_OFFSET_MS)
     if batch.table != "attempts":
         return batch
     start_ms, end_ms = _times_ms(rows, "start_ms"), _times_ms(rows, "end_ms")
@@ -208,25 +208,21 @@ def _without_unknowable_times(batch: Batch, now_ms: int) -> Batch:
     batch = _changed(
         batch, "end_ms", runaway, pa.array(np.where(runaway, overdue_ms, 0).astype(np.int64))
     )
-    batch = _blanked(batch, "end_ms", ahead & ~runaway)
+    batch = _changed(batch, "end_ms", ahead & ~runaway)
     for name in ("submit_ms", "eligible_ms"):
         time_ms = _times_ms(rows, name)
         waited_years = np.fmin(start_ms, end_ms) - time_ms > GAP_DAYS * DAY_MS
         after_the_run = (time_ms > latest_ms) & (start_ms <= latest_ms)
-        batch = _blanked(batch, name, (waited_years & (start_ms >= 0)) | after_the_run)
+        batch = _changed(batch, name, (waited_years & (start_ms >= 0)) | after_the_run)
     return batch
 
 
-def _blanked(batch: Batch, name: str, blank: np.ndarray) -> Batch:
-    return _changed(batch, name, blank, None)
-
-
-def _changed(batch: Batch, name: str, where: np.ndarray, values: pa.Array | None) -> Batch:
+def _changed(batch: Batch, name: str, where: np.ndarray, values: pa.Array | None = None) -> Batch:
+    """With `values` in those rows of the column; given none, they become unknown."""
     if not where.any():
         return batch
     column = pc.if_else(where, values, batch.rows[name])
-    position = batch.rows.column_names.index(name)
-    return replace(batch, rows=batch.rows.set_column(position, name, column))
+    return replace(batch, rows=with_column(batch.rows, name, column))
 
 
 def _dates_ms(record: Batch | Samples, dating: _Dating) -> np.ndarray:

@@ -34,15 +34,15 @@ _SHAPE = Shape(
 )
 
 
-def open_usage(file: InputFile) -> Table | None:
+def _open(file: InputFile) -> Table | None:
     for container in containers(file):
         if {"item", "quantity"} <= _SHAPE.resolve(container.headers, file.options.columns).keys():
             return Table(file, container, _SHAPE, BadRows(file))
     return None
 
 
-def read_usage(file: InputFile) -> Iterator[Record]:
-    table = open_usage(file)
+def _read(file: InputFile) -> Iterator[Record]:
+    table = _open(file)
     if table is None or "time" not in table.resolve(table.container.headers):
         cause = "this looks like a table of usage, but it has no column `time`"
         line = table.container.header_line if table else None
@@ -90,4 +90,4 @@ def _money(rows: Rows, column: str) -> tuple[np.ndarray, np.ndarray]:
     return spread(values, bare, np.nan), spread(np.isnan(values), bare, False)
 
 
-FORMATS = (Format("usage table", lambda file: open_usage(file) is not None, read_usage),)
+FORMATS = (Format("usage table", lambda file: _open(file) is not None, _read),)

@@ -5,9 +5,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from gpuledger.parsing.durations import HOUR_S
 from gpuledger.parsing.files import InputFile
-
-HOUR_S = 3600
 
 # One or two for each set of days on which clocks change. UTC stands for those that never do.
 _ZONES = (

@@ -6,8 +6,17 @@ from zoneinfo import ZoneInfo
 
 from gpuledger.billing.forecast.methods import DAY, INTERVAL, RECENT, WEEK
 from gpuledger.billing.forecast.outlook import Forecast, ModelOutlook, Outlook, Plan, Projection
-from gpuledger.plan import buy_document as words
-from gpuledger.plan.buy_document import gpus, length, money, option_json, prices_json
+from gpuledger.plan.buy_document import (
+    gpus,
+    length,
+    money,
+    option_json,
+    price_assumptions,
+    prices_json,
+    scenario_assumptions,
+    uncounted_costs,
+    way_to_pay,
+)
 from gpuledger.records.times import HOUR_MS, from_ms, iso_utc
 from gpuledger.render import dates, numbers
 from gpuledger.render.document import (
@@ -33,23 +42,18 @@ _WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 
 def document(result: Forecast, warnings: list[str]) -> Document:
     outlook, plans, scenario = result.outlook, result.plans, result.outlook.scenario
-    parts, assumptions, missing = [], words.scenario_assumptions(scenario), []
+    parts, assumptions, missing = [], scenario_assumptions(scenario), []
+    waste, buffer, leased = map(percent, (scenario.recoverable, result.buffer, result.leased))
     assumptions += [
-        Assumption("Planned for", f"{words.length(scenario.years)} from then", "--horizon"),
-        Assumption(
-            "Waste", f"{percent(scenario.recoverable)} of measured idle time", "--recoverable"
-        ),
-        Assumption(
-            "Buffer", f"{percent(result.buffer)} above the peak is never leased", "--buffer"
-        ),
-        Assumption(
-            "Tenants", f"pay for {percent(result.leased)} of a leased GPU's hours", "--leased"
-        ),
+        Assumption("Planned for", f"{length(scenario.years)} from then", "--horizon"),
+        Assumption("Waste", f"{waste} of measured idle time", "--recoverable"),
+        Assumption("Buffer", f"{buffer} above the peak is never leased", "--buffer"),
+        Assumption("Tenants", f"pay for {leased} of a leased GPU's hours", "--leased"),
     ]
     for plan in plans:
         prefix = f"{plan.model.demand.gpu_model}: " if len(plans) > 1 else ""
         parts += [*_demand_parts(outlook, plan.model, prefix), *_buying(result, plan, prefix)]
-        stated = words.price_assumptions(plan.prices, result.currency)
+        stated = price_assumptions(plan.prices, result.currency)
         assumptions += [each._replace(name=prefix + each.name) for each in stated]
         missing += [prefix + text for text in _missing(plan)]
     hours = min(len(plans[0].model.as_is.ahead), WEEK)
@@ -186,7 +190,7 @@ def _figures(result: Forecast, hours: int) -> list[Figure]:
     lean, sizing, lease = plan.model.without_waste, plan.sizings["as_is"], plan.leases.get("as_is")
     figures.append(Figure("Without waste", gpus(lean.mean(0, hours)[0] if lean else None)))
     saving = sizing.saving_per_year
-    note = "" if saving is None else f"a year against the peak: {words.name(sizing.options[0])}"
+    note = "" if saving is None else f"a year against the peak: {way_to_pay(sizing.options[0])}"
     figures.append(Figure("Cheapest mix saves", numbers.money(saving, result.currency), note=note))
     note = f"of {gpus(lease.capacity_gpus)} GPUs" if lease else ""
     return [*figures, Figure("Could lease out", gpus(lease.gpus if lease else None), note=note)]
@@ -199,7 +203,7 @@ def _buying(result: Forecast, plan: Plan, prefix: str) -> list[Section]:
             use = option.fleet.utilization
             cells = [
                 "" if number else CASES[case],
-                words.name(option),
+                way_to_pay(option),
                 numbers.DASH if use is None else percent(use),
                 percent(option.fleet.on_demand_share),
                 money(option.cost_per_year, currency),
@@ -222,17 +226,13 @@ def _buying(result: Forecast, plan: Plan, prefix: str) -> list[Section]:
             f"of {gpus(lease.capacity_gpus)} GPUs: {spare}."
         )
     header = ["demand", "cheapest first", "in use", "work rented", "a year"]
-    tables = [Table(header, rows, text_columns=2)] if rows else []
-    return (
-        [Section(f"{prefix}What to buy, in this scenario", [*sentences, *tables])]
-        if rows or sentences
-        else []
-    )
+    blocks = [*sentences, *([Table(header, rows, text_columns=2)] if rows else [])]
+    return [Section(f"{prefix}What to buy, in this scenario", blocks)] if blocks else []
 
 
 def _missing(plan: Plan) -> list[str]:
     hourly, coverage = plan.prices.hourly, plan.model.demand.telemetry_coverage
-    missing = words.uncounted_costs(plan.prices)
+    missing = uncounted_costs(plan.prices)
     if coverage == 0:
         missing.append("Waste: add telemetry of the same time.")
     elif coverage and coverage < 0.95:

@@ -14,7 +14,7 @@ from gpuledger.plan.serve.plan import SPOT_EVERY_S, ServingPlan
 from gpuledger.plan.serve.replica import cache_precision
 from gpuledger.plan.serve.speed import STEP_TIMES
 from gpuledger.plan.serve.traffic import PEAK_S
-from gpuledger.plan.wording import counted, latency, request_rate, small_money, two_digits
+from gpuledger.plan.wording import latency, request_rate, small_money, two_digits
 from gpuledger.render import numbers
 from gpuledger.render.document import (
     Assumption,
@@ -32,7 +32,7 @@ from gpuledger.render.document import (
     Table,
     Warnings,
 )
-from gpuledger.render.numbers import between
+from gpuledger.render.numbers import between, counted
 
 _MOST_POINTS = 400
 

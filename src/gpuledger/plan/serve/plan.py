@@ -11,9 +11,19 @@ from gpuledger.catalog.models import ModelShape, shipped_models
 from gpuledger.parsing.durations import HOUR_S
 from gpuledger.plan.buy import Interruptions
 from gpuledger.plan.serve import autoscale, speed
-from gpuledger.plan.serve import fleet as capacity
 from gpuledger.plan.serve.autoscale import Delays, Outcome, Policy
-from gpuledger.plan.serve.fleet import CPU, Fleet, Offer, Workload, layouts, most_running, search
+from gpuledger.plan.serve.fleet import (
+    CPU,
+    Fleet,
+    Offer,
+    Workload,
+    continuous,
+    efficiencies,
+    layouts,
+    most_running,
+    search,
+    static,
+)
 from gpuledger.plan.serve.replica import (
     MEMORY_SHARE,
     WEIGHT_BYTES,
@@ -157,23 +167,23 @@ def _as_planned(fleet: Fleet) -> float:
 
 
 def _in_static_batches(fleet: Fleet) -> float:
-    return capacity.static(fleet.replica, fleet.work.traffic).capacity_per_s(fleet.work.targets)
+    return static(fleet.replica, fleet.work.traffic).capacity_per_s(fleet.work.targets)
 
 
 def _static_flat_out(fleet: Fleet) -> float:
-    return float(capacity.static(fleet.replica, fleet.work.traffic).requests_per_s[-1])
+    return float(static(fleet.replica, fleet.work.traffic).requests_per_s[-1])
 
 
 def _unpaged(fleet: Fleet) -> float:
     """Each request keeps room for the longest."""
     traffic = fleet.work.traffic
-    curve = capacity.continuous(fleet.replica, traffic, traffic.longest)
+    curve = continuous(fleet.replica, traffic, traffic.longest)
     return curve.capacity_per_s(fleet.work.targets)
 
 
 def _flat_out(fleet: Fleet) -> float:
     lengths = fleet.work.traffic.lengths
-    service = speed.saturated(fleet.replica, capacity.efficiencies(fleet.replica), lengths)
+    service = speed.saturated(fleet.replica, efficiencies(fleet.replica), lengths)
     return float(service.output_tokens_per_s / lengths.output)
 
 

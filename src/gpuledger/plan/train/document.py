@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuledger.parsing.durations import DAY_S
 from gpuledger.plan.train import data
 from gpuledger.plan.train.plan import Item, Outcome, Plan, speed_range, time_range
 from gpuledger.plan.train.request import JobComparison, Request, Result
@@ -113,24 +114,17 @@ def _figures(plan: Plan, currency: str) -> list[Figure]:
         time, cost = f"for {rounded.ends(speed_range(best.tokens))} tokens", ""
     lost = f"{percent(best.recovery.lost_share, 1)} goes on failures and checkpoints"
     mfu = between(*speed_range(each.mfu), percent)
-    point = percent(best.point_share, 1)
+    point, of_what = percent(best.point_share, 1), "of the time"
+    if best.cost is not None:
+        point, of_what = rounded.money(best.point_cost, currency), f"{point} of the run"
+    hours = f"{rounded.count(best.gpu_hours)} GPU-hours"
+    hfu = f"HFU {percent(each.hfu)}; frontier runs have 34–55%"
     return [
         Figure("Time", _days(best.days), time, lost),
-        Figure(
-            "Cost",
-            rounded.money(best.cost, currency),
-            cost,
-            f"{rounded.count(best.gpu_hours)} GPU-hours",
-        ),
-        Figure(
-            "MFU", percent(each.mfu), mfu, f"HFU {percent(each.hfu)}; frontier runs have 34–55%"
-        ),
+        Figure("Cost", rounded.money(best.cost, currency), cost, hours),
+        Figure("MFU", percent(each.mfu), mfu, hfu),
         Figure("Energy", _energy(best.energy_kwh), note="the GPUs alone, at their rated power"),
-        Figure("A point of MFU", point, note="of the time")
-        if best.cost is None
-        else Figure(
-            "A point of MFU", rounded.money(best.point_cost, currency), note=f"{point} of the run"
-        ),
+        Figure("A point of MFU", point, note=of_what),
     ]
 
 
@@ -241,16 +235,10 @@ def _scaling(plan: Plan, currency: str) -> list[Section]:
 
 def _whole_bill(items: list[Item], currency: str) -> Section:
     names = {"experiments": "experiments, failed runs"}
-    rows = [
-        Row(
-            [
-                names.get(item.name, item.name),
-                item.basis,
-                rounded.ends(item.cost, currency) if item.cost else numbers.UNKNOWN,
-            ]
-        )
-        for item in items
-    ]
+    rows = []
+    for item in items:
+        cost = rounded.ends(item.cost, currency) if item.cost else numbers.UNKNOWN
+        rows.append(Row([names.get(item.name, item.name), item.basis, cost]))
     notes = ["--cost staff=2M puts your own figure in an item's place."]
     return Section("The whole bill", [Table(["", "basis", "cost"], rows, notes, 2)])
 
@@ -362,13 +350,10 @@ def _of_run(request: Request, plan: Plan, currency: str) -> list[Assumption]:
     model += f", {shape.layers} layers of width {shape.hidden:,}"
     each = rounded.count(best.tokens / shape.active_parameters)
     tokens = f"{rounded.count(best.tokens)}, {each} a parameter"
+    tokens_source = "--days" if plan.fixed_days else _source(request, "tokens", "--tokens")
     stated = [
         Assumption("Model", model, _source(request, "shape", "--model")),
-        Assumption(
-            "Tokens",
-            tokens,
-            "--days" if plan.fixed_days else _source(request, "tokens", "--tokens"),
-        ),
+        Assumption("Tokens", tokens, tokens_source),
     ]
     if best.rate is not None:
         price = f"{numbers.money(best.rate, currency)} a GPU-hour"
@@ -400,7 +385,7 @@ def _of_failures(request: Request, plan: Plan) -> list[Assumption]:
     if request.between_failures_s:
         rate = f"every {_length(request.between_failures_s)}"
     elif seen and seen.node_s_between:
-        node_days = rounded.count(seen.node_s / 86_400)
+        node_days = rounded.count(seen.node_s / DAY_S)
         rate = f"as measured: {seen.failures:,} jobs lost a node in {node_days} node-days"
     elif seen:
         rate += f"; the records' {seen.failures} node failures are too few to give one"
@@ -434,20 +419,18 @@ def _long_layout(prediction: Prediction) -> str:
 
 
 def _days(count: float) -> str:
-    return f"{rounded.count(count)} days" if count >= 2 else _length(count * 86_400)
+    return f"{rounded.count(count)} days" if count >= 2 else _length(count * DAY_S)
 
 
 def _days_range(low: float, high: float) -> str:
-    return (
-        f"{rounded.ends((low, high))} days"
-        if low >= 2
-        else f"{_days(low)} to {_length(high * 86_400)}"
-    )
+    if low >= 2:
+        return f"{rounded.ends((low, high))} days"
+    return f"{_days(low)} to {_length(high * DAY_S)}"
 
 
 def _length(seconds: float) -> str:
-    if seconds >= 10 * 86_400:
-        return _days(seconds / 86_400)
+    if seconds >= 10 * DAY_S:
+        return _days(seconds / DAY_S)
     if seconds < 10:
         return f"{seconds:.2g} s"
     return dates.duration(round(seconds / 60) * 60 if seconds >= 300 else seconds)

@@ -8,6 +8,7 @@ from functools import partial
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
 from gpuledger.parsing.durations import DAY_S, HOUR_S
+from gpuledger.plan.prices import Ends
 from gpuledger.plan.train.layout import Cluster, Workload
 from gpuledger.plan.train.search import Fixed, Prediction, search, usual_batch
 from gpuledger.plan.train.step import OPTIMIZER_BYTES, WEIGHT_BYTES, fitted
@@ -18,7 +19,6 @@ _CHECKPOINT_BYTES = WEIGHT_BYTES + OPTIMIZER_BYTES  # for each parameter
 _WRITE_B_S_A_GPU, _MOST_WRITE_B_S, _COPY_B_S_A_GPU, _BARRIER_S = 0.125e9, 100e9, 10e9, 2.0
 _HOPELESS = 100  # times as long as without failures
 
-Ends = tuple[float, float]  # low and high
 _ITEMS = ("experiments", "staff", "data", "evaluation", "storage")
 # Of the final run's cost. Placeholders, wide on purpose.
 _USUAL_SHARES = {"experiments": (0.2, 3.0), "data": (0.0, 0.2), "evaluation": (0.01, 0.05)}
@@ -281,6 +281,7 @@ def make_plan(
     between_s = 1 / (1 / recovery.between_failures_s + 1 / terms.spot_between_s)
     on_spot = replace(recovery, between_failures_s=between_s)
     spot = replace(layouts[0], recovery=on_spot, rate=terms.spot_rate)
+    on_demand_rate = terms.rate if terms.on_demand_rate is None else terms.on_demand_rate
     return Plan(
         layouts,
         outcomes([each for each in others if each.fits]),
@@ -289,9 +290,7 @@ def make_plan(
             key=lambda each: each.prediction.cluster.gpus,
         ),
         replace(layouts[0], recovery=asynchronous),
-        layouts[0]
-        if terms.on_demand_rate is None
-        else replace(layouts[0], rate=terms.on_demand_rate),
+        replace(layouts[0], rate=on_demand_rate),
         None if on_spot.hopeless else spot,
         fixed_days=bool(days),
     )

@@ -16,11 +16,10 @@ from gpuledger.ledger.question import Question
 from gpuledger.ledger.results import JobReport
 from gpuledger.parsing.durations import DAY_S
 from gpuledger.plan.names import typical_shape
-from gpuledger.plan.prices import configured
+from gpuledger.plan.prices import Ends, configured
 from gpuledger.plan.train.layout import Cluster, Workload, cluster_of, find_gpu
 from gpuledger.plan.train.plan import (
     LLAMA_3_GPU_S_BETWEEN,
-    Ends,
     Failures,
     Item,
     Plan,
@@ -155,9 +154,7 @@ class Result:
     currency: str
     warnings: list[str]
     plan: Plan | None  # None: a job whose model is not known
-    comparisons: list[
-        JobComparison
-    ]  # the job against its best layout, or else against stand-in models
+    comparisons: list[JobComparison]  # against its best layout, or else against stand-in models
     bill: list[Item] | None = None
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuledger.parsing.kubernetes import quantity
-from gpuledger.policy.changes import Omission
+from gpuledger.policy.changes import NO_SUCH_SETTING, Omission
 from gpuledger.policy.kueue.objects import (
     FORMERLY_UNLIMITED,
     GPU,
@@ -27,7 +27,6 @@ _PLAIN = {
     "preemption.reclaimWithinCohort": ("Never", "Any"),
     "preemption.borrowWithinCohort.policy": ("Never", "LowerPriority"),
 }
-_NO_SUCH = "A replay has no such setting."
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ def _unmodelled(source: Object) -> Iterator[Omission]:
     rest = {key: value for key, value in source["spec"].items() if key not in _READ}
     for path, value in _settings(rest):
         if value not in _PLAIN.get(path, ()):
-            yield Omission(f"{place} {path}={value}", _NO_SUCH)
+            yield Omission(f"{place} {path}={value}", NO_SUCH_SETTING)
     if len(flavors := entries(groups)) > 1:
         names = ", ".join(name for name, _ in flavors)
         yield Omission(place, f"The quotas of its flavors ({names}) are added up.")
@@ -123,12 +122,10 @@ def _unmodelled(source: Object) -> Iterator[Omission]:
         yield Omission(f"{place} lendingLimit", "In a replay, all idle quota is lent.")
     if not cohort_of(source):
         yield Omission(place, "It is in no cohort, but in a replay others borrow its idle quota.")
+    unlimited = {*UNLIMITED.values(), FORMERLY_UNLIMITED}
     for resource in (name for group in groups for name in group["coveredResources"]):
         amounts = {str(entry["nominalQuota"]) for _, entry in entries(groups, resource)}
-        if resource not in (GPU, SHARED_GPU) and amounts - {
-            *UNLIMITED.values(),
-            FORMERLY_UNLIMITED,
-        }:
+        if resource not in (GPU, SHARED_GPU) and amounts - unlimited:
             yield Omission(f"{place} {resource}", "A replay has quotas of GPUs only.")
 
 

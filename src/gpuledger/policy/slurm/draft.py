@@ -4,10 +4,18 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gpuledger.policy.changes import Omission
-from gpuledger.policy.slurm.state import ASSOCIATION_SETTINGS, QOS_SETTINGS, Row, State, gpu_limit
-from gpuledger.policy.slurm.translate import seconds
+from gpuledger.policy.changes import NO_SUCH_SETTING, Omission
+from gpuledger.policy.slurm.state import (
+    ASSOCIATION_SETTINGS,
+    QOS_SETTINGS,
+    Row,
+    State,
+    association_name,
+    caps_gpus,
+    gpu_limit,
+)
 from gpuledger.replay.policy import Policy
+from gpuledger.sources.slurm.values import duration_s
 
 _Keys = dict[str, Any]
 
@@ -48,8 +56,7 @@ class _QueueDraft:
         for account, row in state.accounts.items():
             self._join(account, row)
         for row in state.associations:
-            who = f"user {row['User']} in " if row["User"] else ""
-            place = f"{who}account {row['Account']}"
+            place = association_name(row)
             self._list_unmodelled(place, row, ASSOCIATION_SETTINGS, ["GrpTRES"])
             if row["User"] and (row["QOS"] or row["DefaultQOS"]):
                 self._omit(place, "It has QOS of its own. A replay puts a team in one queue.")
@@ -115,7 +122,7 @@ class _QueueDraft:
         """Whether Slurm looks at no association's cap on GPUs for the account's jobs."""
         qos = self._state.qos.get(self._state.default_qos(account), {})
         everywhere = all(self._partitions_with("GrpTRES") or [False])
-        return everywhere or gpu_limit(qos.get("GrpTRES", "")) is not None
+        return everywhere or caps_gpus(qos)
 
     def _limit_account(self, account: str) -> None:
         """An account's own limit gets a queue of its own, unless that would break up another."""
@@ -125,16 +132,14 @@ class _QueueDraft:
         each = {gpus for _, gpus in users}
         per_user = each.pop() if len(each) == 1 else None
         family = self._state.family(account) if most is not None else [account]
-        if any(skipped := list(map(self._is_skipped, family))) or any(
-            self._partitions_with("GrpTRES")
-        ):
+        skipped = list(map(self._is_skipped, family))
+        if any(skipped) or any(self._partitions_with("GrpTRES")):
             reason = (
                 "Slurm skips it for jobs whose QOS, or whose partition's, has a GrpTRES of GPUs."
             )
             for row in rows:
                 if (gpus := gpu_limit(row["GrpTRES"])) is not None:
-                    who = f"user {row['User']} in " if row["User"] else ""
-                    self._omit(f"{who}account {account} GrpTRES=gres/gpu={gpus}", reason)
+                    self._omit(f"{association_name(row)} GrpTRES=gres/gpu={gpus}", reason)
         if all(skipped):
             return
         homes = [queue for queue in self._queues.values() if set(family) & set(queue["teams"])]
@@ -199,7 +204,7 @@ class _QueueDraft:
             if field in modelled:
                 value = ",".join(p for p in value.split(",") if not re.match("gres/gpu=", p))
             if value and value != _PLAIN.get(field):
-                self._omit(f"{place} {field}={value}", "A replay has no such setting.")
+                self._omit(f"{place} {field}={value}", NO_SUCH_SETTING)
 
     def _omit(self, setting: str, reason: str) -> None:
         self.omissions.append(Omission(setting, reason))
@@ -211,23 +216,23 @@ def draft(state: State, cluster: str) -> tuple[Policy, list[Omission]]:
     keys: dict[str, Any] = {"name": f"{cluster}-today", "order": _order(state, omissions)}
     keys["backfill"] = "easy" if "backfill" in state.config.get("SchedulerType", "") else "none"
     if keys["order"] == "fair_share":
-        if half_life_s := seconds(state.config.get("PriorityDecayHalfLife", "")):
+        if half_life_s := duration_s(state.config.get("PriorityDecayHalfLife", "")):
             keys["fair_share_half_life_s"] = half_life_s
         else:
             omissions.append(Omission("PriorityDecayHalfLife=0", "In a replay, past use decays."))
     if keys["backfill"] == "easy":
         reason = "Slurm reserves nodes for many waiting jobs, and `easy` for the first alone."
         omissions.append(Omission("SchedulerType=sched/backfill", reason))
-    if limit_s := seconds(_of_all_partitions(state, "DefaultTime", omissions)):
+    if limit_s := duration_s(_of_all_partitions(state, "DefaultTime", omissions)):
         keys["default_time_limit_s"] = limit_s
     least_loaded = "CR_LLN" in state.config.get("SelectTypeParameters", "").upper()
     sharing = _of_all_partitions(state, "OverSubscribe", omissions)
     if sharing not in ("", "NO", "EXCLUSIVE"):
-        omissions.append(Omission(f"OverSubscribe={sharing}", "A replay has no such setting."))
+        omissions.append(Omission(f"OverSubscribe={sharing}", NO_SUCH_SETTING))
     # Since 26.05 this key says it, and OverSubscribe no longer does.
     exclusive = _of_all_partitions(state, "Exclusive", omissions)
     if exclusive in ("USER", "TOPO"):
-        omissions.append(Omission(f"Exclusive={exclusive}", "A replay has no such setting."))
+        omissions.append(Omission(f"Exclusive={exclusive}", NO_SUCH_SETTING))
     whole_node = sharing == "EXCLUSIVE" or exclusive in ("NODE", "TOPO")
     keys["placement_policy"] = {
         "bin_pack": _of_all_partitions(state, "LLN", omissions) != "YES" and not least_loaded,
@@ -262,10 +267,9 @@ def _of_all_partitions(state: State, key: str, omissions: list[Omission]) -> str
 
 
 def _others(state: State) -> Iterator[Omission]:
-    reason = "A replay has no such setting."
     for key in _UNMODELLED:
         if (value := state.config.get(key, "")) not in ("", "(null)"):
-            yield Omission(f"{key}={value}", reason)
+            yield Omission(f"{key}={value}", NO_SUCH_SETTING)
     if state.config.get("PreemptType") == "preempt/partition_prio":
         yield Omission("PreemptType=preempt/partition_prio", "Only preemption by QOS is read.")
     if (mode := state.config.get("PreemptMode", "OFF")) not in ("OFF", "REQUEUE"):
@@ -275,4 +279,5 @@ def _others(state: State) -> Iterator[Omission]:
     for partition in state.partitions:
         for key, plain in _PLAIN_PARTITION.items():
             if (value := partition.get(key, plain)) != plain:
-                yield Omission(f"partition {partition['PartitionName']} {key}={value}", reason)
+                place = f"partition {partition['PartitionName']} {key}={value}"
+                yield Omission(place, NO_SUCH_SETTING)

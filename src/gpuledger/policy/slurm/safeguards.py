@@ -14,6 +14,8 @@ from gpuledger.policy.slurm.state import (
     QOS_LIMITS,
     Row,
     State,
+    association_name,
+    caps_gpus,
     gpu_limit,
     limits,
 )
@@ -51,7 +53,7 @@ def escapes(state: State, items: Sequence[Item]) -> Iterator[str]:
         if (item.fields or {}).get("GrpTRES"):
             usable = state.usable_qos(item.name) | {defaults.get(item.name, "")}
             usable |= {partition.get("QoS", "") for partition in state.partitions}
-            if capped := sorted(n for n in usable & every_qos.keys() if _cap(every_qos[n])):
+            if capped := sorted(n for n in usable & every_qos.keys() if caps_gpus(every_qos[n])):
                 yield (
                     f"Slurm skips the maximum of {item.name} for jobs whose QOS, or whose "
                     f"partition's, has a GrpTRES of GPUs: {', '.join(capped)}."
@@ -84,10 +86,6 @@ def _as_planned(state: State, item: Item) -> Row:
         others = [part for part in others if not part.startswith("gres/gpu=")]
         row[key] = ",".join([*others, *filter(None, [value])])
     return row
-
-
-def _cap(row: Row) -> bool:
-    return gpu_limit(row.get("GrpTRES", "")) is not None
 
 
 def _follows(state: State, account: str, source: str) -> bool:
@@ -139,8 +137,8 @@ def _refuse_lost_access(state: State, account: str, name: str, source: str) -> N
         is_below = row["User"] or account != source
         if is_below and row["QOS"] and not row["DefaultQOS"] and name not in row["QOS"].split(","):
             raise InputError(
-                f"{_named(row)} has a list of QOS of its own, and would inherit the default "
-                f"{name}, which is not in it",
+                f"{association_name(row)} has a list of QOS of its own, and would inherit the "
+                f"default {name}, which is not in it",
                 f"Give it a DefaultQOS of its own, or add {name} to its list.",
             )
 
@@ -174,7 +172,7 @@ def _refuse_overrides(state: State, account: str, name: str, added: dict[str, st
                 )
             raise InputError(
                 f"{of_qos}={added[of_qos]} on the QOS {name} would make Slurm skip {key}={value} "
-                f"of {_named(row)}",
+                f"of {association_name(row)}",
                 cure,
             )
 
@@ -193,13 +191,10 @@ def _qos_escapes(state: State, account: str, qos: Row) -> Iterator[str]:
         yield f"In {account}, these users keep a default QOS of their own: {', '.join(own)}."
     if today and today["Name"] != name and (today["Preempt"] or int(today["Priority"] or 0)):
         yield f"New jobs of {account} lose the priority and preemption of {today['Name']}."
-    for row in state.associations_over(account) if _cap(qos) else ():
-        if _cap(row):
+    for row in state.associations_over(account) if caps_gpus(qos) else ():
+        if caps_gpus(row):
             yield (
-                f"The GrpTRES of the QOS {name} makes Slurm skip that of {_named(row)}. To have "
-                f"both hold, apply again after: sacctmgr modify qos {name} set GrpTRES=gres/gpu=-1"
+                f"The GrpTRES of the QOS {name} makes Slurm skip that of {association_name(row)}. "
+                "To have both hold, apply again after: "
+                f"sacctmgr modify qos {name} set GrpTRES=gres/gpu=-1"
             )
-
-
-def _named(row: Row) -> str:
-    return f"user {row['User']} in " * bool(row["User"]) + f"account {row['Account']}"

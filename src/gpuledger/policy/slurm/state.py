@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from gpuledger.sources.live import SourceError
-from gpuledger.sources.slurm.live.client import SlurmClient
+from gpuledger.sources.slurm.live.client import SlurmClient, shown_config
 from gpuledger.sources.slurm.live.nodes import names_a_plugin, read_racks
 from gpuledger.sources.slurm.scontrol import key_values
 
@@ -39,8 +39,7 @@ class State:
 
     @cached_property
     def config(self) -> Row:
-        text = self._client.run("scontrol", "show", "config")
-        return dict(re.findall(r"^(\w+) *= *(.*?) *$", text, re.MULTILINE))
+        return shown_config(self._client, "scontrol")
 
     @cached_property
     def all_partitions(self) -> list[Row]:
@@ -149,6 +148,21 @@ def gpu_limit(tres: str) -> int | None:
     """The limit on GPUs of any model in a TRES string; None if it has none. 0 is a limit."""
     match = re.search(r"(?:^|,)gres/gpu=(\d+)([KM]?)(?:,|$)", tres)
     return int(match[1]) * {"": 1, "K": 1024, "M": 1024**2}[match[2]] if match else None
+
+
+def caps_gpus(row: Row) -> bool:
+    """Whether the QOS or association has a GrpTRES of GPUs."""
+    return gpu_limit(row.get("GrpTRES", "")) is not None
+
+
+def gpu_tres(gpus: int | None) -> str | None:
+    """A limit on GPUs as sacctmgr takes it; None for no limit."""
+    return None if gpus is None else f"gres/gpu={gpus}"
+
+
+def association_name(row: Row) -> str:
+    """Such as `account nlp`, or `user ann in account nlp`."""
+    return f"user {row['User']} in " * bool(row["User"]) + f"account {row['Account']}"
 
 
 def in_order(names: str) -> str | None:

@@ -11,7 +11,7 @@ from gpuledger.errors import InputError
 from gpuledger.policy.changes import Change, Fields, Item, Omission, Plan
 from gpuledger.policy.slurm import commands, safeguards
 from gpuledger.policy.slurm.draft import draft
-from gpuledger.policy.slurm.state import State, gpu_limit, in_order
+from gpuledger.policy.slurm.state import State, gpu_limit, gpu_tres, in_order
 from gpuledger.policy.slurm.translate import asked_for, lacking, translate
 from gpuledger.replay.policy import Policy
 from gpuledger.sources.live import SourceError
@@ -67,12 +67,11 @@ class SlurmTarget:
                 raise SourceError(f"There is no account {item.name}.", "Add it with sacctmgr.")
             gpus = gpu_limit(self._state.own_settings(item.name)["GrpTRES"])
             found = self._state.own_qos(item.name)
-            found["GrpTRES"] = None if gpus is None else f"gres/gpu={gpus}"
+            found["GrpTRES"] = gpu_tres(gpus)
         elif row := self._state.qos.get(item.name):
             found = {"Priority": row["Priority"] or "0", "Preempt": in_order(row["Preempt"])}
             for key in ("GrpTRES", "MaxTRESPerUser"):
-                gpus = gpu_limit(row[key])
-                found[key] = None if gpus is None else f"gres/gpu={gpus}"
+                found[key] = gpu_tres(gpu_limit(row[key]))
         else:
             return None
         return found if item.fields is None else {key: found[key] for key in item.fields}
@@ -122,9 +121,8 @@ class SlurmTarget:
             if qos in usable:
                 item = commands.without(item, ["QOS"])
             elif qos:
-                item = replace(
-                    item, fields=(item.fields or {}) | {"QOS": in_order(",".join({*usable, qos}))}
-                )
+                listed = in_order(",".join({*usable, qos}))
+                item = replace(item, fields=(item.fields or {}) | {"QOS": listed})
             if qos == state.default_qos(account) and set(above) <= {qos}:
                 item = commands.without(item, ["DefaultQOS"])
             if item.fields:
@@ -132,11 +130,8 @@ class SlurmTarget:
 
     def _kept_caps(self, policy: Policy, items: list[Item]) -> Iterator[str]:
         """An account's cap may be anybody's, so a queue without a maximum does not lift it."""
-        given = {
-            item.name
-            for item in items
-            if item.kind == "account" and "GrpTRES" in (item.fields or {})
-        }
+        accounts = (item for item in items if item.kind == "account")
+        given = {item.name for item in accounts if "GrpTRES" in (item.fields or {})}
         for queue in (queue for queue in policy.queues if queue.highest_max is None):
             for team in sorted({team.lower() for team in queue.teams} - given):
                 if (gpus := gpu_limit(self._state.own_settings(team)["GrpTRES"])) is not None:

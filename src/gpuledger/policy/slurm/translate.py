@@ -7,7 +7,7 @@ from datetime import datetime
 
 from gpuledger.errors import InputError
 from gpuledger.policy.changes import Fields, Item, Omission, Plan
-from gpuledger.policy.slurm.state import State, gpu_limit
+from gpuledger.policy.slurm.state import State, caps_gpus, gpu_tres
 from gpuledger.policy.translation import quota_at, quota_omissions, untranslated, whole
 from gpuledger.replay.policy import Policy, Queue
 
@@ -92,14 +92,6 @@ def asked_for(lines: Sequence[str], policy: Policy) -> tuple[list[str], list[Omi
     return [line for line in lines if line not in unasked], omissions
 
 
-def seconds(span: str) -> int | None:
-    """Of a time as Slurm prints it; None for NONE and UNLIMITED."""
-    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", span)):
-        return None
-    days, hours, minutes, rest = (int(part or 0) for part in match.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + rest
-
-
 def _satisfies(key: str, wanted: str, found: str) -> bool:
     if key.startswith("PriorityWeight"):
         return found not in ("", "0")
@@ -120,7 +112,7 @@ def translate(policy: Policy, now: datetime | None, state: State | None = None) 
     lift = max([0, *(-queue.rank for queue in queues)])
     items, accounts = [], dict[str, Fields]()
     for queue in queues:
-        name, cap = queue.name.lower(), _gpu_limit(quota_at(queue, now)[1])
+        name, cap = queue.name.lower(), gpu_tres(quota_at(queue, now)[1])
         capped = _account_for_cap(queue, policy, state)
         if _needs_qos(queue, policy, lift, state) or (_has_max(queue) and not capped):
             items.append(_qos(queue, policy, lift, None if capped else cap))
@@ -129,16 +121,13 @@ def translate(policy: Policy, now: datetime | None, state: State | None = None) 
         if capped:
             accounts.setdefault(capped, {})["GrpTRES"] = cap
     items += [Item("account", account, fields) for account, fields in accounts.items()]
-    translated = _TRANSLATED | {
-        key
-        for key, holds in {
-            "order": policy.order != "sjf",
-            "backfill": policy.backfill != "skip",
-            "fair_share_half_life_s": policy.order == "fair_share",
-            "placement_policy.gang_scheduling": policy.placement_policy.gang_scheduling,
-        }.items()
-        if holds
+    carries_over = {
+        "order": policy.order != "sjf",
+        "backfill": policy.backfill != "skip",
+        "fair_share_half_life_s": policy.order == "fair_share",
+        "placement_policy.gang_scheduling": policy.placement_policy.gang_scheduling,
     }
+    translated = _TRANSLATED | {key for key, holds in carries_over.items() if holds}
     omissions = [*untranslated(policy, "Slurm", translated, _REASONS), *_in_part(policy, lift)]
     return Plan(items, [*omissions, *quota_omissions(policy, now)], _conf_lines(policy))
 
@@ -164,7 +153,7 @@ def _account_for_cap(queue: Queue, policy: Policy, state: State | None) -> str |
         return None
     if state is None:
         return teams[0] if len(teams) == 1 else None
-    if gpu_limit(state.qos.get(queue.name.lower(), {}).get("GrpTRES", "")) is not None:
+    if caps_gpus(state.qos.get(queue.name.lower(), {})):
         return None  # the site keeps it on the QOS, where it would hide the account's
     named = {account for each in policy.queues for account in _accounts(each, policy, state)}
     return next((top for top in teams if named & set(state.family(top)) == set(teams)), None)
@@ -189,15 +178,11 @@ def _qos(queue: Queue, policy: Policy, lift: int, cap: str | None) -> Item:
         raise InputError(cause, f"Keep priorities within {_MAX_PRIORITY:,} of each other.")
     fields = {
         "GrpTRES": cap,
-        "MaxTRESPerUser": _gpu_limit(whole(queue.max_per_user)),
+        "MaxTRESPerUser": gpu_tres(whole(queue.max_per_user)),
         "Priority": str(queue.rank + lift),
         "Preempt": ",".join(sorted(each.name.lower() for each in _victims(queue, policy))) or None,
     }
     return Item("qos", queue.name.lower(), fields)
-
-
-def _gpu_limit(gpus: int | None) -> str | None:
-    return None if gpus is None else f"gres/gpu={gpus}"
 
 
 def _victims(queue: Queue, policy: Policy) -> list[Queue]:

@@ -84,9 +84,8 @@ class Outcome:
     wait_s_by_cause: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     free_gpu_s: float = 0.0
     fragmented_gpu_s: float = 0.0  # free while jobs waited for want of GPUs in one place
-    guarantee_missed_gpu_s: dict[str, float] = field(
-        default_factory=lambda: defaultdict(float)
-    )  # by queue
+    # By queue.
+    guarantee_missed_gpu_s: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
 
 def members(bits: int) -> Iterator[int]:

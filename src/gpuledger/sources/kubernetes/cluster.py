@@ -6,7 +6,7 @@ With dynamic resource allocation, nodes publish their devices in slices, and pod
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from gpuledger.catalog import mig_share
 from gpuledger.config.collect import KubernetesSource
@@ -44,7 +44,7 @@ class Cluster:
         return {
             "seen_ms": self.seen_ms,
             "pods": {key: vars(pod) for key, pod in self.pods.items()},
-            "nodes": {key: node.saved() for key, node in self.nodes.items()},
+            "nodes": {key: asdict(node) for key, node in self.nodes.items()},
             "claims": self._claims,
             "slices": self._slices,
             "ended": sorted(self._ended),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from gpuledger.parsing.kubernetes import (
     REGISTERS,
@@ -46,9 +46,6 @@ class Node:
     unhealthy: Row | None = None  # the outage of some of its GPUs
     gone_ms: int | None = None
     reported: Row | None = None  # the last row given out, without its date
-
-    def saved(self) -> Row:
-        return asdict(self)
 
     @classmethod
     def restored(cls, saved: Row) -> "Node":

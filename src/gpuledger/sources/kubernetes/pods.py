@@ -51,9 +51,8 @@ def workload_of(controller: Owner, labels: Mapping[str, str]) -> Owner:
         name = labels.get("training.kubeflow.org/job-name")
         if name and labels.get("training.kubeflow.org/operator-name") == "mpi-operator":
             return Owner("MPIJob", name)
-    if controller.kind == "StatefulSet" and (
-        name := labels.get("leaderworkerset.sigs.k8s.io/name")
-    ):
+    name = labels.get("leaderworkerset.sigs.k8s.io/name")
+    if controller.kind == "StatefulSet" and name:
         return Owner("LeaderWorkerSet", name)
     return controller
 

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from gpuledger.catalog.models import shape_from_hf_config
@@ -175,32 +175,30 @@ def _add_trainer(
 
 def _add_steps(log: Log, entries: _Entries) -> None:
     for entry in entries:
-        position, stamp_ms = entry["position"], entry["stamp_ms"]
+        add_step = partial(log.add, "step", entry["position"], stamp_ms=entry["stamp_ms"])
         if seconds := positive(entry.get("iteration-time")):
             log.convention = "causal"
             rate = entry.get("throughput") or entry.get("throughput/tflops/device")
-            amounts = {
-                "samples": positive(entry.get("batch-size")),
-                "flops_per_gpu_s": scaled(rate, 1e12),
-            }
-            log.add(
-                "step", position, stamp_ms=stamp_ms, step=entry["step"], seconds=seconds, **amounts
+            add_step(
+                step=entry["step"],
+                seconds=seconds,
+                samples=positive(entry.get("batch-size")),
+                flops_per_gpu_s=scaled(rate, 1e12),
             )
         elif "throughput(tps)" in entry or "tflops" in entry:
             log.convention = "full"
             seconds = positive(entry.get("time_metrics/end_to_end(s)"))
             waited = entry.get("time_metrics/data_loading(%)")
-            amounts = {
-                "data_seconds": seconds * waited / 100 if seconds and waited is not None else None,
-                "tokens_per_gpu_s": positive(entry.get("throughput(tps)")),
-                "flops_per_gpu_s": scaled(entry.get("tflops"), 1e12),
-            }
-            log.add(
-                "step", position, stamp_ms=stamp_ms, step=entry["step"], seconds=seconds, **amounts
+            add_step(
+                step=entry["step"],
+                seconds=seconds,
+                data_seconds=seconds * waited / 100 if seconds and waited is not None else None,
+                tokens_per_gpu_s=positive(entry.get("throughput(tps)")),
+                flops_per_gpu_s=scaled(entry.get("tflops"), 1e12),
             )
         elif "train_step_timing in s" in entry and entry["step"] >= 0:
             samples = scaled(entry.get("consumed_samples"), 1 / (entry["step"] + 1))
-            log.add("step", position, stamp_ms=stamp_ms, step=entry["step"] + 1, samples=samples)
+            add_step(step=entry["step"] + 1, samples=samples)
 
 
 FORMATS = (Format("tensorboard", _is_event_file, _read),)

@@ -13,6 +13,7 @@ from gpuledger.parsing.arrays import Mask, is_among, matching, per_distinct, to_
 from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.records.batch import Batch, Record
 from gpuledger.records.schemas import ATTEMPTS
+from gpuledger.render.numbers import counted
 from gpuledger.sources.host_lists import check_host_lists
 from gpuledger.sources.slurm import job_gpus
 from gpuledger.sources.slurm.job_times import JobTimes, job_times
@@ -123,8 +124,7 @@ class Attempts:
         table = self._completed(table)
         yield Batch("attempts", table)
         for code, count in (+self.issues).items():
-            jobs = "1 job" if count == 1 else f"{count:,} jobs"
-            text = _ISSUES[code].format(jobs=jobs, cure=self.cure)
+            text = _ISSUES[code].format(jobs=counted(count, "job"), cure=self.cure)
             yield Notice(code, f"{self.file.path.name}: {text}")
         if self._unread:
             yield Notice(

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpuledger.parsing.arrays import Mask, Numbers, is_among
+from gpuledger.parsing.durations import HOUR_S
 from gpuledger.parsing.files import InputFile
 from gpuledger.parsing.local_times import Times, settle
 from gpuledger.sources.slurm.values import (
@@ -16,7 +17,7 @@ from gpuledger.sources.slurm.values import (
     read_stamps,
     whole_numbers,
 )
-from gpuledger.sources.zones import HOUR_S, check_zone
+from gpuledger.sources.zones import check_zone
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ class Layout:
     @property
     def is_sealed(self) -> bool:
         """Whether a row surely ends with the line that holds its last delimiter."""
-        return self.is_secret and not {self.names[0], self.names[-1]} & {*FREE, *RARELY_FREE}
+        return self.is_secret and not {self.names[0], self.names[-1]} & set(ANY_FREE)
 
     def with_one_delimiter(self, lines: pa.Array) -> pa.Array:
         """The lines with `delimiter` for the written one, and nowhere else."""
@@ -124,8 +124,7 @@ class Layout:
 
     def opening_pattern(self) -> str:
         """Matches a line that could be the first of a row: right up to its first free text."""
-        free = (*FREE, *RARELY_FREE)
-        cells = itertools.takewhile(lambda name: name not in free, self.names)
+        cells = itertools.takewhile(lambda name: name not in ANY_FREE, self.names)
         return "^" + "".join(self._cell(name, (), False) + self._escaped for name in cells)
 
     def id_pattern(self) -> str:

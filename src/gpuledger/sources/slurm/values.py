@@ -44,11 +44,12 @@ def whole_numbers(column: pa.Array) -> Numbers:
 
 
 def durations_s(column: pa.Array) -> Numbers:
-    """Seconds, from [days-][hours:]minutes:seconds; NaN for anything else."""
-    return to_numbers(per_distinct(column, _duration_s, pa.float64()))
+    """As `duration_s`, with NaN for None."""
+    return to_numbers(per_distinct(column, duration_s, pa.float64()))
 
 
-def _duration_s(text: str) -> int | None:
+def duration_s(text: str) -> int | None:
+    """Seconds, from [days-][hours:]minutes:seconds; None for a word, such as UNLIMITED."""
     if not (match := _DURATION.fullmatch(text)):
         return None
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())

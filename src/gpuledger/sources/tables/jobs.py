@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.parsing.arrays import to_mask
+from gpuledger.parsing.arrays import to_mask, with_column
 from gpuledger.parsing.cells import (
     numbers,
     required_text,
@@ -87,10 +87,8 @@ def _with_ids(attempts: pa.Table) -> pa.Table:
     """
     columns = [attempts[name].to_pylist() for name in _FACTS]
     rows = [tuple(map(str, row)) for row in zip(*columns, strict=True)]
-    finished, started = (
-        attempts["finished"].to_pylist(),
-        attempts["start_ms"].is_valid().to_pylist(),
-    )
+    finished = attempts["finished"].to_pylist()
+    started = attempts["start_ms"].is_valid().to_pylist()
     submission, run = _FACTS.index("start_ms"), _FACTS.index("end_ms")
     counts: Counter[tuple[str, ...]] = Counter()
     ids = [""] * len(rows)
@@ -101,9 +99,7 @@ def _with_ids(attempts: pa.Table) -> pa.Table:
         digest = hashlib.blake2b(repr(known[-1]).encode(), digest_size=8).hexdigest()
         number = counts[known[-1]]
         ids[n] = f"row-{digest}" if finished[n] and number == 1 else f"row-{digest}-{number}"
-    return attempts.set_column(
-        attempts.schema.get_field_index("job_id"), "job_id", pa.array(ids, pa.string())
-    )
+    return with_column(attempts, "job_id", pa.array(ids, pa.string()))
 
 
 def _join_parts(attempts: pa.Table, table: Table) -> pa.Table:
@@ -251,7 +247,7 @@ def _with_means(attempts: pa.Table, means: np.ndarray, table: Table) -> pa.Table
     averages = pa.array(({"utilization": mean} for mean in means[known]), AVERAGE)
     offsets = pa.array(np.append(0, np.cumsum(known)), pa.int32())
     column = pa.ListArray.from_arrays(offsets, averages, mask=pa.array(~known))
-    return attempts.set_column(attempts.schema.get_field_index("averages"), "averages", column)
+    return with_column(attempts, "averages", column)
 
 
 def _with_positions(attempts: pa.Table) -> pa.Table:
@@ -260,8 +256,7 @@ def _with_positions(attempts: pa.Table) -> pa.Table:
     order = np.argsort(submit_ms, kind="stable")
     positions = np.empty(len(order), np.int32)
     positions[order] = np.arange(len(order)) - np.searchsorted(submit_ms[order], submit_ms[order])
-    column = attempts.schema.get_field_index("file_position")
-    return attempts.set_column(column, "file_position", pa.array(positions))
+    return with_column(attempts, "file_position", pa.array(positions))
 
 
 def _attempts(rows: Rows) -> pa.Table:

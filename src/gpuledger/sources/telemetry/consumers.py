@@ -9,6 +9,7 @@ from gpuledger.errors import Notice
 from gpuledger.parsing.files import InputFile
 from gpuledger.records.batch import Record
 from gpuledger.records.metrics import METRICS
+from gpuledger.render.numbers import counted
 from gpuledger.sources.telemetry import exporter_metrics, kube_state, serving
 from gpuledger.sources.telemetry.exporter_labels import Host, default_host, identify, normalised
 from gpuledger.sources.telemetry.exporter_metrics import reading_of
@@ -76,16 +77,12 @@ def _describe(scrape: list[Series]) -> str:
             watts[gpu].append(value)
     if not gpus:
         return "no GPU readings"
-    text = ", ".join([_counted(len(gpus), "GPU"), *sorted(models)[:4]])
+    text = ", ".join([counted(len(gpus), "GPU"), *sorted(models)[:4]])
     if instances:
-        text += f" in {_counted(len(instances), 'MIG instance')}"
+        text += f" in {counted(len(instances), 'MIG instance')}"
     if watts:  # each MIG instance repeats the board's power
         text += f", {sum(map(fmean, watts.values())):,.0f} W"
     return text
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _records(items: Iterable[Series | Notice], file: InputFile) -> Iterator[Record]:

@@ -18,8 +18,8 @@ from gpuledger.parsing.kubernetes import (
     read_hardware,
 )
 from gpuledger.records.batch import Batch, Record
-from gpuledger.records.covers import cover, joined
-from gpuledger.records.times import Window
+from gpuledger.records.covers import cover
+from gpuledger.records.times import Window, joined
 from gpuledger.sources.kubernetes import pods
 from gpuledger.sources.kubernetes.cluster import unknown_nodes, unknown_pods
 from gpuledger.sources.kubernetes.nodes import UNHEALTHY, Node, rack_of

@@ -68,6 +68,12 @@ class SlurmClient:
         return kept | conf | {"TZ": "UTC", "SLURM_TIME_FORMAT": "%s"}
 
 
+def shown_config(client: SlurmClient, program: str) -> dict[str, str]:
+    """The settings that `scontrol show config` or `sacctmgr show config` prints."""
+    text = client.run(program, "show", "config")
+    return dict(re.findall(r"^(\w+) *= *(.*?) *$", text, re.MULTILINE))
+
+
 def argument_time(time_ms: int) -> str:
     """A time for -S or Start=, in the UTC that the commands are run in."""
     return f"{from_ms(time_ms):%Y-%m-%dT%H:%M:%S}"
@@ -87,7 +93,7 @@ class Settings:
 
     @classmethod
     def of(cls, client: SlurmClient) -> "Settings":
-        keys = _keys(client.run("scontrol", "show", "config"))
+        keys = shown_config(client, "scontrol")
         if not keys.get("ClusterName"):
             raise SourceError("scontrol shows no ClusterName.", "Check `scontrol show config`.")
         return cls(
@@ -113,7 +119,7 @@ def visibility(client: SlurmClient, settings: Settings) -> Iterator[Check]:
             "Add AccountingStorageTRES=gres/gpu to slurm.conf and restart slurmctld. "
             "Earlier jobs stay unknown.",
         )
-    private = settings.private | _private(_keys(client.run("sacctmgr", "show", "config")))
+    private = settings.private | _private(shown_config(client, "sacctmgr"))
     if private and not _is_operator(client, user := _user(), settings):
         yield Check(
             PRIVATE,
@@ -145,15 +151,11 @@ def jobs_complete_since_ms(
     client: SlurmClient, settings: Settings, now_ms: int, *, hidden: bool
 ) -> int:
     """From when sacct shows every job. `hidden`: PrivateData applies to this user."""
-    keys = _keys(client.run("sacctmgr", "show", "config"))
+    keys = shown_config(client, "sacctmgr")
     if hidden and "jobs" in settings.private | _private(keys):
         return DUSK_MS
     purge = re.match(r"(\d+) (hours|days|months)", keys.get("PurgeJobAfter", ""))
     return now_ms - int(purge[1]) * _PURGE_UNITS_MS[purge[2]] if purge else DAWN_MS
-
-
-def _keys(text: str) -> dict[str, str]:
-    return dict(re.findall(r"^(\w+) *= *(.*?) *$", text, re.MULTILINE))
 
 
 def _private(keys: dict[str, str]) -> frozenset[str]:

@@ -11,6 +11,7 @@ from gpuledger.errors import Notice
 from gpuledger.parsing.files import InputFile
 from gpuledger.records.batch import Batch, Record
 from gpuledger.records.hostlist import expand_hosts
+from gpuledger.render.numbers import counted
 from gpuledger.sources.live import Check, SourceError
 from gpuledger.sources.slurm.live.client import Settings, SlurmClient
 from gpuledger.sources.slurm.scontrol import key_values, read_node_listing
@@ -64,8 +65,7 @@ class NodeListing:
     def check(self) -> Check:
         counts = [row["gpus"] for row in self._nodes.values() if row["gpus"]]
         if counts:
-            nodes = "1 node" if len(counts) == 1 else f"{len(counts):,} nodes"
-            return Check("nodes", "ok", f"{sum(counts):,g} GPUs on {nodes}.")
+            return Check("nodes", "ok", f"{sum(counts):,g} GPUs on {counted(len(counts), 'node')}.")
         cure = "Set GresTypes=gpu, and Gres= for each node, in slurm.conf."
         return Check("nodes", "problem", "No node lists a GPU.", cure)
 
