@@ -94,9 +94,8 @@ def _gpus() -> Check:
         cards = find_cards()
     except InputError as error:
         finding = f"{error.cause[0].upper()}{error.cause[1:]}."
-        return Check(
-            "GPUs", "warning", finding, "For `watch`, use a machine where `nvidia-smi` works."
-        )
+        cure = "For `watch`, use a machine where `nvidia-smi` works."
+        return Check("GPUs", "warning", finding, cure)
     if failed := [f"GPU {card.index} ({card.fault})" for card in cards if card.fault]:
         return Check("GPUs", "problem", f"{listing(failed)} cannot be read.", "See `nvidia-smi`.")
     models = Counter(card.model for card in cards)

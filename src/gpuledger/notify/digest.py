@@ -191,14 +191,11 @@ def _week(entries: Selection, team: str | None) -> Week:
     # Inference is judged by its tokens, as in the report.
     (sums,) = entries.sums(where="kind <> 'inference'")
     priced = entries.knowledge.rates and sums["rated_cost"] is not None
-    return Week(
-        figures,
-        held * activity if seen and held is not None and activity is not None else None,
-        standing_figures(entries).p95_wait_s,
-        sums["rated_cost"] / (sums["effective_s"] / 3600)
-        if priced and sums["effective_s"] > 1e-6
-        else None,
-    )
+    hour_cost = None
+    if priced and sums["effective_s"] > 1e-6:
+        hour_cost = sums["rated_cost"] / (sums["effective_s"] / 3600)
+    utilization = held * activity if seen and held is not None and activity is not None else None
+    return Week(figures, utilization, standing_figures(entries).p95_wait_s, hour_cost)
 
 
 def _goals(target: Target, week: Week) -> Iterator[Goal]:

@@ -22,7 +22,7 @@ from gpuledger.errors import InputError, Notice
 from gpuledger.parsing.durations import DAY_S, DURATION, duration_s
 from gpuledger.parsing.files import ReadOptions
 from gpuledger.records.batch import Batch, Record
-from gpuledger.records.times import DAY_MS, HOUR_MS, Window, joined
+from gpuledger.records.times import DAY_MS, HOUR_MS, Window, joined, overlap
 from gpuledger.retrying import TransientError, is_transient, retried
 from gpuledger.sources.live import (
     WANTED_READINGS,
@@ -327,9 +327,8 @@ class _Gaps:
 
 
 def _within(gap: _Gap, span: Window) -> Iterator[_Gap]:
-    start_ms, end_ms = max(gap.start_ms, span.start_ms), min(gap.end_ms, span.end_ms)
-    if start_ms < end_ms:
-        yield gap._replace(start_ms=start_ms, end_ms=end_ms)
+    if shared := overlap(Window(gap.start_ms, gap.end_ms), span):
+        yield gap._replace(start_ms=shared.start_ms, end_ms=shared.end_ms)
 
 
 def _without(gaps: Sequence[_Gap], gone: Window) -> list[_Gap]:

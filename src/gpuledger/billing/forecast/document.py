@@ -226,8 +226,10 @@ def _buying(result: Forecast, plan: Plan, prefix: str) -> list[Section]:
             f"of {gpus(lease.capacity_gpus)} GPUs: {spare}."
         )
     header = ["demand", "cheapest first", "in use", "work rented", "a year"]
-    blocks = [*sentences, *([Table(header, rows, text_columns=2)] if rows else [])]
-    return [Section(f"{prefix}What to buy, in this scenario", blocks)] if blocks else []
+    if not (rows or sentences):
+        return []
+    table = Table(header, rows, text_columns=2) if rows else None
+    return [Section(f"{prefix}What to buy, in this scenario", [*sentences, table])]
 
 
 def _missing(plan: Plan) -> list[str]:

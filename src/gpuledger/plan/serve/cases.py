@@ -197,17 +197,11 @@ def predict_cases(path: Path, catalog: Catalog) -> Document:
     warnings += dict.fromkeys(text for run in runs for text in run.warnings)
     gpus = {run.gpu.name: run.gpu for run in runs}
     warnings += dict.fromkeys(text for gpu in gpus.values() for text in accuracy_warnings(gpu))
-    shown = [
-        Row(
-            [
-                row["id"],
-                row["gpu"] or numbers.DASH,
-                *(numbers.quantity(row[key]) for key in _FIGURES),
-                {True: "yes", False: "no", None: numbers.DASH}[row["fits"]],
-            ]
-        )
-        for row in rows[:_MOST_SHOWN]
-    ]
+    shown = []
+    for row in rows[:_MOST_SHOWN]:
+        figures = (numbers.quantity(row[key]) for key in _FIGURES)
+        fits = {True: "yes", False: "no", None: numbers.DASH}[row["fits"]]
+        shown.append(Row([row["id"], row["gpu"] or numbers.DASH, *figures, fits]))
     notes = more_note(len(rows) - len(shown))
     header = ["id", "GPU", "output tokens/s", "first token, ms", "a token, ms", "fits"]
     return Document(

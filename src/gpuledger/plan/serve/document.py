@@ -256,6 +256,7 @@ def _replicas(plan: ServingPlan) -> Chart:
     step_s = PEAK_S * (1 + len(outcome.ready) * outcome.tick_s // (PEAK_S * _MOST_POINTS))
     needed = needed_replicas(plan.fleets[0], step_s)
     needed = needed[: max(len(needed) - 1, 2)]  # the last step is cut short
+    middles_min = (np.arange(len(needed)) + 0.5) * step_s / 60
     every = 1 + len(outcome.ready) // _MOST_POINTS
     ticks = range(0, len(outcome.ready), every)
     return Chart(
@@ -264,9 +265,7 @@ def _replicas(plan: ServingPlan) -> Chart:
         Axis("replicas"),
         [
             Line("ready", [tick * outcome.tick_s / 60 for tick in ticks], outcome.ready[::every]),
-            Line(
-                "needed", ((np.arange(len(needed)) + 0.5) * step_s / 60).tolist(), needed.tolist()
-            ),
+            Line("needed", middles_min.tolist(), needed.tolist()),
         ],
     )
 

@@ -272,8 +272,8 @@ def _interval_chart(plan: Plan) -> Chart:
 
 
 def _job_verdict(comparison: JobComparison, rate: float | None, currency: str) -> str:
-    ran = f"Job {comparison.job.job_id} ran at {numbers.percent(comparison.mfu)} MFU"
-    best = numbers.percent(comparison.best.mfu)
+    ran = f"Job {comparison.job.job_id} ran at {percent(comparison.mfu)} MFU"
+    best = percent(comparison.best.mfu)
     if comparison.within_error:
         return f"{ran}, and the best layout's {best} is no clear gain."
     saved = f"{rounded.count(comparison.saved_gpu_hours)} GPU-hours"
@@ -288,7 +288,7 @@ def _job_section(comparison: JobComparison) -> Section:
     measured = ("measured", comparison.tokens_per_s_per_gpu, comparison.mfu, hours)
     predicted = ("best layout", best.tokens_per_s_per_gpu, best.mfu, hours / comparison.speedup)
     rows = [
-        Row([name, rounded.count(speed), numbers.percent(mfu, 1), rounded.count(taken)])
+        Row([name, rounded.count(speed), percent(mfu, 1), rounded.count(taken)])
         for name, speed, mfu, taken in (measured, predicted)
     ]
     table = Table(
@@ -301,25 +301,18 @@ def _stand_ins_verdict(comparisons: list[JobComparison]) -> str:
     ran, best = [each.mfu for each in comparisons], [each.best.mfu for each in comparisons]
     job = comparisons[0].job
     return (
-        f"Job {job.job_id} ran at {between(min(ran), max(ran), numbers.percent)} MFU. "
+        f"Job {job.job_id} ran at {between(min(ran), max(ran), percent)} MFU. "
         "Its model is not known; dense ones reach "
-        f"{between(min(best), max(best), numbers.percent)} on its GPUs."
+        f"{between(min(best), max(best), percent)} on its GPUs."
     )
 
 
 def _stand_ins_section(comparisons: list[JobComparison]) -> Section:
-    rows = [
-        Row(
-            [
-                str(each.best.work.shape.name),
-                short_layout(each.best),
-                numbers.percent(each.mfu),
-                numbers.percent(each.best.mfu),
-                between(*speed_range(each.speedup), "{:.1f}".format) + "×",
-            ]
-        )
-        for each in comparisons
-    ]
+    rows = []
+    for each in comparisons:
+        names = str(each.best.work.shape.name), short_layout(each.best)
+        speedup = between(*speed_range(each.speedup), "{:.1f}".format) + "×"
+        rows.append(Row([*names, percent(each.mfu), percent(each.best.mfu), speedup]))
     header = ["if it is", "best layout", "measured MFU", "best MFU", "as fast"]
     table = Table(header, rows, [_EVIDENCE[comparisons[0].job.evidence]], text_columns=2)
     return Section("Against dense models that fit", [table])
@@ -328,7 +321,7 @@ def _stand_ins_section(comparisons: list[JobComparison]) -> Section:
 def _assumptions(result: Result) -> list[Assumption]:
     request, plan = result.request, result.plan
     best = plan.best.prediction if plan else result.comparisons[0].best
-    low, high = (numbers.percent(abs(end - 1)) for end in speed_range(1))
+    low, high = (percent(abs(end - 1)) for end in speed_range(1))
     spread = f"8 in 10 published runs were from {low} slower to {high} faster than predicted"
     return [
         *(_of_run(request, plan, result.currency) if plan else []),

@@ -19,7 +19,7 @@ from gpuledger.sources.kubernetes.objects import (
 )
 
 PREFIX = "gpuledger/"
-_ENDED = {"Succeeded": "COMPLETED", "Failed": "FAILED"}
+ENDED = {"Succeeded": "COMPLETED", "Failed": "FAILED"}  # a final phase -> its state
 
 
 class Owner(NamedTuple):
@@ -247,7 +247,7 @@ def _claim_names(spec: Object, status: Object) -> list[str]:
 def _ending(item: Object, deleted: bool) -> tuple[str, int | None] | None:
     status = part(item, "status")
     phase = status.get("phase")
-    if phase not in _ENDED and not deleted:
+    if phase not in ENDED and not deleted:
         return None
     statuses = [
         *(status.get("initContainerStatuses") or []),
@@ -258,7 +258,7 @@ def _ending(item: Object, deleted: bool) -> tuple[str, int | None] | None:
     reasons = [disruption.get("reason") if str(disruption.get("status")) == "True" else None]
     reasons += [status.get("reason"), *(each.get("reason") for each in exits)]
     failure = next((_FAILURES[reason] for reason in reasons if reason in _FAILURES), None)
-    if phase not in _ENDED:
+    if phase not in ENDED:
         return failure or "CANCELLED", last_stamp_ms(item)
     end_ms = latest(time_ms(each.get("finishedAt")) for each in exits)
     if not end_ms or any("running" in part(container, "state") for container in statuses):
@@ -266,5 +266,5 @@ def _ending(item: Object, deleted: bool) -> tuple[str, int | None] | None:
         changes = (each.get("lastTransitionTime") for each in status.get("conditions") or [])
         end_ms = latest([end_ms, *map(time_ms, [status.get("startTime"), *changes])])
     stopped = "CANCELLED" if item["metadata"].get("deletionGracePeriodSeconds") else None
-    state = _ENDED[phase] if phase == "Succeeded" else failure or stopped or "FAILED"
+    state = ENDED[phase] if phase == "Succeeded" else failure or stopped or "FAILED"
     return state, end_ms or time_ms(item["metadata"]["creationTimestamp"])

@@ -41,11 +41,7 @@ def _read(file: InputFile) -> Iterator[Record]:
         if line == header:
             continue
         cells = _cells(line, header)
-        row = (
-            dict(zip(names[::-1], _padded(cells, names)[::-1], strict=True))
-            if header
-            else _guess(cells)
-        )
+        row = _by_name(cells, names) if header else _guess(cells)
         gres = row.get("GRES", "")
         if not gres:
             bad.add(number, "it has no GRES")
@@ -81,8 +77,9 @@ def _cells(line: str, header: str) -> list[str]:
     return words
 
 
-def _padded(cells: list[str], names: list[str]) -> list[str]:
-    return (cells + [""] * len(names))[: len(names)]
+def _by_name(cells: list[str], names: list[str]) -> dict[str, str]:
+    """Of two columns with one name, the first counts. Cells that are lacking are empty."""
+    return dict(reversed(list(zip(names, cells + [""] * len(names), strict=False))))
 
 
 def _guess(cells: list[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuledger.parsing.arrays import is_null, to_mask
+from gpuledger.parsing.arrays import is_among, is_null
 from gpuledger.parsing.cells import numbers, text, times, to_arrow_ms
 from gpuledger.parsing.limits import MAX_LISTED_AS_ROWS
 from gpuledger.parsing.table import Rows, Table
@@ -57,9 +57,7 @@ def read_nodes(table: Table) -> Iterator[Batch]:
         until_ms = times(rows, "until", open_ended=True).after(from_ms)
         rows.reject(until_ms < from_ms, "until", "is before `from`")
         # In a node list a totals row can look like any other.
-        rows.good &= ~to_mask(
-            pc.is_in(pc.utf8_lower(pc.binary_join(hosts, " ")), pa.array(["total"]))
-        )
+        rows.good &= ~is_among(pc.utf8_lower(pc.binary_join(hosts, " ")), ("total",))
         columns = {name: text(rows, name) for name in ("cluster", "gpu_model", "rack", "team")}
         columns |= {
             "gpus": gpus,

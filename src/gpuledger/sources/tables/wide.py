@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gpuledger.errors import Notice
+from gpuledger.parsing.arrays import matching
 from gpuledger.parsing.cells import numbers, required_text, text, times
 from gpuledger.parsing.files import BadRows, InputFile
 from gpuledger.parsing.table import Rows, Table, containers, simplified
@@ -232,10 +232,8 @@ def _places(rows: Rows) -> Iterator[tuple[dict[str, str], np.ndarray]]:
     indices = np.stack([cells.indices.fill_null(-1).to_numpy() for cells in keys.values()])
     _, firsts, place = np.unique(indices, axis=1, return_index=True, return_inverse=True)
     for number, row in enumerate(firsts.tolist()):
-        yield (
-            {key: cells[row].as_py() or "" for key, cells in keys.items()},
-            place.ravel() == number,
-        )
+        labels = {key: cells[row].as_py() or "" for key, cells in keys.items()}
+        yield labels, place.ravel() == number
 
 
 def _column(rows: Rows, name: str, cells: pa.Array) -> Rows:
@@ -247,7 +245,7 @@ def _metric(rows: Rows, header: str, legend: _Legend, cells: pa.Array) -> str | 
     file, column = rows.table.file, _column(rows, header, cells)
     if not len(values := text(column, header).drop_null()):
         return None
-    units = (m for u, m in _UNITS.items() if pc.any(_ends_with(values.dictionary, u)).as_py())
+    units = (m for u, m in _UNITS.items() if matching(values.dictionary, f"{u}$").any())
     unit, named = next(units, None), legend.metric or _metric_named(file.path.name)
     if named and named not in (_UTILIZATION, _POWER, _TEMPERATURE):
         return named
@@ -263,10 +261,6 @@ def _metric(rows: Rows, header: str, legend: _Legend, cells: pa.Array) -> str | 
         )
     # A host's power may be its sum or its mean.
     return _OTHER if legend.of_host and metric != _UTILIZATION else metric
-
-
-def _ends_with(values: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(values, f"{pattern}$")
 
 
 def _values(rows: Rows, header: str, metric: str, cells: pa.Array) -> np.ndarray:

@@ -43,7 +43,6 @@ _STALE_MS = 300_000  # Prometheus' own limit on how long a sample stands
 
 # A Deployment names its ReplicaSets with a hash from an alphabet that cannot spell words.
 _TEMPLATE_HASH = re.compile(r"-([2456789bcdf]{6,10})$")
-_ENDED = {"Succeeded": "COMPLETED", "Failed": "FAILED"}
 # Allows for replicas of the exporter that are scraped at other moments.
 _GONE_AFTER_MS = 300_000
 
@@ -115,12 +114,9 @@ class _Facts:
 
     def stamp_ms(self, name: str) -> int | None:
         """The time that a gauge holds as its value."""
-        found = self.all(name)
-        return (
-            round(found[-1].value * 1000)
-            if found and found[-1].value < LAST_TIME_MS / 1000
-            else None
-        )
+        if (found := self.all(name)) and found[-1].value < LAST_TIME_MS / 1000:
+            return round(found[-1].value * 1000)
+        return None
 
     @property
     def until_ms(self) -> int:
@@ -252,8 +248,8 @@ def _progress(facts: _Facts, started: bool, horizon_ms: int) -> tuple[str, int |
     Without an end on record it stays unfinished, so that any slice that saw it later wins.
     """
     phases = facts.all("kube_pod_status_phase")
-    if phases and (state := _ENDED.get(phases[-1].labels.get("phase", ""))):
-        alive_ms = [each.time_ms for each in phases if each.labels.get("phase") not in _ENDED]
+    if phases and (state := pods.ENDED.get(phases[-1].labels.get("phase", ""))):
+        alive_ms = [each.time_ms for each in phases if each.labels.get("phase") not in pods.ENDED]
         # The completion time alone is no end: it is set as soon as any container has exited.
         return state, facts.stamp_ms("kube_pod_completion_time"), max(alive_ms, default=1)
     if facts.last_ms < horizon_ms - _GONE_AFTER_MS:
