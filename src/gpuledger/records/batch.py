@@ -41,7 +41,7 @@ TABLES = {
     # rest.
     "attempts": Table(
         ATTEMPTS,
-        # By their last day, so that a collector adds only to the newest file, however long jobs run.
+        # By their last day, so a collector adds only to the newest file, however long jobs run.
         # Those that run and state no last moment go by the week of their start.
         part="""if(end_ms IS NULL AND start_ms IS NOT NULL, 'o' || start_ms // (7 * day_ms()),
             'd' || coalesce(end_ms, submit_ms, 0) // day_ms())""",
