@@ -5,6 +5,7 @@ late data of any kind rebuilds just the days that it touches. A day whose sample
 frozen: it changes only with its own records, and is then restated.
 """
 
+import gc
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -45,7 +46,7 @@ from gpuledger.store.transaction import Transaction
 
 MAX_DAYS_AT_ONCE = 32
 MAX_SAMPLES_AT_ONCE = 100_000_000
-MAX_HOLDINGS_AT_ONCE = 1_000_000
+MAX_HOLDINGS_AT_ONCE = 500_000
 MAX_NODE_DAYS_AT_ONCE = 100_000
 
 # Each daily rollup: its rows after a run, and the order of its rows.
@@ -138,6 +139,9 @@ def refresh(transaction: Transaction, config: Config, zone: ZoneInfo) -> None:
     else:
         for window in windows:
             build(transaction, window)
+            if len(windows) > 1:  # else freed memory piles up over a long import
+                gc.collect()
+                pa.default_memory_pool().release_unused()
 
 
 def jobs_digest(db: Database, store: Snapshot, end_ms: int) -> str:
