@@ -12,6 +12,7 @@ India's March begins at 18:30 UTC, inside a stored hour. In GPU-hours, at 2 each
 import json
 import subprocess
 import sys
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
@@ -130,6 +131,9 @@ def test_python_and_the_server_take_them(config):
         )
         report = client.get("/api/v1/report?by=account&month=2026-02&namespace=ml").json()
         assert held(report) == approx({"ml": 0.5})
+        assert client.get("/api/v1/report?month=2026-02&month=2026-03").status_code == 400
+        page = client.get("/").text
+        assert [key for key in HELD if f"by={key}" not in page] == []
 
 
 def test_the_help_names_every_key_and_loads_no_database():
@@ -137,3 +141,25 @@ def test_the_help_names_every_key_and_loads_no_database():
     assert set(KEYS) <= set(words)
     code = "import sys, gpuledger.ledger.keys; sys.exit(bool({'duckdb', 'numpy'} & {*sys.modules}))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_tables_own_account_and_namespace_are_its_keys():
+    jobs = write(
+        "own.csv",
+        "job_id,team,account,namespace,labels,gpus,start,end",
+        "1,nlp,grant-7,prod,tier=a,2,2026-03-02T00:00Z,2026-03-02T01:00Z",
+        "2,nlp,,,,1,2026-03-02T00:00Z,2026-03-02T01:00Z",
+    )
+    groups = by_key(answer("report", jobs, "--by", "team,account,namespace"))
+    assert {key: group["gpu_hours"]["allocated"] for key, group in groups.items()} == {
+        ("nlp", "grant-7", "prod"): 2,
+        ("nlp", "nlp", "unknown"): 1,
+    }
+
+
+def test_a_month_counts_no_hour_that_is_still_to_come():
+    jobs = write("own.csv", "job_id,gpus,start,end", "1,2,2026-03-02T00:00Z,2026-03-02T01:00Z")
+    before = datetime.now(UTC).replace(microsecond=0)
+    window = answer("report", jobs, "--month", f"{before:%Y-%m}")["window"]
+    assert before <= datetime.fromisoformat(window["end"]) <= datetime.now(UTC)
+    assert "has not begun" in run("report", jobs, "--month", f"{before.year + 1}-01").err

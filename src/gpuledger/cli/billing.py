@@ -73,7 +73,7 @@ def bill(
     if share:
         billing = settings.billing.model_copy(update={"share": share.value})
         settings = settings.model_copy(update={"billing": billing})
-    question = asked.question(settings)
+    question = asked.question(settings, whole_month=True)
     if reopen:
         if close or statements or invoice or share or format in ("html", "focus"):
             raise InputError("--reopen only opens the period", "Reopen it first, then bill it.")

@@ -43,6 +43,10 @@ class Group(click.Group):
         return list(self.commands)
 
 
+class _WholeNumber(click.IntRange):
+    name = "whole number"
+
+
 class _Positional(click.Argument):
     meaning = ""
 
@@ -96,4 +100,4 @@ def _click_type(kind: type, option: Option) -> object:
         return click.Path(path_type=Path, readable=False)
     if issubclass(kind, Enum):
         return click.Choice(kind)
-    return kind if option.min is None else click.IntRange(option.min, option.max)
+    return kind if option.min is None else _WholeNumber(option.min, option.max)

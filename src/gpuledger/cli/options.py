@@ -167,12 +167,12 @@ class Span:
     start: Start = None
     end: End = None
 
-    def question(self, settings: "Config") -> "Question":
+    def question(self, settings: "Config", *, whole_month: bool = False) -> "Question":
         from gpuledger.config.settings import zone_of
         from gpuledger.ledger.question import Question
 
         given: dict[str, Any] = vars(self) | {"where": parse_where(vars(self).get("where"))}
-        return Question.parse(zone_of(settings), **given)
+        return Question.parse(zone_of(settings), **given, whole_month=whole_month)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,7 +40,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def refuse_unknown_keys(given: Iterable[str], known: Collection[str]) -> None:
     for key in given:
         if key not in known:
-            raise problem("there is no such key", suggest(str(key), known), key)
+            cure = f"{suggest(str(key), known)} Or remove it."
+            raise problem("there is no such key", cure, key)
 
 
 class Limits:

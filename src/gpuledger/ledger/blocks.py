@@ -219,7 +219,7 @@ def time_ticks(
     else:
         starts = [edge.astimezone(zone) for edge in edges[:-1]]
         ticks = [start for start in starts if not start.minute + start.second][1:] or starts
-        pattern = "%a %H:%M" if span_s > _DAY_S else "%H:%M" if span_s > 900 else "%H:%M:%S"
+        pattern = "%d %b %H:%M" if span_s > _DAY_S else "%H:%M" if span_s > 900 else "%H:%M:%S"
     return {tick.timestamp(): f"{tick:{pattern}}" for tick in ticks}
 
 

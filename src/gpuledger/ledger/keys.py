@@ -55,6 +55,12 @@ def _month(value: str) -> Sequence[str]:
     return [_month_of(date(int(found[1]), int(found[2]), 1))]
 
 
+def _of_table(label: str, otherwise: str) -> str:
+    """SQL for a column of a jobs table that is kept as a label."""
+    found = f"list_filter(labels, lambda label: label ^@ '{label}=')[1][{len(label) + 2}:]"
+    return f"coalesce(if(source = 'table', {found}, NULL), {otherwise})"
+
+
 # A pod's job is namespace/owner, in telemetry's labels too. A slash in another id means nothing.
 _NAMESPACE = """if(inferred OR source IN ('kubernetes', 'kube_state'),
     nullif(regexp_extract(job_id, '^([^/]*)/', 1), ''), NULL)"""
@@ -65,8 +71,8 @@ KEYS = {
         Key("team", "job", in_sql_view=True),
         Key("user", "job", in_sql_view=True),
         Key("project", "job", in_sql_view=True),
-        Key("account", "job"),
-        Key("namespace", "job", sql=_NAMESPACE),
+        Key("account", "job", sql=_of_table("account", "account")),
+        Key("namespace", "job", sql=_of_table("namespace", _NAMESPACE)),
         Key("queue", "job", in_sql_view=True),
         Key("qos", "job"),
         Key("kind", "job", spellings=_any_case, in_sql_view=True),

@@ -28,14 +28,23 @@ class Question:
         by: str | Iterable[str] | None = None,
         where: Mapping[str, str | Iterable[str]] | None = None,
         month: str | None = None,
+        *,
+        whole_month: bool = False,
     ) -> "Question":
-        """`month` sets both ends. The values of `where` may be globs."""
+        """`month` sets both ends; one that is under way ends now, unless it is wanted whole.
+
+        The values of `where` may be globs.
+        """
         if month is not None:
             if start is not None or end is not None:
                 cause = "--month and --start or --end both set the period"
                 raise InputError(cause, "Give only one.")
-            window = parse_month(month, zone, to_ms(datetime.now(zone)))
-            start, end = from_ms(window.start_ms), from_ms(window.end_ms)
+            now_ms = to_ms(datetime.now(zone).replace(microsecond=0))
+            window = parse_month(month, zone, now_ms)
+            start_ms, end_ms = window.start_ms, window.end_ms
+            if start_ms >= now_ms and not whole_month:
+                raise InputError(f"--month {month} has not begun", "Give an earlier one.")
+            start, end = from_ms(start_ms), from_ms(end_ms if whole_month else min(end_ms, now_ms))
         names = [name for text in _many(by or ()) for name in text.split(",")]
         if isinstance(where, str):
             raise InputError("`where` is not a mapping", 'Write it as where={"team": "nlp"}.')

@@ -29,7 +29,7 @@ _WITH_M = _UNITS_S | {"m": 60}
 _PART = rf"[0-9]{{1,9}}(?:\.[0-9]{{1,9}})? ?({'|'.join(_WITH_M)})(?![a-z])"
 # A length of time inside other text, with any number of parts.
 DURATION = re.compile(rf"(?:{_PART} ?)+", re.IGNORECASE)
-_EXAMPLES = "200ms, 30min, 12h, 7d, 6w, 18mo or 3y"
+_EXAMPLES, _SHORT_EXAMPLES = "30min, 12h, 7d, 6w, 18mo or 3y", "200ms, 30s, 1m or 2h"
 
 
 def duration_s(
@@ -55,8 +55,9 @@ def duration_s(
     units_s = _WITH_M if parts else _UNITS_S
     if bare_unit or typed == "0":
         units_s = units_s | {"": _UNITS_S[bare_unit or "s"]}
+    examples = _SHORT_EXAMPLES if short else _EXAMPLES
     seconds = sum(
-        quantities.with_unit(part, option, units_s, "a length of time", _EXAMPLES, typed=text)
+        quantities.with_unit(part, option, units_s, "a length of time", examples, typed=text)
         for part in [part[0] for part in parts] or [text]
     )
     if within and not duration_s(within[0], option) <= seconds <= duration_s(within[1], option):

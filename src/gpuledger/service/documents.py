@@ -9,6 +9,7 @@ from gpuledger.ledger import lines
 from gpuledger.ledger.heat import Heat
 from gpuledger.ledger.job_document import job_document
 from gpuledger.ledger.job_list import JobList
+from gpuledger.ledger.keys import KEYS
 from gpuledger.ledger.report_document import job_table, report_document
 from gpuledger.ledger.results import Group, JobReport
 from gpuledger.ledger.serving.document import serving_part
@@ -35,7 +36,7 @@ from gpuledger.service.frame import WINDOW, Frame, Links
 from gpuledger.service.heat_map import heat_section
 
 JOBS_ON_OVERVIEW, JOBS_PER_PAGE, FINDINGS_PER_PAGE = 8, 50, 25
-_GROUPINGS = ("team", "user", "project", "queue", "kind", "gpu_model", "day")
+_GROUPINGS = [key for key in KEYS if key not in ("job", "node")]  # those have pages
 _SORTS = {"GPU-hours": "gpu_hours", "idle cost": "idle", "idle hours": "idle", "MFU": "mfu"}
 _LINKED_FACTS = ("team", "user", "queue")
 _DRAG = Controls(["Drag to zoom"], "drag")

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader
 
+from gpuledger.ledger.keys import KEYS
 from gpuledger.ledger.report_document import GENERATED
 from gpuledger.ledger.wording import only_where
 from gpuledger.render import dates, html
@@ -77,7 +78,7 @@ def _address(page: str, pairs: Pairs, changes: dict[str, object]) -> str:
     return f"./{page}?{query}" if query else f"./{page}"
 
 
-FILTERS = ("team", "user", "project", "queue", "kind", "gpu_model", "node", "cluster")
+FILTERS = [name for name, key in KEYS.items() if key.of != "time" and name != "job"]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What a URL may ask. A name that is not here is refused, since a typo would widen the answer."""
 
+import time
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -31,7 +32,7 @@ class _Window(BaseModel):
         pattern=r"^[1-9][0-9]{0,3}[hd]$",
         description="Such as 24h or 7d: that long, up to `end` or the end of the records.",
     )
-    month: str | None = Field(None, pattern=r"^[0-9]{4}-[0-9]{2}$", description="Such as 2026-03.")
+    month: list[str] = Field([], max_length=200, description="One, such as 2026-03 or `last`.")
 
     @model_validator(mode="before")
     @classmethod
@@ -46,11 +47,13 @@ class _Window(BaseModel):
     def question(self, scope: Scope) -> Question:
         where = {key: values for key in FILTER_KEYS if (values := getattr(self, key))}
         question = Question.parse(scope.zone, self.start, self.end, getattr(self, "by", ()), where)
-        month = self.month
+        if len(set(self.month)) > 1:
+            raise Refusal(400, "`month` is given twice", "For several, give `start` and `end`.")
+        month = self.month[0] if self.month else None
         if (self.last and self.start) or (month and (self.last or self.start or self.end)):
             raise Refusal(400, "the window is given in two ways", "Keep one.")
         if month:
-            window = parse_month(month, scope.zone, scope.extent.end_ms)
+            window = parse_month(month, scope.zone, time.time_ns() // 1_000_000)
             return replace(question, start_ms=window.start_ms, end_ms=window.end_ms)
         if self.last:
             length_ms = int(self.last[:-1]) * (HOUR_MS if self.last[-1] == "h" else DAY_MS)

@@ -179,7 +179,7 @@ def test_a_misplaced_secret_is_refused_unquoted(source, told):
     [
         ((), "no source is named"),
         (("--every", "5"), "30s, 1m or 2h"),
-        (("--every", "500ms"), "30s, 1m or 2h"),
+        (("--every", "500ms"), "from 1s to 31d"),
         (("--start", "2199-01-01"), "not in the last 20 years"),
         (("--prometheus", "http://me:pr1vate@127.0.0.1"), "holds credentials"),
     ],

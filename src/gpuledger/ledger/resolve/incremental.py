@@ -175,8 +175,8 @@ class _Jobs:
             self.add(f"""FROM (
                 SELECT unnest([id_key, nullif(raw_key, id_key)]) AS id_key, last_day FROM ({rows}))
                 WHERE id_key IS NOT NULL""")
-        if (file := store.file("job_runs", OPEN)) and file.row_count:
-            db.view_files("open_runs", [store.path(file)])
+        if (runs := store.file("job_runs", OPEN)) and runs.row_count:
+            db.view_files("open_runs", [store.path(runs)])
             self.add("FROM open_runs")
 
     def add_resized(self) -> None:

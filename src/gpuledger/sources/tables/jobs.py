@@ -282,7 +282,7 @@ def _attempts(rows: Rows) -> pa.Table:
         "requested_gpus": gpus,
         "time_limit_s": pa.array(limit_s, mask=~(limit_s > 0)),
         "nodes": nodes,
-        "labels": lists(rows, "labels", _labels, "key=value pairs"),
+        "labels": _labels_of(rows),
     }
     if "gpu_indices" in rows:
         columns["placement"] = _placement(rows, nodes, gpus, held)
@@ -296,6 +296,16 @@ def _one_word(states: pa.Array) -> pa.Array:
     return pc.replace_substring(
         pc.replace_substring_regex(pc.utf8_upper(states), " BY .*", ""), " ", "_"
     )
+
+
+def _labels_of(rows: Rows) -> pa.Array:
+    """Records have no column for a namespace, or an account beside a team, so those are labels."""
+    labels = lists(rows, "labels", _labels, "key=value pairs")
+    for key in filter(rows.__contains__, ("account", "namespace")):
+        pairs = zip(labels.to_pylist(), text(rows, key).to_pylist(), strict=True)
+        added = [[f"{key}={value}", *(own or ())] if value else own for own, value in pairs]
+        labels = pa.array(added, labels.type)
+    return labels
 
 
 def _labels(cell: str) -> list[str]:

@@ -12,6 +12,8 @@ class _Jobs(Shape):
         found = super().resolve(headers := list(headers), renamed)
         if found.get("device") == found.get("gpus"):
             found.pop("device", None)
+        if found.get("account") == found.get("team"):
+            found.pop("account", None)
         if "name" in found and "podphase" in map(simplified, headers):  # a pod's name is its id
             found.setdefault("job_id", found["name"])
         return found
@@ -48,7 +50,7 @@ JOBS = _Jobs(
         *("submit", "duration", "user", "team", "project", "queue", "kind", "name", "state"),
         *("nodes", "gpu_indices", "gpu_model", "gpu_milli", "time_limit_s", "cluster"),
         *("labels", "qos", "comment", "cpus", "cpu_milli", "memory_mib", "policy", "wait_s"),
-        *("utilization", "device"),
+        *("utilization", "device", "account", "namespace"),
     ),
     {"utilization": "mean_utilization avg_utilization avg_gpu_util gpu_util_avg gpu_util_mean"},
 )
