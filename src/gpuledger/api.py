@@ -97,6 +97,7 @@ def sql(
     *,
     start: Moment | None = None,
     end: Moment | None = None,
+    month: str | None = None,
     rate: float | None = None,
     timezone: str | None = None,
     config: PathLike | None = None,
@@ -110,7 +111,8 @@ def sql(
     """One SELECT over the views `ledger`, `jobs`, `samples` and `findings`."""
     settings = settle(config, store, timezone, rate)
     inputs = _inputs(files, cluster, node, job, model, covers)
-    found = ask(query, inputs, settings, Question.parse(zone_of(settings), start, end))
+    question = Question.parse(zone_of(settings), start, end, month=month)
+    found = ask(query, inputs, settings, question)
     _warn(found.warnings, stacklevel=3)
     return found.rows
 

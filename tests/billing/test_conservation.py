@@ -84,7 +84,9 @@ def test_every_grouping_and_sharing_rule_conserves_money(jobs, before, after, ch
     ]
     rates = [{"reserved": float(before), "until": change}, {"spot": float(after), "from": change}]
     config = Config.model_validate({"timezone": zone, "rates": rates, "store": folder / "store"})
-    import_files(Inputs(files, covers=f"{start_s}..{end_s}"), config)
+    # Given with the files, the period is refused where the drawn jobs lie largely before it.
+    import_files(Inputs(files), config)
+    import_files(Inputs(covers=f"{start_s}..{end_s}"), config)
     window = {"start_ms": start_s * 1000, "end_ms": end_s * 1000}
     with open_inputs(Inputs(), config) as book:
         ledger_cost = make_report(book, Question(**window)).total.cost["capacity"]

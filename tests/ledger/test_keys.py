@@ -118,6 +118,24 @@ def test_month_sets_the_window(config):
     assert "is not a month" in run("report", "--where", "month=March", "--config", config).err
 
 
+def test_sql_has_them_as_its_last_columns(config):
+    def rows(query, *options):
+        return [
+            tuple(r.values()) for r in answer("sql", query, *options, "--config", config)["rows"]
+        ]
+
+    for key, hours in HELD.items():
+        summed = rows(f"SELECT {key}, sum(allocated_gpu_hours) FROM ledger GROUP BY 1")
+        assert dict(summed) == approx(hours)
+    names = [row[0] for row in rows("DESCRIBE ledger")]
+    assert set(KEYS) <= set(names)
+    assert names[-4:] == ["account", "namespace", "qos", "month"]
+    assert rows("SELECT job, account, namespace FROM jobs ORDER BY job", "--month", "2026-02") == [
+        ("1", "physics", None),
+        ("ml/fit", "ml", "ml"),
+    ]
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_python_and_the_server_take_them(config):
     rows = gpuledger.report(config=config, month="2026-03", by="qos", where={"account": "physics"})

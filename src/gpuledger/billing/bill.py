@@ -1,10 +1,11 @@
 """Making a bill from files or the store, closing and reopening it, and writing its statements."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from gpuledger.billing import checks
 from gpuledger.billing import closed as closing
@@ -12,7 +13,14 @@ from gpuledger.billing.checks import heading_warnings, make_heading, placement_w
 from gpuledger.billing.closed import ClosedBill
 from gpuledger.billing.lines import reconcile, sum_lines
 from gpuledger.billing.money import Currency
-from gpuledger.billing.postings import KEPT_KEYS, post
+from gpuledger.billing.postings import (
+    FURTHER_KEYS,
+    KEPT_KEYS,
+    OF_GPU_TIME,
+    fill_month,
+    leaves_out_charges,
+    post,
+)
 from gpuledger.billing.results import Bill, Heading
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
@@ -22,6 +30,7 @@ from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.book import Book, open_book
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
+from gpuledger.records.caveats import of_figure
 from gpuledger.records.times import Window, from_ms, iso_utc
 from gpuledger.store.origins import log_event
 from gpuledger.store.snapshot import Snapshot
@@ -48,6 +57,8 @@ def make_bill(book: Book, order: Order) -> Bill:
     notes = placement_warnings(window, closed)
     window, cut = checks.so_far(book, window, order.now_ms)
     keys = {*order.question.by, *order.question.where, *(["job"] if order.jobs else [])}
+    if "month" in keys:
+        checks.refuse_mixed_months(book, window, order.invoice, closed)
     book, heading, _ = _charge(book, window, keys, order, closed)
     return _sum_up(book, order, replace(heading, under_way=bool(cut)), closed, notes + cut)
 
@@ -62,7 +73,7 @@ def _close_bill(transaction: Transaction, book: Book, order: Order) -> Bill:
     window = window_of(book, question)
     if frozen := closing.find(closed, window, book.zone):
         return _as_closed(book, order, frozen, closed)
-    _check_keys(question)
+    _check_keys(question, KEPT_KEYS, checks.months_of(window, book.zone))
     _check_closable(window, closed, order.now_ms)
     checks.require_records(book, window, order.options)
     book, heading, settled = _charge(book, window, set(KEPT_KEYS), order, closed)
@@ -75,7 +86,8 @@ def _close_bill(transaction: Transaction, book: Book, order: Order) -> Bill:
     checks.refuse_to_close(book, window, order.options)
     heading = replace(heading, closed_at=from_ms((order.now_ms or window.end_ms) // 1000 * 1000))
     settled[heading.period.name] = closing.records_digest(book, window) or ""
-    bill = ClosedBill(heading, closing.frozen_settings(book.config), settled, closing.FORMAT)
+    settings = closing.frozen_settings(book.config)
+    bill = ClosedBill(heading, settings, settled, closing.FORMAT, KEPT_KEYS)
     closing.keep(transaction, book, bill)
     result = _sum_up(book, order, heading, closed, [])
     log_event(transaction.manifest, "close", f"{bill.name}: {result.total:f} {heading.currency}")
@@ -94,12 +106,14 @@ def _charge(
     book = entries.book
     # Only the period that follows the closed ones takes their late data, so none counts twice.
     settled = closing.post_adjustments(book, closed) if closing.is_next(window, closed) else {}
+    fill_month(book.db, checks.months_of(window, book.zone)[0])
     strays = checks.unmatched_entries(book, window, closed)
     return book, make_heading(entries, order.invoice, strays, order.question.where), settled
 
 
 def _as_closed(book: Book, order: Order, bill: ClosedBill, closed: list[ClosedBill]) -> Bill:
-    _check_keys(order.question)
+    months = checks.months_of(bill.window, ZoneInfo(bill.heading.timezone))
+    _check_keys(order.question, bill.keys, months)
     if order.invoice not in (None, bill.heading.invoice):
         cure = "Leave out --invoice, or add the difference to the next bill's invoice."
         raise InputError(f"{bill.name} is closed, and not with this invoice", cure)
@@ -125,15 +139,31 @@ def _sum_up(
     total = currency.decimal(sum(currency.units(line.amount) for line in lines if line.amount))
     if question.where and not lines:
         notes = ["Nothing in this bill matches --where; --by shows a key's values.", *notes]
+    footnotes = []
+    if leaves_out_charges(book, question.where):
+        keys = [key for key in question.where if key in OF_GPU_TIME]
+        text = (
+            f"This filter leaves out charges that have no {' or '.join(keys)}, such as credits, "
+            "other metered use or adjustments. The bill by team has them."
+        )
+        # Teams are billed by their account or namespace, so such a total is read as what is owed.
+        if set(keys) & set(FURTHER_KEYS):
+            notes = [*notes, of_figure("cost", text)]
+        else:
+            footnotes = [text]
     steps = reconcile(book, question.where, currency, total)
     texts = notes + heading_warnings(book, heading, question.where)
-    return Bill(heading, question.by, question.where, total, lines, steps, texts)
+    return Bill(heading, question.by, question.where, total, lines, steps, texts, footnotes)
 
 
-def _check_keys(question: Question) -> None:
-    if others := [key for key in (*question.by, *question.where) if key not in KEPT_KEYS]:
-        cure = f"Its keys are {', '.join(KEPT_KEYS)}."
-        raise InputError(f"a closed bill is not split by {others[0]}", cure)
+def _check_keys(question: Question, kept: Sequence[str], months: Sequence[str]) -> None:
+    """Refuse a key that a closed bill of these months does not keep."""
+    known = [*kept, *(["month"] if len(months) == 1 else [])]
+    for key in (*question.by, *question.where):
+        if key not in known:
+            why = ": it was closed before bills kept that key" if key in KEPT_KEYS else ""
+            cure = f"Its keys are {', '.join(known)}."
+            raise InputError(f"this closed bill is not split by {key}{why}", cure)
 
 
 def _check_closable(window: Window, closed: list[ClosedBill], now_ms: int | None) -> None:

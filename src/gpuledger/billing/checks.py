@@ -6,6 +6,7 @@ That is unrecorded time, use without a price, and entries of the configuration t
 import time
 from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pyarrow.compute as pc
 
@@ -18,7 +19,8 @@ from gpuledger.config.billing import Credit
 from gpuledger.errors import InputError
 from gpuledger.ledger import unmatched, warnings
 from gpuledger.ledger.book import Book
-from gpuledger.ledger.periods import moment_text
+from gpuledger.ledger.keys import periods_of
+from gpuledger.ledger.periods import days, moment_text
 from gpuledger.ledger.recorded import Gap, is_notable
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.unmatched import Unmatched
@@ -51,6 +53,7 @@ _METERED_PART_MS = {"usage": 32 * DAY_MS, "serving_samples": DAY_MS}
 _GENERAL = (
     *("The period is not over", "No capacity is known"),
     *("This window overlaps what is closed", "Adjustments to closed periods"),
+    "This filter leaves out",
 )
 
 
@@ -234,6 +237,30 @@ def heading_warnings(book: Book, heading: Heading, where: dict[str, list[str]]) 
     return [
         text for text in texts if not (teams := bearing_of(text).teams) or asked.intersection(teams)
     ]
+
+
+def months_of(window: Window, zone: ZoneInfo) -> list[str]:
+    """The local months that the window touches, in order."""
+    return sorted({periods_of(day)["month"] for _, day in days(window, zone)})
+
+
+def refuse_mixed_months(
+    book: Book, window: Window, invoice: Decimal | None, closed: list[ClosedBill]
+) -> None:
+    """Raise if a month's part of this bill would not be that month's own bill."""
+    months = months_of(window, book.zone)
+    cure = f"Bill each month by itself, as with --month {months[0]}."
+    if len(months) == 1:
+        return
+    if invoice is not None:
+        cause = "an invoice is for the whole period"
+    elif book.config.billing.share != "none":
+        cause = "cost is shared over the whole period"
+    elif names := [bill.name for bill in closed if overlap(bill.window, window)]:
+        cause = f"{names[0]} is closed"
+    else:
+        return
+    raise InputError(f"a bill of several months cannot be split by month, as {cause}", cure)
 
 
 def placement_warnings(window: Window, closed: list[ClosedBill]) -> list[str]:

@@ -14,12 +14,21 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from gpuledger.billing.money import ITEM, Currency, round_by, round_postings
-from gpuledger.billing.postings import KEPT_KEYS, post, start_postings, wanted_sql
+from gpuledger.billing.postings import (
+    ADJUSTMENT,
+    BASIC_KEYS,
+    KEPT_KEYS,
+    fill_month,
+    post,
+    start_postings,
+    wanted_sql,
+)
 from gpuledger.billing.results import Heading, period_of
 from gpuledger.config import Config
 from gpuledger.config.rates import Rate
 from gpuledger.errors import InputError
 from gpuledger.ledger.book import Book, open_book
+from gpuledger.ledger.keys import columns, periods_of
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.rollups import jobs_digest
 from gpuledger.records.times import DAY_MS, Window, to_ms
@@ -44,6 +53,7 @@ class ClosedBill:
     settled: dict[str, str]
     # In format 1, postings have no `units`, and the settings' names are never globs.
     format: int = 1
+    keys: tuple[str, ...] = BASIC_KEYS  # that its postings are split by
 
     @property
     def name(self) -> str:
@@ -97,6 +107,8 @@ def load_postings(book: Book, bill: ClosedBill, question: Question) -> None:
     """Make `postings` as they were billed."""
     start_postings(book.db)
     book.db.run(f"INSERT INTO postings BY NAME FROM {_postings_sql(book, [bill])}")
+    first_day = bill.heading.period.start.astimezone(ZoneInfo(bill.heading.timezone)).date()
+    fill_month(book.db, periods_of(first_day)["month"])  # asked for only if it has no other
     if bill.format == 1:  # it holds no units, and was rounded by the keys of each question
         wanted = wanted_sql(book, question.where)
         owners = [key for key in ("team", "project", "user") if key in question.where]
@@ -158,34 +170,33 @@ def reopen_bill(transaction: Transaction, window: Window, zone: ZoneInfo) -> Clo
     return bill
 
 
-_GRAIN = ", ".join(f'"{key}"' for key in (*KEPT_KEYS, "item", "shared", "detail", "unit"))
-# A GPU's model may get a finer name, which is no adjustment unless it changes the charge.
-_ANY_MODEL = _GRAIN.replace('"gpu_model"', "unit_price").replace(
-    '"detail"', "nullif(detail, gpu_model)"
-)
+_ITEM = ("item", "shared", "detail", "unit")
 _SUMS = ("quantity", "cost", "amount", "gpu_hours")
+_COMPARED = f"{columns((*KEPT_KEYS, *_ITEM))}, unit_price, job_start_ms"
 # A job's start is no part of the grain: it moves when an earlier attempt arrives.
 _DIFFERENCES = f"""
     INSERT INTO postings BY NAME
     WITH both_sides AS (
-        SELECT {_GRAIN}, unit_price, job_start_ms, unpriced, true AS today, {", ".join(_SUMS)}
+        SELECT {_COMPARED}, unpriced, true AS today, {", ".join(_SUMS)}
         FROM recharged UNION ALL
-        SELECT {_GRAIN}, unit_price, job_start_ms, NULL, false,
-            {", ".join(f"-{name}" for name in _SUMS)}
+        SELECT {_COMPARED}, NULL, false, {", ".join(f"-{name}" for name in _SUMS)}
         FROM (FROM {{first_billed}} WHERE adjusts = ''
             UNION ALL FROM {{all_billed}} WHERE adjusts = $name)
     ), runs AS (
-        SELECT *, abs(sum(amount) OVER (PARTITION BY {_GRAIN}, job_start_ms)) > 2 AS changed,
+        SELECT *, abs(sum(amount) OVER (PARTITION BY {{grain}}, job_start_ms)) > 2 AS changed,
             abs(sum(amount) OVER charge) <= 2 + count(*) OVER charge AS same_charge
-        FROM both_sides WINDOW charge AS (PARTITION BY {_ANY_MODEL})
+        FROM both_sides WINDOW charge AS (PARTITION BY {{any_model}})
     )
-    SELECT {_GRAIN}, unit_price, $name AS adjusts, max(unpriced) AS unpriced,
+    SELECT {{grain}}, {{labels}}, unit_price, $name AS adjusts, max(unpriced) AS unpriced,
         arg_max(b.job_start_ms, (changed, today, b.job_start_ms)) AS job_start_ms,
         {", ".join(f"sum({name}) AS {name}" for name in _SUMS)}
     FROM runs b WHERE same_charge IS NOT true OR b.unpriced NOTNULL GROUP BY ALL
     -- Sums of floats differ in their last digits from run to run, and format 1 kept whole nanos.
     HAVING abs(sum(b.amount)) > 2 + count(*) + max(abs(b.amount)) * 1e-12
         OR max(b.unpriced) IS NOT NULL"""
+# A key outside the grain causes no adjustment, and one takes its value where that is sure.
+_LABEL = f"""CASE WHEN count(DISTINCT b."{{key}}") = 1 THEN max(b."{{key}}")
+    WHEN count(b.team) > 0 THEN '{ADJUSTMENT}' END AS "{{key}}\""""
 
 
 class _AcceptedConfig(Config):
@@ -214,7 +225,7 @@ def post_adjustments(book: Book, closed: list[ClosedBill]) -> dict[str, str]:
             continue
         recharged = recharge(book, bill, bill.window, KEPT_KEYS)
         before = book.db.value("SELECT count(*) FROM postings")
-        _post_differences(book.db, bill.name, recharged, _postings_sql(book, [bill]), all_billed)
+        _post_differences(book.db, bill, recharged, _postings_sql(book, [bill]), all_billed)
         added = book.db.value("SELECT count(*) FROM postings") > before
         if added and config.currency != book.config.currency:
             raise InputError(
@@ -228,10 +239,23 @@ def post_adjustments(book: Book, closed: list[ClosedBill]) -> dict[str, str]:
 
 @stage(reads="postings", makes="postings")
 def _post_differences(
-    db: Database, name: str, recharged: pa.Table, first_billed: str, all_billed: str
+    db: Database, bill: ClosedBill, recharged: pa.Table, first_billed: str, all_billed: str
 ) -> None:
     db.view("recharged", recharged)
-    db.run(_DIFFERENCES.format(first_billed=first_billed, all_billed=all_billed), {"name": name})
+    # A namespace is a part of the job's id, and differs from the billed one only once the job's
+    # user is forgotten.
+    keys = [key for key in KEPT_KEYS if key in bill.keys and key != "namespace"]
+    grain = columns((*keys, *_ITEM))
+    # A GPU's model may get a finer name, which is no adjustment unless it changes the charge.
+    any_model = grain.replace('"gpu_model"', "unit_price")
+    differences = _DIFFERENCES.format(
+        grain=grain,
+        any_model=any_model.replace('"detail"', "nullif(detail, gpu_model)"),
+        labels=", ".join(_LABEL.format(key=key) for key in KEPT_KEYS if key not in keys),
+        first_billed=first_billed,
+        all_billed=all_billed,
+    )
+    db.run(differences, {"name": bill.name})
 
 
 def recharge(

@@ -11,6 +11,7 @@ from itertools import zip_longest
 
 from gpuledger.billing import export, labels
 from gpuledger.billing.checks import shown_to
+from gpuledger.billing.postings import FURTHER_KEYS, KEPT_KEYS, OF_GPU_TIME
 from gpuledger.billing.results import Bill, Heading, Line
 from gpuledger.ledger.wording import keys_name, titled
 from gpuledger.records.times import iso_utc
@@ -164,6 +165,7 @@ def _statement(bill: Bill, line: Line) -> Sheet:
             Headline(labels.statement_title(bill, line), [f"From {bill.heading.issuer}"]),
             _facts(bill, line.amount),
             warning if unpriced else None,
+            *(Text(note, "note") for note in bill.notes),
             Warnings(shown_to(_team_of(bill, line), bill.warnings)),
             Section("Charges", [item_table(bill, line), idle_sentence(bill, line)]),
             Section("By job", [job_table(bill, line)]) if has_jobs else None,
@@ -225,6 +227,7 @@ def line_table(bill: Bill, most: int) -> Table:
     if unrecorded := [item.amount for item in items if item.kind == "unrecorded" and item.amount]:
         size = labels.amount(sum(unrecorded, Decimal()), currency)
         notes.append(f"(no job) includes {size} of unrecorded time, which is never shared out.")
+    notes += [*_unknown_charges(bill), *bill.notes]
     held = [line for line in bill.lines if None not in line.key.values() and line.gpu_hours]
     if measured_hours := sum(line.measured_gpu_hours for line in held):
         coverage = measured_hours / sum(line.gpu_hours for line in held)
@@ -242,10 +245,25 @@ def line_table(bill: Bill, most: int) -> Table:
     idle = (2, 3) if any(line.measured_gpu_hours for line in shown) else ()
     kept = (0, 1, *idle, *([4] if _adjustments(bill, bill.lines) else []), 5)
     if periods := sorted({i.adjusts.name for line in bill.lines for i in line.items if i.adjusts}):
-        notes.append(f"Each amount includes its adjustments, which are to {', '.join(periods)}.")
+        if lacking := [key for key in bill.by if key not in (*KEPT_KEYS, "month")]:
+            placed = f"Adjustments have no {lacking[0]}, so they are under (no job). They"
+        else:
+            placed = "Each amount includes its adjustments, which"
+        notes.append(f"{placed} are to {', '.join(periods)}.")
     barred = zip_longest(rows, _amount_bars(shown), fillvalue=())
     body = [Row([row[n] for n in kept], bar) for row, bar in barred]
     return Table([header[n] for n in kept], body, notes, total=True)
+
+
+def _unknown_charges(bill: Bill) -> list[str]:
+    """Says so where credits or other use stand under `unknown` for want of one of the keys."""
+    keys = [key for key in bill.by if key in OF_GPU_TIME and key not in FURTHER_KEYS]
+    items = (item for line in bill.lines for item in line.items)
+    amounts = [item.amount for item in items if item.kind in ("credit", "usage") and item.amount]
+    if not (keys and amounts):
+        return []
+    size = labels.amount(sum(amounts, Decimal()), bill.heading.currency)
+    return [f"Credits and other use have no {keys[0]}, so their {size} is under unknown."]
 
 
 def _amount_bars(lines: Sequence[Line]) -> Iterator[Sequence[Segment]]:

@@ -25,11 +25,16 @@ from gpuledger.ledger.selection import Selection
 from gpuledger.parsing.times import moment_ms
 from gpuledger.records.schemas import USAGE
 from gpuledger.records.times import Window, overlap
-from gpuledger.store.database import Database
+from gpuledger.store.database import Database, literal
 from gpuledger.store.stages import stage
 
-# A closed bill keeps these; an open one can also be split by the rest.
-KEPT_KEYS = ("team", "project", "user", "queue", "kind", "cluster", "gpu_model", "job")
+# Closing keeps these. A job's state changes after its time was billed, and nodes and days would
+# multiply the rows.
+KEPT_KEYS = tuple(key for key in KEYS if key not in ("state", "node", *TIME_KEYS))
+# Every closed bill keeps these, however old it is.
+BASIC_KEYS = ("team", "project", "user", "queue", "kind", "cluster", "gpu_model", "job")
+# Under the others, a charge that is no job's has a line of its own, such as `(credit)`.
+FURTHER_KEYS = tuple(key for key in KEPT_KEYS if key not in BASIC_KEYS)
 _PRICE_KEYS = {"team", "queue", "kind", "cluster", "gpu_model"}
 
 # A posting is one charge to one set of keys; a bill is their sum by any of those. `cost` is what
@@ -80,15 +85,25 @@ _CREDITS = pa.schema(
     }
 )
 _TIMES = columns(TIME_KEYS)
-_OF_GPU_TIME = [key for key in KEYS if key not in (*_NAMES, *TIME_KEYS, "cluster")]
-# As in the ledger, null is kept for what no job held.
-_OWNER = ", ".join(
-    [
-        *(f"""coalesce("{key}", 'unknown') AS "{key}\"""" for key in _NAMES),
-        *(f"'unknown' AS {key}" for key in _OF_GPU_TIME),
-        f"{_TIMES}, time_ms",
-    ]
+# The keys that no credit or other usage has.
+OF_GPU_TIME = tuple(key for key in KEYS if key not in (*_NAMES, *TIME_KEYS, "cluster"))
+_CREDIT, _OTHER_USE, _UNUSED_QUOTA, ADJUSTMENT = _OWN_LINES = (
+    *("(credit)", "(other use)", "(unused quota)", "(adjustment)"),
 )
+
+
+def _lacking(key: str, own_line: str) -> str:
+    """SQL for a key that a charge does not have. As in the ledger, null is for unheld time."""
+    return literal(own_line if key in FURTHER_KEYS else "unknown")
+
+
+def _owner_sql(own_line: str) -> str:
+    """SQL that selects the keys of a credit or of other usage, but for its cluster."""
+    named = (f"""coalesce("{key}", 'unknown') AS "{key}\"""" for key in _NAMES)
+    lacking = (f"{_lacking(key, own_line)} AS {key}" for key in OF_GPU_TIME)
+    return ", ".join([*named, *lacking, _TIMES, "time_ms"])
+
+
 # A commitment is lost hour by hour: a busy hour does not make up for a quiet one.
 _UNUSED = f"""
     INSERT INTO postings BY NAME
@@ -204,7 +219,8 @@ def _post_others(
     _post_unused_commitments(book, window)
     if book.store.files("usage"):
         db.view("usage_rows", book.store.read_all("usage", USAGE))
-        db.run(_USAGE.format(chosen=price_id, owner=_OWNER), [window.start_ms, window.end_ms])
+        usage = _USAGE.format(chosen=price_id, owner=_owner_sql(_OTHER_USE))
+        db.run(usage, [window.start_ms, window.end_ms])
     _post_credits(book, window)
     if invoice is not None:
         # What the provider charged beyond, or short of, all that is costed here.
@@ -234,8 +250,8 @@ def _post_credits(book: Book, window: Window) -> None:
         book.db.view_rows("credits", credits, _CREDITS)
         book.db.run(f"""
             INSERT INTO postings BY NAME
-            SELECT {_OWNER}, 'unknown' AS cluster, 'credit' AS item, reason AS detail, amount,
-                0 AS cost
+            SELECT {_owner_sql(_CREDIT)}, 'unknown' AS cluster, 'credit' AS item,
+                reason AS detail, amount, 0 AS cost
             FROM credits ASOF JOIN calendar ON time_ms >= from_ms""")
 
 
@@ -244,17 +260,18 @@ _OF_RECORDED_TIME = ("unallocated", "unavailable", "suspended")
 # These are for the whole period, which the teams of its recorded part must not pay for alone.
 _OF_THE_PERIOD = ("unused_commitment", "invoice")
 _SHAREABLE = "list_contains({items}, item) AND amount IS NOT NULL AND NOT shared"
-_OWNERS = [f'"{key}"' for key in KEYS if key not in ("team", *TIME_KEYS)]
+_OWNERS = [key for key in KEYS if key not in ("team", *TIME_KEYS)]
+_OWNERS_OR_LACKING = ", ".join(
+    f'coalesce("{key}", {_lacking(key, _UNUSED_QUOTA)}) AS "{key}"' for key in _OWNERS
+)
 _WHEN = (*TIME_KEYS, "time_ms", "job_start_ms")
 _USE = f"""
-    SELECT team, {", ".join((*_OWNERS, *_WHEN))}, cost::DOUBLE AS weight FROM postings
+    SELECT team, {columns((*_OWNERS, *_WHEN))}, cost::DOUBLE AS weight FROM postings
     WHERE item IN {HELD} AND cost > 0 AND NOT is_outside(team)"""
 # Among the teams of one quota, and within each, its share follows use. A quota of which nothing
 # was used is paid all the same, under its own name.
 _QUOTA = f"""
-    SELECT coalesce(team, entry) AS team,
-        {", ".join(f"coalesce({key}, 'unknown') AS {key}" for key in _OWNERS)},
-        {", ".join(_WHEN)},
+    SELECT coalesce(team, entry) AS team, {_OWNERS_OR_LACKING}, {columns(_WHEN)},
         quota * coalesce(used.weight / fsum(used.weight) OVER (PARTITION BY entry), 1) AS weight
     FROM quotas LEFT JOIN (FROM ({_USE}) JOIN quota_teams USING (team)) used USING (entry)
     WHERE quota > 0"""
@@ -338,6 +355,26 @@ def wanted_sql(book: Book, where: dict[str, list[str]]) -> str:
         array = f" OR regexp_extract(job, '^([0-9]+)[_+]', 1) {among}" if key == "job" else ""
         tests.append(f'coalesce("{key}" {among}{array}, false)')
     return " AND ".join(tests) or "true"
+
+
+def leaves_out_charges(book: Book, where: dict[str, list[str]]) -> bool:
+    """Whether --where drops a charge of a team that it keeps, only as it lacks the filter's key."""
+    if not (keys := [key for key in where if key in OF_GPU_TIME]):
+        return False
+    others = wanted_sql(book, {key: where[key] for key in where if key not in keys})
+    wanted = wanted_sql(book, where)
+    lacks = f"item IN ('credit', 'usage') OR list_has_any([{columns(keys)}], {list(_OWN_LINES)})"
+    if not set(keys) <= set(KEPT_KEYS):
+        lacks += " OR adjusts <> ''"
+    return not book.db.is_empty(f"""
+        postings WHERE {others} AND NOT ({wanted}) AND ({lacks})
+            AND (team = 'unknown' OR team IN (SELECT team FROM postings WHERE {wanted}))""")
+
+
+@stage(reads="postings", makes="postings")
+def fill_month(db: Database, month: str) -> None:
+    """Charge in this month what has no time of its own, such as adjustments and the invoice."""
+    db.run("UPDATE postings SET month = ? WHERE month IS NULL", [month])
 
 
 def _billed(book: Book, key: str) -> list[str]:

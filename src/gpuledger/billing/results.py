@@ -114,3 +114,4 @@ class Bill:
     # From `ledger_cost` to the total: these sum to it, unless something is unpriced.
     reconciliation: dict[str, Decimal | None]
     warnings: list[str]
+    notes: list[str] = field(default_factory=list)  # shown under the lines, and not in JSON

@@ -148,7 +148,7 @@ def sql(
     query: Annotated[str, Argument(help="One SELECT, in DuckDB's SQL.")],
     *,
     source: options.SourceWithLogs,
-    asked: options.Span,
+    asked: options.MonthlySpan,
     format: options.AnyDataFormat = options.DataFormat.table,
     output: options.Output = None,
     site: options.PricedSite,

@@ -176,6 +176,11 @@ class Span:
 
 
 @dataclass(frozen=True, kw_only=True)
+class MonthlySpan(Span):
+    month: Month = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Filter(Span):
     where: Where = None
 

@@ -3,10 +3,13 @@
 from functools import cache
 
 from gpuledger.findings.facts import Facts
+from gpuledger.findings.results import NotChecked
 from gpuledger.findings.rule import Rule, Table
 from gpuledger.findings.rules import RULES
 from gpuledger.store.database import Database
 from gpuledger.store.stages import stage
+
+ONE_STRETCH = "a filter that keeps one stretch of days"
 
 _OPTIONAL = """
     SELECT NULL::BIGINT AS job_key, NULL::VARCHAR AS subject, NULL::VARCHAR AS cluster,
@@ -63,7 +66,7 @@ _CLAIM = """
     FROM claims_made c WHERE c.kind = '{kind}' AND c.job_key = j.job_key"""
 
 
-def run_rules(db: Database, facts: Facts) -> tuple[list[Rule], list[Rule]]:
+def run_rules(db: Database, facts: Facts) -> tuple[list[Rule], list[NotChecked]]:
     """The rules that found something, and those that lack their data.
 
     Each of the first leaves its rows in the table found_<kind>, and its claims in `claims_made`.
@@ -72,7 +75,10 @@ def run_rules(db: Database, facts: Facts) -> tuple[list[Rule], list[Rule]]:
     found, unchecked, begun = [], [], False
     for rule in RULES:
         if not facts.holds(rule.needs.rows, rule):
-            unchecked.append(rule)
+            unchecked.append(NotChecked(rule.kind, rule.needs.words))
+            continue
+        if rule.whole_window and facts.skips_days:
+            unchecked.append(NotChecked(rule.kind, ONE_STRETCH))
             continue
         if not begun:
             _begin(db)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from gpuledger.findings.rule import AnyRow, Rule, Table
 from gpuledger.findings.rules import RULES
 from gpuledger.findings.tables import TABLES
+from gpuledger.ledger.keys import TIME_KEYS
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.serving.figures import services
 from gpuledger.ledger.standing.fragmentation import fragmentation
@@ -60,6 +61,7 @@ class Facts:
 
     def __init__(self, selection: Selection) -> None:
         self._selection, self._db = selection, selection.db
+        self.skips_days = not selection.where.keys().isdisjoint(TIME_KEYS)
         self._made: set[str] = set()
         self._rows: dict[str, pa.Table] = {}
         self._answers: dict[tuple[str, str], bool] = {}

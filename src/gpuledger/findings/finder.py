@@ -9,17 +9,18 @@ import pyarrow as pa
 
 from gpuledger.findings.claims import run_rules
 from gpuledger.findings.facts import Facts
-from gpuledger.findings.results import CAUSES, Amount, Evidence, Finding, Findings, NotChecked
+from gpuledger.findings.results import CAUSES, Amount, Evidence, Finding, Findings
 from gpuledger.findings.rule import Rule
 from gpuledger.findings.rules import CAUSE_OF, RULES
-from gpuledger.ledger import data_issues, warnings
+from gpuledger.ledger import data_issues, periods, warnings
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.keys import TIME_KEYS
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.warnings import price_warnings
 from gpuledger.records.caveats import CAPACITY, without
-from gpuledger.records.times import from_ms
+from gpuledger.records.times import DAY_MS, Window, from_ms
 from gpuledger.store.database import Database
 from gpuledger.store.stages import sql_stage, stage
 
@@ -100,13 +101,14 @@ def find(selection: Selection, limit: int | None = None, today: date | None = No
         causes={cause: total("cause", cause) for cause in CAUSES},
         kinds={row["kind"]: total("kind", row["kind"]) for row in amounts},
         gains={gain: total("gain", gain) for gain in ("capacity", "cash", "unknown")},
-        not_checked=[NotChecked(rule.kind, rule.needs.words) for rule in unchecked],
+        not_checked=unchecked,
         **_unjudged(selection, facts, narrowed),
     )
 
 
 def ask(book: Book, question: Question, limit: int | None = None) -> tuple[Findings, list[str]]:
     """The findings, and warnings about the data that they rest on."""
+    question = with_days_as_window(book, question)
     window = window_of(book, question)
     selection = Selection.load(book, question, window, with_activity=True)
     found = find(selection, limit)
@@ -121,6 +123,26 @@ def ask(book: Book, question: Question, limit: int | None = None) -> tuple[Findi
             0, "Nothing in this window matches --where; `report --by` shows a key's values."
         )
     return found, texts
+
+
+def with_days_as_window(book: Book, question: Question) -> Question:
+    """If --where keeps one stretch of days, the same question with that as its start and end.
+
+    Rules judge a window, and what holds throughout a month need not hold in a longer one.
+    """
+    where = {key: values for key, values in question.where.items() if key not in TIME_KEYS}
+    if where == question.where:
+        return question
+    # A month stays whole where the records begin or end inside it, as with --month.
+    window, margin_ms = window_of(book, question), 32 * DAY_MS
+    widest = Window(
+        window.start_ms - (margin_ms if question.start_ms is None else 0),
+        window.end_ms + (margin_ms if question.end_ms is None else 0),
+    )
+    match periods.kept_spans(widest, book.zone, question.where):
+        case [span]:
+            return Question(span.start_ms, span.end_ms, question.by, where)
+    return question
 
 
 @stage(reads="kept", makes="claims_made")

@@ -70,6 +70,7 @@ class Rule:
     suspects: AnyRow = field(default_factory=dict)  # without these the query can find nothing
     tables: tuple[Table, ...] = ()
     operators: bool = False  # it is the operator's to fix, not the job's owner's
+    whole_window: bool = False  # it cannot be checked where --where leaves out days
 
     def limits(self, config: Config) -> dict[str, Any]:
         """The thresholds that its SQL, evidence and action may name."""

@@ -176,7 +176,19 @@ class Eraser:
         for name in _PROSE_COLUMNS.intersection(rows.column_names):
             column = renamed(rows[name], self._prose)
             rows = rows.set_column(rows.column_names.index(name), name, column)
+        if kind == "bills" and "namespace" in rows.column_names:
+            return self._without_own_namespaces(rows)
         return self._marked(rows) if kind == "attempts" else rows
+
+    def _without_own_namespaces(self, postings: pa.Table) -> pa.Table:
+        """A namespace that only their pods were billed in may name them. A shared one stays."""
+        alias, namespaces = self._person.alias, postings["namespace"]
+        theirs = pc.starts_with(postings["job"], f"{alias}/").fill_null(False)
+        of_others = namespaces.filter(pc.invert(theirs)).unique().to_pylist()
+        own = set(namespaces.filter(theirs).unique().to_pylist()).difference(of_others)
+        # A credit for one of their pods is under `(credit)`, which is no namespace.
+        column = renamed(namespaces, lambda n: alias if n in own and n[0] != "(" else n)
+        return postings.set_column(postings.column_names.index("namespace"), "namespace", column)
 
     def _in_log(self, log: Row) -> Row:
         """A log's name and folders, which may be its job's, are kept as possible ids."""

@@ -26,7 +26,6 @@ class Key:
     of_day: Callable[[date], str] = str  # of a time: its value on a local day
     # The stored values that a typed one stands for. Raises ValueError if it is malformed.
     spellings: Callable[[str], Sequence[str]] = lambda value: [value]
-    in_sql_view: bool = False  # a column of `gpuledger sql`'s view `ledger`
 
 
 def _any_case(value: str) -> Sequence[str]:
@@ -68,22 +67,22 @@ _NAMESPACE = """if(inferred OR source IN ('kubernetes', 'kube_state'),
 KEYS = {
     key.name: key
     for key in (
-        Key("team", "job", in_sql_view=True),
-        Key("user", "job", in_sql_view=True),
-        Key("project", "job", in_sql_view=True),
+        Key("team", "job"),
+        Key("user", "job"),
+        Key("project", "job"),
         Key("account", "job", sql=_of_table("account", "account")),
         Key("namespace", "job", sql=_of_table("namespace", _NAMESPACE)),
-        Key("queue", "job", in_sql_view=True),
+        Key("queue", "job"),
         Key("qos", "job"),
-        Key("kind", "job", spellings=_any_case, in_sql_view=True),
-        Key("state", "job", spellings=_any_case, in_sql_view=True),
-        Key("gpu_model", "place", in_sql_view=True),
-        Key("node", "place", spellings=expand_hosts, in_sql_view=True),
-        Key("cluster", "place", in_sql_view=True),
-        Key("job", "job", sql="job_id", in_sql_view=True),
+        Key("kind", "job", spellings=_any_case),
+        Key("state", "job", spellings=_any_case),
+        Key("gpu_model", "place"),
+        Key("node", "place", spellings=expand_hosts),
+        Key("cluster", "place"),
+        Key("job", "job", sql="job_id"),
         # Shortest first.
-        Key("day", "time", spellings=_day, in_sql_view=True),
-        Key("week", "time", of_day=_week_of, spellings=_week, in_sql_view=True),
+        Key("day", "time", spellings=_day),
+        Key("week", "time", of_day=_week_of, spellings=_week),
         Key("month", "time", of_day=_month_of, spellings=_month),
     )
 }

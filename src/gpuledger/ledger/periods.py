@@ -1,14 +1,14 @@
 """Local days and months, and the steps of a timeline."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 from gpuledger.errors import InputError
-from gpuledger.ledger.keys import KEYS, TIME_KEYS
-from gpuledger.records.times import DAY_MS, HOUR_MS, Window, from_ms, to_ms
+from gpuledger.ledger.keys import KEYS, TIME_KEYS, spellings
+from gpuledger.records.times import DAY_MS, HOUR_MS, Window, from_ms, joined, to_ms
 
 _STEPS_S = (1, 5, 10, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 
@@ -29,6 +29,18 @@ def period_starts_ms(window: Window, zone: ZoneInfo, keys: Collection[str]) -> l
         for (_, eve), (start_ms, day) in pairwise(days(window, zone) if of_day else ())
         if any(value(eve) != value(day) for value in of_day)
     ]
+
+
+def kept_spans(window: Window, zone: ZoneInfo, where: Mapping[str, list[str]]) -> list[Window]:
+    """The stretches of the window that the filter's keys of time keep."""
+    wanted = {key: spellings(key, where[key]) for key in TIME_KEYS if key in where}
+    listed = list(days(window, zone))
+    ends_ms = [*(start_ms for start_ms, _ in listed[1:]), window.end_ms]
+    return joined(
+        Window(start_ms, end_ms)
+        for (start_ms, day), end_ms in zip(listed, ends_ms, strict=False)
+        if all(KEYS[key].of_day(day) in values for key, values in wanted.items())
+    )
 
 
 def months(year: int, month: int, count: int, zone: ZoneInfo) -> Window:

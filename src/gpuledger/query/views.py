@@ -14,7 +14,7 @@ from gpuledger.findings import export as findings_data
 from gpuledger.findings import find
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.export import flat
-from gpuledger.ledger.keys import KEYS
+from gpuledger.ledger.keys import KEYS, columns
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report import window_of
 from gpuledger.ledger.results import LINES, Figures
@@ -23,7 +23,12 @@ from gpuledger.records.metrics import METRICS
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window
 from gpuledger.store.samples import SHARDS, sample_files
 
-_KEYS = tuple(name for name, key in KEYS.items() if key.in_sql_view)
+# The other keys are the last columns of `ledger`, so that a new one moves no column.
+_FIRST_KEYS = (
+    *("team", "user", "project", "queue", "kind", "state"),
+    *("gpu_model", "node", "cluster", "job", "day", "week"),
+)
+_LAST_KEYS = tuple(key for key in KEYS if key not in _FIRST_KEYS)
 _ROWS_AT_ONCE = 1_000_000  # of `entries`, whose groups pass through Python
 _TEXT, _NUMBER, _TIME = "VARCHAR", "DOUBLE", "TIMESTAMPTZ"
 _FIGURES = {
@@ -35,11 +40,12 @@ _SUMMED = [f"{line}_{unit}" for line in LINES if line != "lost" for unit in ("gp
 
 COLUMNS = {
     "ledger": {
-        **dict.fromkeys(_KEYS, _TEXT),
+        **dict.fromkeys(_FIRST_KEYS, _TEXT),
         "day": "DATE",
         "job_key": _TEXT,
         **dict.fromkeys(("window_start", "window_end"), _TIME),
         **_FIGURES,
+        **dict.fromkeys(_LAST_KEYS, _TEXT),
     },
     "jobs": {
         **dict.fromkeys(("job", "job_key", "cluster", "name", "user", "team", "project"), _TEXT),
@@ -49,6 +55,7 @@ COLUMNS = {
         "attempts": "BIGINT",
         **dict.fromkeys(("nodes", "labels"), "VARCHAR[]"),
         **dict.fromkeys(("inferred", "runaway"), "BOOLEAN"),
+        **dict.fromkeys(("account", "namespace"), _TEXT),
     },
     "samples": {
         "time": _TIME,
@@ -62,7 +69,7 @@ COLUMNS = {
     },
 }
 
-_JOBS = """
+_JOBS = f"""
     WITH timed AS (
         SELECT *, coalesce(start_ms, submit_ms, 0) AS time_ms FROM owners
         WHERE gpus IS DISTINCT FROM 0 OR requested_gpus > 0
@@ -82,7 +89,7 @@ _JOBS = """
         to_timestamp(if(coalesce(finished, inferred), end_ms, NULL) / 1000) AS ended,
         (t.start_ms - t.submit_ms) / 1000 AS wait_s, run_s, time_limit_s, t.gpus,
         coalesce(requested_gpus, t.gpus) AS requested_gpus, attempts, t.nodes, labels, inferred,
-        t.runaway
+        t.runaway, account, {KEYS["namespace"].sql} AS namespace
     FROM timed JOIN totals t USING (job_key)
     QUALIFY row_number() OVER (PARTITION BY job_key ORDER BY time_ms DESC, holder DESC) = 1
     ORDER BY coalesce(t.start_ms, t.submit_ms), job, job_key"""
@@ -119,7 +126,7 @@ class Views:
     @cached_property
     def entries(self) -> Selection:
         return Selection.load(
-            self.book, Question(by=_KEYS), self.window, with_activity=self._with_findings
+            self.book, Question(by=tuple(KEYS)), self.window, with_activity=self._with_findings
         )
 
     def ledger(self) -> View:
@@ -166,12 +173,12 @@ class Views:
         return View("FROM _findings", {"_findings": rows}, partly)
 
     def _ledger_parts(self) -> Iterator[list[dict[str, Any]]]:
-        entries, keys = self.entries, [*_KEYS, "job_key"]
+        entries, keys = self.entries, [*_FIRST_KEYS, "job_key", *_LAST_KEYS]
         parts = entries.db.value("SELECT count(*) FROM hours") // _ROWS_AT_ONCE + 1
-        order = f"ORDER BY day, {', '.join(map(_quoted, keys))}"
+        order = f"ORDER BY day, {columns(keys)}"
         for part in range(parts):
             yield [
-                {key: row[key] for key in _KEYS}
+                {key: row[key] for key in KEYS}
                 | flat(entries.figures(row))
                 | {
                     "day": date.fromisoformat(row["day"]),
@@ -202,7 +209,3 @@ def _misleads(column: pa.ChunkedArray, total: float | None) -> bool:
     if column.null_count in (0, len(column)):
         return False
     return total is None or not math.isclose(column.drop_null().to_numpy().sum(), total)
-
-
-def _quoted(name: str) -> str:
-    return f'"{name}"'

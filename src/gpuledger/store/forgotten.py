@@ -19,7 +19,7 @@ from gpuledger.store.manifest import Manifest
 _KEY = "forgotten/"
 _JOB_TEXTS = ("name", "comment", "labels")
 _POD_COLUMNS = ("job_id", "job", "alias", "label", "names", "subject")
-_SAME_AS = {"node_team": "team", "namespace": "team"}
+_SAME_AS = {"node_team": "team", "account": "team", "namespace": "team"}
 _WORD = re.compile(r"[^\W_]+")
 _MOST_WORDS = 6  # in a name such as first.last@example.org
 _TIMES = ("submit_ms", "start_ms", "time_ms")

@@ -90,4 +90,5 @@ RULE = Rule(
         f"Open {row['spare_gpus']:,.0f} of these GPUs to other teams, or shrink the pool."
     ),
     operators=True,
+    whole_window=True,
 )
