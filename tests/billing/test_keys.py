@@ -128,13 +128,21 @@ def test_forgetting_takes_a_persons_account_qos_and_namespace_out_of_a_closed_bi
     pods.append(pod("ml", "c", 4, "19:00"))
     listed = write("pods.json", json.dumps({"apiVersion": "v1", "kind": "List", "items": pods}))
     row = "1,8,2026-02-02T00:00Z,2026-02-02T01:00Z,quokka,quokka,quokka,n1"
-    answer("import", listed, write("jobs.csv", JOBS, row), *COVERS)
+    day = "2026-02-03T00:00Z,2026-02-03T01:00Z"
+    own = f"2,16,{day},grant,quokka,,n2,lab,prod", f"3,32,{day},quokka,quokka,,n3,lab,quokka"
+    tables = write("jobs.csv", JOBS, row), write("own.csv", f"{JOBS},team,namespace", *own)
+    answer("import", listed, *tables, *COVERS)
     february = "bill", "--month", "2026-02"
     answer(*february, "--close")
     assert run("store", "forget", "--user", "quokka").code == 0
     by_namespace = amounts(answer(*february, "--by", "namespace"))
-    assert by_namespace == {"unknown": "8.00", "ml": "6.00", "forgotten-1": "1.00"}
-    assert answer(*february, "--where", "account=forgotten-1")["total"] == "8.00"
+    assert by_namespace == {
+        "unknown": "8.00",
+        "ml": "6.00",
+        "prod": "16.00",
+        "forgotten-1": "33.00",
+    }
+    assert answer(*february, "--where", "account=forgotten-1")["total"] == "40.00"
     for path in Path("store").rglob("*.parquet"):
         assert "quokka" not in str(pq.read_table(path).to_pylist()), path
     assert answer(*MARCH, "--by", "account,qos,namespace")["lines"] == []

@@ -172,7 +172,10 @@ def reopen_bill(transaction: Transaction, window: Window, zone: ZoneInfo) -> Clo
 
 _ITEM = ("item", "shared", "detail", "unit")
 _SUMS = ("quantity", "cost", "amount", "gpu_hours")
-_COMPARED = f"{columns((*KEPT_KEYS, *_ITEM))}, unit_price, job_start_ms"
+# The records of a forgotten person's pods lose their namespace, which is no adjustment.
+_COMPARED = f"""{columns(key for key in (*KEPT_KEYS, *_ITEM) if key != "namespace")},
+    if(job GLOB 'forgotten-*/*', split_part(job, '/', 1), namespace) AS namespace,
+    unit_price, job_start_ms"""
 # A job's start is no part of the grain: it moves when an earlier attempt arrives.
 _DIFFERENCES = f"""
     INSERT INTO postings BY NAME
@@ -187,14 +190,14 @@ _DIFFERENCES = f"""
             abs(sum(amount) OVER charge) <= 2 + count(*) OVER charge AS same_charge
         FROM both_sides WINDOW charge AS (PARTITION BY {{any_model}})
     )
-    SELECT {{grain}}, {{labels}}, unit_price, $name AS adjusts, max(unpriced) AS unpriced,
+    SELECT {{keys}}, unit_price, $name AS adjusts, max(unpriced) AS unpriced,
         arg_max(b.job_start_ms, (changed, today, b.job_start_ms)) AS job_start_ms,
         {", ".join(f"sum({name}) AS {name}" for name in _SUMS)}
     FROM runs b WHERE same_charge IS NOT true OR b.unpriced NOTNULL GROUP BY ALL
     -- Sums of floats differ in their last digits from run to run, and format 1 kept whole nanos.
     HAVING abs(sum(b.amount)) > 2 + count(*) + max(abs(b.amount)) * 1e-12
         OR max(b.unpriced) IS NOT NULL"""
-# A key outside the grain causes no adjustment, and one takes its value where that is sure.
+# A key that the bill did not keep causes no adjustment, and one takes its value where that is sure.
 _LABEL = f"""CASE WHEN count(DISTINCT b."{{key}}") = 1 THEN max(b."{{key}}")
     WHEN count(b.team) > 0 THEN '{ADJUSTMENT}' END AS "{{key}}\""""
 
@@ -242,16 +245,14 @@ def _post_differences(
     db: Database, bill: ClosedBill, recharged: pa.Table, first_billed: str, all_billed: str
 ) -> None:
     db.view("recharged", recharged)
-    # A namespace is a part of the job's id, and differs from the billed one only once the job's
-    # user is forgotten.
-    keys = [key for key in KEPT_KEYS if key in bill.keys and key != "namespace"]
-    grain = columns((*keys, *_ITEM))
+    grain = columns((*(key for key in KEPT_KEYS if key in bill.keys), *_ITEM))
+    labels = [_LABEL.format(key=key) for key in KEPT_KEYS if key not in bill.keys]
     # A GPU's model may get a finer name, which is no adjustment unless it changes the charge.
     any_model = grain.replace('"gpu_model"', "unit_price")
     differences = _DIFFERENCES.format(
         grain=grain,
         any_model=any_model.replace('"detail"', "nullif(detail, gpu_model)"),
-        labels=", ".join(_LABEL.format(key=key) for key in KEPT_KEYS if key not in keys),
+        keys=", ".join([grain, *labels]),
         first_billed=first_billed,
         all_billed=all_billed,
     )

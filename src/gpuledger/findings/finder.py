@@ -1,5 +1,6 @@
 """From a selection of the ledger to its findings: priced, ranked and added up."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import fields
 from datetime import date, datetime
@@ -135,9 +136,10 @@ def with_days_as_window(book: Book, question: Question) -> Question:
         return question
     # A month stays whole where the records begin or end inside it, as with --month.
     window, margin_ms = window_of(book, question), 32 * DAY_MS
+    later_ms = min(max(int(time.time()) * 1000 - window.end_ms, 0), margin_ms)
     widest = Window(
         window.start_ms - (margin_ms if question.start_ms is None else 0),
-        window.end_ms + (margin_ms if question.end_ms is None else 0),
+        window.end_ms + (later_ms if question.end_ms is None else 0),
     )
     match periods.kept_spans(widest, book.zone, question.where):
         case [span]:

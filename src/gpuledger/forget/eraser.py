@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from gpuledger.config import Match, Rule
 from gpuledger.config.globs import fits
 from gpuledger.records.schemas import ATTEMPTS
-from gpuledger.store.forgotten import Forgotten, renamed, whole_words
+from gpuledger.store.forgotten import KEY_LABELS, Forgotten, renamed, whole_words
 from gpuledger.store.manifest import Manifest, StoredFile
 from gpuledger.store.origins import split_kind
 from gpuledger.store.snapshot import conform
@@ -99,6 +99,10 @@ class Eraser:
         self._in_log_names = whole_words([name, *self._job_names])
         self._in_prose = whole_words([name, *self._pods, *map(repr, self._job_names)])
         self._log_files: set[str] = set()
+        labels = {
+            label for job in jobs if job["source"] == "table" for label in job["labels"] or ()
+        }
+        self._named_keys = [key for key in KEY_LABELS if f"{key}={name}" in labels]
 
     def in_files(self, store: Transaction) -> None:
         """Logs come first, as imports list their names; samples last, as their summaries tell
@@ -177,8 +181,16 @@ class Eraser:
             column = renamed(rows[name], self._prose)
             rows = rows.set_column(rows.column_names.index(name), name, column)
         if kind == "bills" and "namespace" in rows.column_names:
-            return self._without_own_namespaces(rows)
+            return self._without_own_namespaces(self._as_labelled(rows))
         return self._marked(rows) if kind == "attempts" else rows
+
+    def _as_labelled(self, postings: pa.Table) -> pa.Table:
+        """Where a table gave their name as their jobs' account or namespace, follow the records."""
+        theirs = pc.equal(postings["user"], self._person.alias).fill_null(False)
+        for key in self._named_keys:
+            column = pc.if_else(theirs, renamed(postings[key], self._person.person), postings[key])
+            postings = postings.set_column(postings.column_names.index(key), key, column)
+        return postings
 
     def _without_own_namespaces(self, postings: pa.Table) -> pa.Table:
         """A namespace that only their pods were billed in may name them. A shared one stays."""
@@ -209,7 +221,8 @@ class Eraser:
         for record in records:
             jobs = [job for job in self._jobs[record["job_id"]] if _is_of(record, job)]
             if jobs and record["user"] in (None, self._person.alias):
-                labels = sorted(self._marks.by_holder[jobs[0]["holder"]])
+                labels = self._person.kept_labels(record["source"], record["labels"])
+                labels += sorted(self._marks.by_holder[jobs[0]["holder"]])
                 record |= {"name": None, "comment": None, "labels": labels or None}
         marked = pa.Table.from_pylist(records, ATTEMPTS)
         return pa.concat_tables([rows.filter(pc.invert(of_ids)), marked])

@@ -89,7 +89,8 @@ _JOBS = f"""
         to_timestamp(if(coalesce(finished, inferred), end_ms, NULL) / 1000) AS ended,
         (t.start_ms - t.submit_ms) / 1000 AS wait_s, run_s, time_limit_s, t.gpus,
         coalesce(requested_gpus, t.gpus) AS requested_gpus, attempts, t.nodes, labels, inferred,
-        t.runaway, account, {KEYS["namespace"].sql} AS namespace
+        t.runaway, {KEYS["account"].sql} AS account,
+        {KEYS["namespace"].sql} AS namespace
     FROM timed JOIN totals t USING (job_key)
     QUALIFY row_number() OVER (PARTITION BY job_key ORDER BY time_ms DESC, holder DESC) = 1
     ORDER BY coalesce(t.start_ms, t.submit_ms), job, job_key"""

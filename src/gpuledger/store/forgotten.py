@@ -18,6 +18,7 @@ from gpuledger.store.manifest import Manifest
 
 _KEY = "forgotten/"
 _JOB_TEXTS = ("name", "comment", "labels")
+KEY_LABELS = ("account", "namespace")  # columns of a jobs table that are stored as labels
 _POD_COLUMNS = ("job_id", "job", "alias", "label", "names", "subject")
 _SAME_AS = {"node_team": "team", "account": "team", "namespace": "team"}
 _WORD = re.compile(r"[^\W_]+")
@@ -58,6 +59,11 @@ class Forgotten:
     def _pods(self) -> set[str]:
         return set(self.pod_digests)
 
+    def kept_labels(self, source: str | None, labels: Iterable[str] | None) -> list[str]:
+        """Of one of their jobs: those that say whom it is billed to, without their name."""
+        pairs = (label.partition("=")[::2] for label in labels or () if source == "table")
+        return [f"{key}={self.person(value)}" for key, value in pairs if key in KEY_LABELS]
+
     def scrub(self, rows: pa.Table) -> pa.Table:
         """Any table of the store, without their name and their jobs' names."""
         names, scrubbed = rows.column_names, {}
@@ -75,6 +81,13 @@ class Forgotten:
                 theirs = pc.or_(theirs, pc.and_(of_pod, rows["user"].is_null()))
             for name in _JOB_TEXTS:
                 scrubbed[name] = pc.if_else(theirs, pa.scalar(None, rows[name].type), rows[name])
+            if "source" in names and pc.any(theirs).as_py():
+                jobs = rows.select(["source", "labels"]).filter(theirs).to_pylist()
+                kept = iter([self.kept_labels(**job) or None for job in jobs])
+                labels = [next(kept) if own else None for own in theirs.to_pylist()]
+                scrubbed["labels"] = pc.if_else(
+                    theirs, pa.array(labels, rows["labels"].type), rows["labels"]
+                )
         if not scrubbed:
             return rows
         times = [rows[name].cast(pa.int64()) for name in _TIMES if name in names]
