@@ -85,7 +85,8 @@ def test_the_ledger_has_the_reports_columns_and_its_keys(files):
         "day",
         "week",
     ]
-    assert described == {*report_rows(*files)[0], *keys, "job_key"}
+    last = "account", "namespace", "qos", "month"
+    assert described == {*report_rows(*files)[0], *keys, "job_key", *last}
 
 
 def test_an_unknown_cost_is_never_summed_as_zero(files):
