@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -25,6 +26,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "public_data" in item.fixturenames:
             item.add_marker(pytest.mark.public_data)
+    # As in the program, or the collector would walk all of pytest's objects again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture

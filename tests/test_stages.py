@@ -4,6 +4,7 @@ import re
 import sys
 import threading
 
+import duckdb
 import pytest
 
 from gpuledger.store.database import Database
@@ -143,3 +144,14 @@ def test_a_stage_with_no_input_is_skipped_and_leaves_empty_results():
         db.run("INSERT INTO given VALUES (3)")
         double(db)
         assert db.rows("FROM doubled") == [{"n": 6}]
+
+
+def test_a_database_sees_nothing_of_the_one_before():
+    with Database() as first:
+        first.run("CREATE TABLE a (n INT); CREATE TEMP TABLE b (n INT); SET VARIABLE c = 1")
+        stale = first.cursor()
+    with Database() as second:
+        assert second.value("SELECT count(*) FROM duckdb_tables()") == 0
+        assert second.value("SELECT getvariable('c')") is None
+        with pytest.raises(duckdb.Error):
+            stale.run("CREATE TABLE d (n INT)")

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
+from time import monotonic
 from typing import Any, Self
+from weakref import WeakSet
 
 import duckdb
 import pyarrow as pa
@@ -30,34 +32,64 @@ CREATE MACRO is_job_number(label) AS regexp_full_match(label, '[0-9]+([_+.][^/]*
 """
 
 
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+# Starting DuckDB takes as long as a small query's whole work, so one that had little to do is kept
+# for the next database. After longer work it is closed, which gives its memory back.
+_SHORT_WORK_S = 2
+_idle: list[duckdb.DuckDBPyConnection] = []
+
+
 class Database:
     def __init__(self) -> None:
-        self._spill = tempfile.TemporaryDirectory(prefix="gpuledger-")
-        self._connection = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "python_enable_replacements": False,
-                "threads": pa.cpu_count(),
-                "temp_directory": self._spill.name,
-            }
-        )
-        self.run("SET enable_progress_bar = false;" + _MACROS)
+        self._spill, self._began_s = tempfile.TemporaryDirectory(prefix="gpuledger-"), monotonic()
+        try:
+            self._duckdb = _idle.pop()
+        except IndexError:
+            self._duckdb = duckdb.connect(config=_SETTINGS | {"threads": pa.cpu_count()})
+        self._duckdb.execute(f"SET threads = {pa.cpu_count()}; ATTACH ':memory:' AS work")
+        self._duckdb.execute("SET temp_directory = ?", [self._spill.name])
+        self._open = WeakSet[duckdb.DuckDBPyConnection]()
+        self._connect()
+        self.run(_MACROS)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._connection.close()
+        for connection in list(self._open):
+            connection.close()
+        was_short = monotonic() - self._began_s < _SHORT_WORK_S
+        if error or not was_short or len(_idle) > 1 or not self._emptied():
+            self._duckdb.close()
+        else:
+            _idle.append(self._duckdb)
         self._spill.cleanup()
         if isinstance(error, duckdb.OutOfMemoryException):
             raise MemoryError from error
 
+    def _emptied(self) -> bool:
+        """Drop all that DuckDB holds. False if it cannot, as when it has spilled to disk."""
+        try:
+            self._duckdb.execute("""
+                DETACH work; SET temp_directory = '';
+                SET enable_external_file_cache = false; RESET enable_external_file_cache""")
+        except duckdb.Error:
+            return False
+        return True
+
+    def _connect(self) -> None:
+        self._connection = self._duckdb.cursor()
+        self._open.add(self._connection)
+        self.run("USE work; SET enable_progress_bar = false")
+
     def cursor(self) -> Self:
         """The same tables, with temporary ones and variables of its own that go when it does."""
         cursor = copy.copy(self)
-        cursor._connection = self._connection.cursor()
-        cursor.run("SET enable_progress_bar = false")
+        cursor._connect()
         return cursor
 
     @contextmanager
