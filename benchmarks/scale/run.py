@@ -1,6 +1,6 @@
 """Time gpuledger's commands, as whole processes, against the baseline on generated clusters.
 
-    python benchmarks/scale/run.py FOLDER [days] [by-time] [ten] [month] [jobs] [quarter]
+    python benchmarks/scale/run.py FOLDER [two] [days] [by-time] [ten] [month] [jobs] [quarter]
 
 FOLDER keeps the generated files and the large stores between runs. All need 20 GB there,
 and the month's baseline spills about 30 GB to the temporary folder.
@@ -100,6 +100,19 @@ def show_size(name, folder):
     )
 
 
+def two_jobs(folder):
+    """What starting costs, against the libraries that any report needs."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (jobs := folder / "two-jobs.csv").write_text(
+        "job_id,user,team,start,end,gpus,nodes\n"
+        "1,u1,nlp,2026-03-02T00:00:00Z,2026-03-02T04:00:00Z,8,gpu01\n"
+        "2,u2,vision,2026-03-02T01:00:00Z,2026-03-02T03:00:00Z,4,gpu02\n"
+    )
+    imports = run("-c", "import duckdb, pyarrow, numpy", repeats=15)
+    show("two jobs: importing duckdb, pyarrow and numpy", imports, imports)
+    show("two jobs: report", gpuledger("report", jobs, repeats=15), imports)
+
+
 def files(name, folder, *, ten_times=False):
     plain = baseline(name, folder, repeats=3)
     report, imported = report_and_import(name, folder, repeats=3)
@@ -166,12 +179,14 @@ def only_jobs(name, folder, month):
 
 
 if __name__ == "__main__":
-    folder, names = Path(sys.argv[1]), set(sys.argv[2:] or CLUSTERS)
+    folder, names = Path(sys.argv[1]), set(sys.argv[2:] or ["two", *CLUSTERS])
     names |= {"days"} if "ten" in names else set()
-    for name in names:
+    for name in names - {"two"}:
         CLUSTERS[name].write(folder / name)
     compileall.compile_dir(Path(__file__).parents[2] / "src", quiet=1)  # as an installer would
     print("| work | s | CPU s | peak GB | ratio |\n|---|---|---|---|---|")
+    if "two" in names:
+        two_jobs(folder)
     if "days" in names:
         files("days", folder, ten_times="ten" in names)
     if "by-time" in names:
