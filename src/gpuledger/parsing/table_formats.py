@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import IO, Any, Protocol
 
@@ -264,7 +265,7 @@ class Parquet:
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
             for column in (group.column(n) for group in groups for n in range(group.num_columns)):
                 self._check_size(column.total_uncompressed_size)
-            for batch in parquet.iter_batches(BATCH_ROWS, columns=names):
+            for batch in _one_ahead(parquet.iter_batches(BATCH_ROWS, columns=names)):
                 for cells in batch.columns:
                     self._check_size(_text_bytes(cells))
                 yield Chunk({name: batch[name] for name in names}, range(row, row + len(batch)))
@@ -293,6 +294,15 @@ class Parquet:
     def _damaged(self, error: Exception) -> InputError:
         cause = f"the Parquet file is damaged or cut short ({str(error).strip()[:120]})"
         return self.file.error(cause, "Copy or export it again.")
+
+
+def _one_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Decodes the next batch in a thread while the caller checks this one."""
+    with ThreadPoolExecutor(1) as decoder:
+        decoding = decoder.submit(next, batches, None)
+        while (batch := decoding.result()) is not None:
+            decoding = decoder.submit(next, batches, None)
+            yield batch
 
 
 def _text_bytes(cells: pa.Array) -> int:
