@@ -352,7 +352,7 @@ def wanted_sql(book: Book, where: dict[str, list[str]]) -> str:
         values = book.names.wanted(key, given, _billed(book, key) if is_glob else ())
         book.db.run(f"SET VARIABLE billed_{key} = ?::VARCHAR[]", [_spellings(book, key, values)])
         among = f"IN (SELECT unnest(getvariable('billed_{key}')))"
-        array = f" OR regexp_extract(job, '^([0-9]+)[_+]', 1) {among}" if key == "job" else ""
+        array = f" OR parent_job_id(job) {among}" if key == "job" else ""
         tests.append(f'coalesce("{key}" {among}{array}, false)')
     return " AND ".join(tests) or "true"
 

@@ -28,7 +28,7 @@ WITH summed AS (
     SELECT n.kind, subject, max(until) AS dismissed_until,
         arg_max(reason, until) AS dismissed_reason
     FROM named n JOIN dismissals d ON (d.kind IS NULL OR d.kind = n.kind)
-        AND (d.job IS NULL OR list_has_any(d.job, [job_id, regexp_extract(job_id, '^([0-9]+)[_+]', 1)]))
+        AND (d.job IS NULL OR list_has_any(d.job, [job_id, parent_job_id(job_id)]))
         AND (d.node IS NULL OR list_contains(d.node, n.node))
         AND (d."user" IS NULL OR list_contains(d."user", n."user"))
         AND (d.team IS NULL OR list_contains(d.team, n.team))

@@ -109,7 +109,7 @@ class Names:
         tests = [f'list_contains(?::VARCHAR[], "{key}")' for key in scope]
         if "job" in scope:  # an array's id stands for its parts
             tests[list(scope).index("job")] = (
-                "list_has_any(?::VARCHAR[], [job, regexp_extract(job, '^([0-9]+)[_+]', 1)])"
+                "list_has_any(?::VARCHAR[], [job, parent_job_id(job)])"
             )
         sql = f"SELECT 1 FROM {self._table(source)} WHERE {' AND '.join(tests) or 'true'} LIMIT 1"
         return bool(self._db.value(sql, [list(names) for names in scope.values()]))

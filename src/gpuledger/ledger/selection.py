@@ -193,8 +193,8 @@ class Selection:
         self.db.run(f"SET VARIABLE wanted_{key} = ?::VARCHAR[]", [values])
         wanted = f"IN (SELECT unnest(getvariable('wanted_{key}')))"
         if key == "job":  # an array's or het job's id stands for all its parts
-            parent = "regexp_extract(job, '^([0-9]+)[_+]', 1)"
-            return f"(job {wanted} OR raw_id {wanted} OR nullif({parent}, '') {wanted})"
+            parent = "nullif(parent_job_id(job), '')"
+            return f"(job {wanted} OR raw_id {wanted} OR {parent} {wanted})"
         return f'"{key}" {wanted}'
 
 

@@ -27,6 +27,8 @@ CREATE MACRO floor_to(t, step) AS t - ((t % step) + step) % step;
 -- The same in every process and release, which hash() is not.
 CREATE MACRO stable_id(parts) AS
     (md5_number_lower(array_to_string(parts, chr(31))) >> 1)::BIGINT;
+-- The id of the array or het job that a job such as 100_3 or 200+1 is part of; else ''.
+CREATE MACRO parent_job_id(job_id) AS regexp_extract(job_id, '^([0-9]+)[_+]', 1);
 -- Whether a label is a batch scheduler's job id, such as 104, 100_3 or 200+1, and not a pod's name.
 CREATE MACRO is_job_number(label) AS regexp_full_match(label, '[0-9]+([_+.][^/]*)?');
 """
