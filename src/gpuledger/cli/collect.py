@@ -117,10 +117,12 @@ class _Log:
 
 
 def _summary(result: "Collected") -> str:
+    from gpuledger.render.numbers import counted
+
     if result.never_any and not result.more_to_come:
         return "nothing found; `gpuledger doctor` tells why"
     counts = [
-        f"{count:,} {_NOUNS.get(table, table.replace('_', ' ') + ' row')}{'s' * (count != 1)}"
+        counted(count, _NOUNS.get(table, table.replace("_", " ") + " row"))
         for table, count in result.rows.items()
     ]
     read = f"read {', '.join(counts)}" if counts else "nothing new"

@@ -33,11 +33,7 @@ def report(
     Example:
       gpuledger report sacct.txt nodes.txt dcgm/ --rate 2.50 --by team
     """
-
-    inputs, settings = (
-        source.inputs(),
-        site.settings(),
-    )
+    inputs, settings = source.inputs(), site.settings()
     show_report(*report_of(inputs, settings, asked, compare, format), format, output)
 
 

@@ -88,9 +88,10 @@ def forget(
       gpuledger store forget --user vision-03
     """
     from gpuledger.forget import forget
+    from gpuledger.render.numbers import counted
 
     done = forget(site.settings(), user)
-    jobs = f", with {done.jobs:,} job{'s' * (done.jobs != 1)}" * bool(done.jobs)
+    jobs = f", with {counted(done.jobs, 'job')}" * bool(done.jobs)
     _say(f"That user is now {done.alias}{jobs}. Their name and job names are gone from the store.")
     for key in done.renamed:
         _say(f"The {key} of that name was theirs alone, and is {done.alias} too.")

@@ -15,6 +15,7 @@ from gpuledger.ledger.periods import period_text
 from gpuledger.records.times import DAY_MS, Window, from_ms, iso_utc, joined
 from gpuledger.render import dates
 from gpuledger.render.document import Blocks, Document, Row, Section, Table, Text
+from gpuledger.render.numbers import counted
 from gpuledger.store.origins import FORMAT_1
 
 MOST_FILES = 20
@@ -26,8 +27,7 @@ _NOUNS |= {"usage": "usage row", "serving_series": "serving metric"}
 def counts(rows: Mapping[str, int]) -> str:
     """`3 job records, 1 sample`"""
     return ", ".join(
-        f"{count:,} {_NOUNS.get(table, table.replace('_', ' ').removesuffix('s'))}"
-        + "s" * (count != 1)
+        counted(count, _NOUNS.get(table, table.replace("_", " ").removesuffix("s")))
         for table, count in rows.items()
     )
 

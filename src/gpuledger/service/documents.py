@@ -30,6 +30,7 @@ from gpuledger.render.document import (
     Text,
     Warnings,
 )
+from gpuledger.render.numbers import counted
 from gpuledger.service.answers import JobDetail, Overview
 from gpuledger.service.controls import Extras, choices, download, link, linked, pager, with_extras
 from gpuledger.service.frame import WINDOW, Frame, Links
@@ -111,7 +112,7 @@ def jobs(frame: Frame, found: JobList, sort: str, offset: int, warnings: Sequenc
     headline = Headline("No jobs held GPUs.", [_WIDEN])
     if count:
         inside = "Figures are for each job’s time inside this window."
-        headline = Headline(f"{count:,} job{'s' * (count != 1)} held GPUs.", [inside])
+        headline = Headline(f"{counted(count, 'job')} held GPUs.", [inside])
     period = dates.period(found.start, found.end, found.timezone)
     return _list_page(frame, "Jobs", period, headline, listing if count else None, warnings)
 
@@ -124,7 +125,7 @@ def nodes(frame: Frame, heat: Heat, show: str, warnings: Sequence[str]) -> str:
         return _list_page(frame, "Nodes", period, headline, None, warnings)
     lead = "Only your team’s time is drawn. " if frame.teams else ""
     lead += "Open a node, or one of its cells, to see the jobs that ran there."
-    headline = Headline(f"{count:,} node{'s' * (count != 1)}, over time", [lead])
+    headline = Headline(f"{counted(count, 'node')}, over time", [lead])
     by_day = download(links.download("report", by="cluster,node,day"))
     section = heat_section("Node by time", links, heat, show, by_day)
     return _list_page(frame, "Nodes", period, headline, section, warnings)

@@ -7,7 +7,7 @@ from gpuledger.ledger.ratios import CONVENTIONS
 from gpuledger.ledger.results import JobReport, Report
 from gpuledger.ledger.training.runs import TrainingRun, training_totals
 from gpuledger.render.document import Document, Row, Section, Table, Text, more_note
-from gpuledger.render.numbers import DASH, hours, percent, quantity
+from gpuledger.render.numbers import DASH, counted, hours, percent, quantity
 
 _PHASES = {
     "startup": "start-up",
@@ -65,7 +65,7 @@ def _of_report(runs: Sequence[TrainingRun]) -> Section:
     jobs = "1 job has" if totals.jobs == 1 else f"{totals.jobs:,} jobs have"
     lines = [f"{jobs} logs" + (f", with MFU {' and '.join(mfus)}." if mfus else ".")]
     lines.append(f"Their GPU time: {_split(totals.gpu_hours)}.")
-    brief = _count(totals.jobs, "logged job") + (f": MFU {', '.join(mfus)}" if mfus else "")
+    brief = counted(totals.jobs, "logged job") + (f": MFU {', '.join(mfus)}" if mfus else "")
     if totals.time_between_failures_s:
         lines.append(f"A failure every {_duration(totals.time_between_failures_s)} of running.")
     largest = sum(runs[0].gpu_hours.values())
@@ -150,15 +150,11 @@ def _interruptions(run: TrainingRun) -> str:
         length = f" of {_duration(run.checkpoint_s)}" if run.checkpoint_s is not None else ""
         apart_s = run.checkpoint_interval_s
         apart = f", {_duration(apart_s)} apart" if apart_s else ""
-        parts.append(f"{_count(run.checkpoints, 'checkpoint')}{length}{apart}.")
+        parts.append(f"{counted(run.checkpoints, 'checkpoint')}{length}{apart}.")
     if run.time_between_failures_s:
         every = _duration(run.time_between_failures_s)
-        parts.append(f"{_count(run.failures, 'failure')}: one in {every}.")
+        parts.append(f"{counted(run.failures, 'failure')}: one in {every}.")
     return " ".join(parts)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
 
 
 def _duration(seconds: float) -> str:
