@@ -1,5 +1,6 @@
 """gpuledger demo"""
 
+import contextlib
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -55,17 +56,17 @@ def run(
     except OSError as error:
         cause = f"the demo's files cannot be written: {error.strerror}"
         raise InputError(cause, "Choose another folder with --dir.", file=folder) from error
-    config = settle(folder / "gpuledger.yaml", folder / "store", rate=rate)
+    config = settle(folder / "gpuledger.yaml", folder.absolute() / "store", rate=rate)
+    with contextlib.chdir(folder):  # the store's log then names the files as they are seen there
+        inputs = Inputs([path.relative_to(folder) for path in paths])
+        import_files(inputs, config)
     if dashboard:
-        import_files(Inputs(paths), config)
         serve(config, port=port, generated=True)
         return
     by_team = replace(asked, by=asked.by or ["team"])
-    report, sections = report_of(Inputs(paths), config, by_team, compare, format, demo_bill)
+    report, sections = report_of(Inputs(), config, by_team, compare, format, demo_bill)
     show_report(replace(report, generated=True), sections, format, output)
-    names = shlex.join(str(path.relative_to(folder)) for path in paths)
-    tell(f"The data is made up. To explore it: cd {shlex.quote(str(folder))}")
-    tell(f"  gpuledger findings {names}")
+    tell(f"To explore the made-up data: cd {shlex.quote(str(folder))} && gpuledger findings")
 
 
 COMMANDS = [command(run, "demo")]

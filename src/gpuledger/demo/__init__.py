@@ -8,6 +8,7 @@ from gpuledger.billing.bill import Order, make_bill
 from gpuledger.billing.document import bill_section
 from gpuledger.demo import slurm
 from gpuledger.demo.cluster import submissions
+from gpuledger.demo.folder import claim
 from gpuledger.demo.logs import write_logs
 from gpuledger.demo.slurm import schedule
 from gpuledger.demo.telemetry import write_exports, write_serving
@@ -45,6 +46,7 @@ __all__ = ["write_demo"]
 
 _CONFIG = """\
 timezone: UTC
+store: store  # so that made-up records never reach your own store
 rules:
   - {match: {queue: train}, kind: train}
   - {match: {queue: dev}, kind: dev}
@@ -65,15 +67,17 @@ dcgm/            dcgm-exporter's readings every 10 minutes, as VictoriaMetrics e
 vllm.jsonl       the inference servers' metrics, likewise
 logs/            the large training jobs' logs, and the profiler traces of one job
 gpuledger.yaml   rates, budgets, and the kind of work in each queue
+store/           all of those records, as `gpuledger import` keeps them
 
-In this folder, try:
+In this folder, commands use that configuration and that store. Try:
 
-    gpuledger import sacct.txt nodes.txt events.txt dcgm vllm.jsonl logs --store store
-    gpuledger report --store store --by user
-    gpuledger findings --store store
-    gpuledger bill --store store
-    gpuledger plan serve --service chat-70b --store store
+    gpuledger report --by user
+    gpuledger findings
+    gpuledger bill
+    gpuledger plan serve --service chat-70b
     gpuledger explain logs --rate 2.50
+
+To start afresh, delete this folder and run the demo again.
 """
 
 
@@ -85,15 +89,13 @@ def write_demo(folder: Path, seed: int = 1) -> list[Path]:
         "nodes.txt": slurm.show_node(runs),
         "events.txt": slurm.show_event(),
     }
-    (folder / "dcgm").mkdir(parents=True, exist_ok=True)
-    for name, text in {
-        **inputs,
-        "gpuledger.yaml": _CONFIG + MONEY_CONFIG,
-        "README.txt": _README,
-    }.items():
+    names = [*inputs, "dcgm", "vllm.jsonl", "logs"]
+    claim(folder, names, _README)
+    (folder / "dcgm").mkdir(exist_ok=True)
+    for name, text in {**inputs, "gpuledger.yaml": _CONFIG + MONEY_CONFIG}.items():
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
     write_exports(folder / "dcgm", runs, np.random.default_rng(seed))
     write_serving(folder / "vllm.jsonl", runs)
     write_logs(folder / "logs", runs, seed)
     write_traces(folder / "logs", runs)
-    return [folder / name for name in (*inputs, "dcgm", "vllm.jsonl", "logs")]
+    return [folder / name for name in names]

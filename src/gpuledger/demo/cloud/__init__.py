@@ -8,9 +8,11 @@ from gpuledger.demo.cloud import plan
 from gpuledger.demo.cloud.costs import focus_text
 from gpuledger.demo.cloud.metrics import gpu_lines, serving_lines
 from gpuledger.demo.cloud.watch import watch_text
+from gpuledger.demo.folder import claim
 
 _CONFIG = """\
 timezone: UTC
+store: store  # so that made-up records never reach your own store
 rules:
   - {match: {labels: {gpuledger/owner-kind: [PyTorchJob, Job]}}, kind: train}
   - {match: {name: notebook}, kind: dev}
@@ -32,15 +34,17 @@ dcgm.jsonl       dcgm-exporter's readings every 5 minutes, as VictoriaMetrics ex
 vllm.jsonl       the inference servers' metrics, likewise
 focus.csv        the cloud's cost export, which prices each node hour by hour
 gpuledger.yaml   rates for use without it, and the kind of each workload
+store/           all of those records, as `gpuledger import` keeps them
 
-In this folder, try:
+In this folder, commands use that configuration and that store. Try:
 
-    gpuledger import watch.jsonl dcgm.jsonl vllm.jsonl focus.csv --store store
-    gpuledger job nlp/pretrain --store store       # preempted, then it loses a spot node
-    gpuledger job assistant/chat --store store     # a service that scales with the time of day
-    gpuledger job nlp/long-context --store store   # it still waits in Kueue
-    gpuledger findings --store store
-    gpuledger bill --store store                   # and how it adds up to the cloud's
+    gpuledger job nlp/pretrain       # preempted, then it loses a spot node
+    gpuledger job assistant/chat     # a service that scales with the time of day
+    gpuledger job nlp/long-context   # it still waits in Kueue
+    gpuledger findings
+    gpuledger bill                   # and how it adds up to the cloud's
+
+To start afresh, delete this folder and run the demo again.
 """
 
 
@@ -53,7 +57,7 @@ def write_cloud_demo(folder: Path, seed: int = 1) -> list[Path]:
         "vllm.jsonl": "".join(serving_lines(pods)),
         "focus.csv": focus_text(pods),
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in {**inputs, "gpuledger.yaml": _CONFIG, "README.txt": _README}.items():
+    claim(folder, inputs, _README)
+    for name, text in {**inputs, "gpuledger.yaml": _CONFIG}.items():
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
     return [folder / name for name in inputs]
