@@ -6,7 +6,7 @@ import gpuledger
 from gpuledger.demo import write_demo
 from gpuledger.demo.cluster import OUTAGES, WEEK_S, submissions
 from gpuledger.demo.slurm import schedule
-from tests.commands import answer, run, write
+from tests import commands
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,7 @@ def test_the_ledger_agrees_with_the_schedule(inputs):
 
 
 def test_one_job_has_traces_that_agree_with_its_counters(inputs):
-    result = answer("explain", inputs[0].parent / "logs")
+    result = commands.answer("explain", inputs[0].parent / "logs")
     assert (result["causes"][0]["cause"], result["slowest_rank"]) == ("recompute", 2)
     assert 0.17 < result["mfu"] < 0.33  # as `fine_tuning` draws it
 
@@ -73,8 +73,8 @@ def test_one_job_has_traces_that_agree_with_its_counters(inputs):
     [("sacct.txt", []), ("README.txt", []), ("gpuledger.yaml", ["--kubernetes"])],
 )
 def test_real_files_are_never_overwritten(name, options):
-    mine = write(f"mine/{name}", "my own")
-    outcome = run("demo", "--dir", "mine", *options)
+    mine = commands.write(f"mine/{name}", "my own")
+    outcome = commands.run("demo", "--dir", "mine", *options)
 
     assert (outcome.code, f"would overwrite {name}" in outcome.err) == (2, True)
     assert [path.read_text() for path in mine.parent.iterdir()] == ["my own\n"]
