@@ -31,7 +31,7 @@ from gpuledger.ledger.periods import parse_month
 from gpuledger.parsing import durations, quantities
 from gpuledger.parsing.files import InputFile, ReadOptions
 from gpuledger.parsing.times import parse_moment
-from gpuledger.plan import ladder
+from gpuledger.plan.ladder import problem
 from gpuledger.plan.serve import cases as serving_cases
 from gpuledger.plan.serve.fleet import read_offers
 from gpuledger.plan.serve.traffic import read_trace
@@ -181,9 +181,9 @@ TYPED = {
     "$500k": lambda text: quantities.money(text, "--price"),
     "60%": lambda text: quantities.share(text, "--use"),
     "3 years": lambda text: durations.duration_s(text, "--life"),
-    "300 pages": lambda text: ladder.read_knowledge(text, "--knowledge"),
-    "every 6h": lambda text: ladder.read_changes(text, "--changes"),
-    "style, private": lambda text: ladder.read_needs([text], "--need"),
+    "300 pages": lambda text: problem.read_knowledge(text, "--knowledge"),
+    "every 6h": lambda text: problem.read_changes(text, "--changes"),
+    "style, private": lambda text: problem.read_needs([text], "--need"),
     "h100=$2.50": lambda text: read_offers([text], Config()),
     "90d": lambda text: parse_past_ms(text, "--start", Config()),
     "team=nlp": lambda text: parse_where([text]),

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from gpuledger.plan.ladder import cache_hit_share, read_knowledge
+from gpuledger.plan.ladder.pricing import cache_hit_share
+from gpuledger.plan.ladder.problem import read_knowledge
 from tests.commands import answer, run, write
 
 # A dated model, whose list prices stay as they are: $0.15 in, $0.075 cached, $0.60 out; 128k.
@@ -72,6 +73,20 @@ def test_the_lowest_rung_that_can_work_is_recommended_at_a_small_volume(
 )
 def test_a_higher_rung_without_training_is_recommended_if_it_repays_its_set_up(more, recommended):
     assert answer(*STABLE, *more)["recommended"] == recommended
+
+
+@pytest.mark.parametrize(
+    ("setup", "said"),
+    [
+        # Prompting takes $7,710 a month, and RAG $814.
+        ((), "RAG saves $82,752 in 12 months, more than the $5,000 assumed for setting it up."),
+        (("--setup", "rag=37k"), "RAG saves $45,752 in 12 months, after its set-up of $37,000."),
+    ],
+)
+def test_the_advice_names_the_set_up_that_a_saving_repays(setup, said):
+    shown = " ".join(run(*STABLE, *setup).out.split())
+    assert said in shown
+    assert ("set-up work not counted" in shown) == (not setup)
 
 
 def test_a_prompt_beyond_the_window_has_a_reason_and_no_price():

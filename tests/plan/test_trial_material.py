@@ -92,6 +92,17 @@ def test_questions_as_a_spreadsheet_saves_them():
         read_questions(write("q.csv", "question,answer", "Who?,Ada", "When?,"))
 
 
+@pytest.mark.parametrize("header", ["Question,Expected Answer", "query,ground_truth"])
+def test_the_columns_may_have_their_other_usual_names(header):
+    (found,) = read_questions(write("q.csv", header, "Who?,Ada"))
+    assert (found.text, found.expected) == ("Who?", ("Ada",))
+
+
+def test_a_models_own_answers_are_never_taken_for_the_expected_ones():
+    with pytest.raises(InputError, match="both 'Answer' and 'Expected Answer' could be"):
+        read_questions(write("q.csv", "Question,Answer,Expected Answer", "Who?,Bob,Ada"))
+
+
 def test_passages_lose_no_text_and_are_searched_in_any_script():
     text = f"Short.\n\n{'A sentence. ' * 200}\n\n{'word ' * 500}{'x' * 2500}\n\n東京は首都です。"
     passages = passages_of({"a": text})

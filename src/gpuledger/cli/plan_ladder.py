@@ -155,27 +155,35 @@ def _lacking(cure: str, **needed: object) -> InputError:
 
 def _priced(use: Use, given: Pricing, config: Path | None) -> "Document":
     from gpuledger.config.settings import settle
-    from gpuledger.plan import ladder as rungs
-    from gpuledger.plan.ladder_document import document
+    from gpuledger.plan.ladder.document import document
+    from gpuledger.plan.ladder.models import find_models, offer_in_dollars
+    from gpuledger.plan.ladder.pricing import price_rungs
+    from gpuledger.plan.ladder.problem import (
+        Problem,
+        read_changes,
+        read_knowledge,
+        read_needs,
+        read_setups,
+    )
     from gpuledger.plan.serve.traffic import token_count
 
     if given.knowledge is None or use.changes is None or use.queries is None:
         cure = "Give --knowledge, --changes and --queries for prices, or --documents for a trial."
         raise _lacking(cure, knowledge=given.knowledge, changes=use.changes, queries=use.queries)
-    problem = rungs.Problem(
-        rungs.read_knowledge(given.knowledge, "--knowledge"),
-        rungs.read_changes(use.changes, "--changes"),
+    problem = Problem(
+        read_knowledge(given.knowledge, "--knowledge"),
+        read_changes(use.changes, "--changes"),
         rate_per_s(use.queries, "--queries") * MONTH_S,
         token_count(given.input_tokens, "--input-tokens"),
         token_count(use.output_tokens or "300", "--output-tokens"),
-        rungs.read_needs(given.need or [], "--need"),
+        read_needs(given.need or [], "--need"),
     )
     hourly = None if given.rate is None else quantities.hourly_price(given.rate, "--rate", "USD")
-    offer, warnings = rungs.offer_in_dollars(given.gpu, settle(config), hourly)
+    offer, warnings = offer_in_dollars(given.gpu, settle(config), hourly)
     window = token_count(use.context_window, "--context-window") if use.context_window else None
-    models = rungs.find_models(problem, use.api_model or "gpt-5-mini", given.model, offer, window)
+    models = find_models(problem, use.api_model or "gpt-5-mini", given.model, offer, window)
     months = 12 * buying.years_of(given.years, "--years", "y", least_days=30)
-    result = rungs.price_rungs(problem, models, months, rungs.read_setups(given.setup or []))
+    result = price_rungs(problem, models, months, read_setups(given.setup or []))
     return document(result, warnings)
 
 
@@ -183,7 +191,7 @@ def _tried(use: Use, given: Trying, output: Path | None) -> "Trial":
     import platformdirs
 
     from gpuledger.cli.output import tell
-    from gpuledger.plan.ladder import read_changes
+    from gpuledger.plan.ladder.problem import read_changes
     from gpuledger.plan.serve.traffic import token_count
     from gpuledger.plan.trial.asking import Asker
     from gpuledger.plan.trial.endpoint import Endpoint, base_url

@@ -6,7 +6,7 @@ Work is done once for each distinct value. `read_rows` gives a small table row b
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC
@@ -306,29 +306,38 @@ def _day_first(rows: Rows, column: str, encoded: pa.Array) -> bool | None:
 
 
 def read_rows(
-    path: Path, required: Collection[str], cure: str
+    path: Path, required: Collection[str], cure: str, synonyms: Mapping[str, str] | None = None
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row of a small table: its line, and its cells as text by their lower-case headers.
 
     The header is the first that has the `required` names. A row may leave its last cells out.
+    `synonyms` maps other headers to the names that they stand for.
     """
+
+    def key_of(header: str) -> str:
+        return (synonyms or {}).get(_key(header), _key(header))
+
     file = InputFile(rereadable(path), ReadOptions())
     with file.reading():
-        fitting = (c for c in containers(file) if set(required) <= set(map(_key, c.headers)))
+        fitting = (c for c in containers(file) if set(required) <= set(map(key_of, c.headers)))
         if not (container := next(fitting, None)):
             raise file.error("no header names the columns needed", cure)
         if isinstance(container, Delimited):
             container = replace(container, pads_short_rows=True)
-        keys = Counter(filter(None, map(_key, container.headers)))
+        keys = Counter(filter(None, map(key_of, container.headers)))
         if twice := [key for key, count in keys.items() if count > 1]:
-            raise file.error(f"two columns are named {twice[0]!r}", "Keep one.")
+            first, second, *_ = (one for one in container.headers if key_of(one) == twice[0])
+            if _key(first) == _key(second):
+                raise file.error(f"two columns are named {_key(first)!r}", "Keep one.")
+            cause = f"both {first!r} and {second!r} could be the column {twice[0]}"
+            raise file.error(cause, "Remove the one that is not, or give it another name.")
         table = Table(file, container, Shape("rows", (), (), {}), BadRows(file))
         for chunk in container.chunks(lambda headers: list(filter(_key, headers)), table.bad):
             for line, cause in table.bad.examples[:1]:
                 raise file.error(
                     cause, "Correct the row. Quote a cell that holds the delimiter.", line
                 )
-            rows = Rows(table, chunk, {_key(header): header for header in chunk.cells})
+            rows = Rows(table, chunk, {key_of(header): header for header in chunk.cells})
             columns = [text(rows, key, blanks=("",)).to_pylist() for key in rows.headers]
             for line, *cells in zip(rows.lines, *columns, strict=True):
                 filled = list(filter(None, cells))

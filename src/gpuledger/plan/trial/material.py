@@ -16,6 +16,13 @@ MAX_QUESTIONS = 10_000
 MAX_FILE_BYTES = 256 * 2**20  # for Word, unpacked too
 MAX_TEXT_CHARACTERS = 50_000_000
 _KINDS = "text, Markdown, HTML, PDF or Word (.docx)"
+_SYNONYMS = dict.fromkeys(("questions", "query", "question_text"), "question") | dict.fromkeys(
+    (
+        *("answers", "expected", "expected_answer", "expected_answers", "expectedanswer"),
+        *("expected_output", "correct_answer", "reference_answer", "gold_answer", "ground_truth"),
+    ),
+    "answer",
+)
 
 
 @dataclass(frozen=True)
@@ -28,8 +35,8 @@ class Question:
 def read_questions(path: Path) -> list[Question]:
     """A question that is repeated counts once, with all its answers."""
     found: dict[str, Question] = {}
-    cure = "Name the columns question and answer."
-    for line, cells in read_rows(path, ("question", "answer"), cure):
+    cure = "Name the columns question and answer, or question and expected answer."
+    for line, cells in read_rows(path, ("question", "answer"), cure, _SYNONYMS):
         text = " ".join(cells["question"].split())
         expected = [one.strip() for one in cells["answer"].split("|") if words(one)]
         if not text or not expected:

@@ -7,7 +7,7 @@ from genai_prices import Usage, calc_price
 
 from gpuledger.errors import InputError
 from gpuledger.parsing import quantities
-from gpuledger.plan.ladder import PRICE_LIST, HostedModel
+from gpuledger.plan.ladder.models import PRICE_LIST, HostedModel
 
 _KINDS = ("input", "output", "cached", "embedding")
 _EXAMPLE = "input=0.25,output=2"

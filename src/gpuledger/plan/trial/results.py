@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from gpuledger.parsing.durations import MONTH_S
-from gpuledger.plan.ladder import CHANGED_SHARE, cache_hit_share
+from gpuledger.plan.ladder.pricing import CHANGED_SHARE, cache_hit_share
 from gpuledger.plan.trial.endpoint import Reply
 from gpuledger.plan.trial.material import Question
 from gpuledger.plan.trial.prices import Prices

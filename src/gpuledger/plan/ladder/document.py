@@ -4,21 +4,16 @@ from functools import partial
 from typing import Any
 
 from gpuledger.parsing.durations import MONTH_S
-from gpuledger.plan.ladder import (
+from gpuledger.plan.ladder.models import EMBEDDER, MFU, PEAK_TO_MEAN, PRICE_LIST, TARGETS
+from gpuledger.plan.ladder.pricing import (
     CACHE_LIFE_S,
     CHANGED_SHARE,
-    EMBEDDER,
-    MFU,
-    NEEDS,
-    PEAK_TO_MEAN,
-    PRICE_LIST,
-    RETRIEVED_TOKENS,
-    TARGETS,
     Ladder,
     PricedRung,
     cache_hit_share,
-    pretraining_tokens,
 )
+from gpuledger.plan.ladder.problem import NEEDS
+from gpuledger.plan.ladder.rungs import RETRIEVED_TOKENS, pretraining_tokens
 from gpuledger.plan.wording import latency, small_money
 from gpuledger.render import numbers
 from gpuledger.render.document import (
@@ -53,12 +48,8 @@ def document(ladder: Ladder, warnings: list[str]) -> Document:
     chosen, queries = ladder.recommended, ladder.problem.queries_per_month
     headline = "No rung can do all that is needed."
     if chosen:
-        why = (
-            "the lowest rung that can work"
-            if chosen is ladder.working[0]
-            else "which repays its set-up"
-        )
-        headline = f"Start with {_name(chosen)}, {why}"
+        headline = f"Start with {_name(chosen)}"
+        headline += ", the lowest rung that can work" * (chosen is ladder.working[0])
         cost = chosen.per_month(queries)
         headline += "." if cost is None else f": {_money(cost)} a month."
     return Document(
@@ -219,17 +210,30 @@ def _lead(ladder: Ladder) -> list[str]:
     if chosen is None:
         return ["Drop a need, or split the knowledge into parts that fit the context window."]
     said, lowest, cheapest = [], ladder.working[0], ladder.cheapest(queries)
-    if lowest is not chosen and (dearer := lowest.per_month(queries)):
-        said.append(f"The lowest rung that can work, {_name(lowest)}, costs {_money(dearer)}.")
     least, cost = cheapest and cheapest.per_month(queries), chosen.per_month(queries)
+    if lowest is not chosen and cost and (dearer := lowest.per_month(queries)):
+        said.append(
+            f"The lowest rung that can work, {_name(lowest)}, costs {_money(dearer)} a month."
+        )
+        said.append(_saving(ladder, chosen, dearer - cost))
     if cheapest and least and cost and least < _WORTH_SAYING * cost:
         said.append(f"At this volume, {_name(cheapest)} is cheaper: {_money(least)} a month.")
         if assumed := ladder.assumed_setups.get(cheapest.rung.name):
             said.append(
                 f"That saves {_money((cost - least) * ladder.months)} in {ladder.months:.3g} "
-                f"months, too little for a set-up of {_money(assumed)}."
+                f"months, too little for the ${assumed:,.0f} assumed for setting it up."
             )
     return said
+
+
+def _saving(ladder: Ladder, chosen: PricedRung, a_month: float) -> str:
+    """A set-up that the user gave is in the costs already. An assumed one is not."""
+    name = _name(chosen)
+    said = f"{name[0].upper()}{name[1:]} saves {_money(a_month * ladder.months)}"
+    said += f" in {ladder.months:.3g} months"
+    if assumed := ladder.assumed_setups.get(chosen.rung.name):
+        return f"{said}, more than the ${assumed:,.0f} assumed for setting it up."
+    return f"{said}, after its set-up of {_money(chosen.setup)}." if chosen.setup else f"{said}."
 
 
 def _figures(chosen: PricedRung, queries: float) -> list[Figure]:
@@ -239,7 +243,9 @@ def _figures(chosen: PricedRung, queries: float) -> list[Figure]:
     return [
         Figure("A month", _money(cost), ends),
         Figure("1,000 queries", small_money(cost and 1000 * cost / queries, "USD")),
-        Figure("Up front", _money(chosen.up_front)),
+        Figure(
+            "Up front", _money(chosen.up_front), "" if chosen.setup else "set-up work not counted"
+        ),
         *[Figure("GPUs to serve", numbers.quantity(gpus))] * bool(gpus),
         *[Figure("GPU-hours to train", numbers.quantity(hours))] * bool(hours),
     ]
@@ -258,8 +264,9 @@ def _rungs(ladder: Ladder) -> Section:
             for cost in (*costs, each.per_month(queries))
         ]
         rows.append(Row([_name(each), verdict, *cells]))
-    header = ["", "", "up front", "updates", "queries", "a month"]
-    said = f"A month has its updates, its queries and 1/{ladder.months:.3g} of the up-front cost."
+    header = ["rung", "", "up front", "updates", "queries", "a month"]
+    share = f"1/{ladder.months:.3g}"
+    said = f"A month's cost is its updates, its queries and {share} of the up-front cost."
     return Section("The five rungs", [said, Table(header, rows, notes, text_columns=2)])
 
 
