@@ -118,13 +118,16 @@ def test_a_restated_export_replaces_the_earlier_and_adjusts_a_closed_period():
 
 
 def test_versions_given_together_count_once_however_they_were_saved():
-    rows = [
-        charge("i-0a", 60 * n, 60 * n + 60, 10, ChargeDescription="p5.48xlarge") for n in (0, 1)
-    ]
+    gpu = {"ChargeDescription": "p5.48xlarge", "SkuId": "gpu"}
+    rows = [charge("i-0a", 60 * n, 60 * n + 60, 10, **gpu) for n in (0, 1)]
     plain = focus("a.csv", *rows)
     Path("b.csv.gz").write_bytes(gzip.compress(plain.read_bytes()))
     pyarrow.parquet.write_table(pyarrow.csv.read_csv(plain), "c.parquet")
-    later = focus("d.csv", charge("i-0a", 60, 120, 7), charge("i-0a", 120, 180, 1, BilledCost=""))
+    later = focus(
+        "d.csv",
+        charge("i-0a", 60, 120, 7, **gpu),
+        charge("i-0a", 120, 180, 1, BilledCost="", **gpu),
+    )
     # FOCUS is in UTC, whether or not its times say so.
     later.write_text(later.read_text().replace("Z,", ","))
     write("gpuledger.yaml", "timezone: Asia/Tokyo")

@@ -6,8 +6,8 @@ from gpuledger.config import Config
 from gpuledger.ingest.files import Inputs, open_inputs
 from gpuledger.ledger.cloud_costs import view_charges
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window
-from tests.billing.cloud_files import FOCUS_COLUMNS, charge
-from tests.commands import answer, write
+from tests.billing.cloud_files import FOCUS_COLUMNS, charge, focus
+from tests.commands import answer, run, write
 
 SET = "/subscriptions/s/providers/Microsoft.Compute/virtualMachineScaleSets/aks-a"
 
@@ -77,3 +77,38 @@ def day_totals():
             SELECT day(epoch_ms(start_ms)) AS day, sum(effective) AS cost
             FROM cloud_charges GROUP BY ALL""")
     return {row["day"]: row["cost"] for row in rows}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (charge("i-a", 0, 60, 50), charge("i-a", 0, 60, 1)),
+        (charge("i-a", 0, 1440, 50), charge("i-a", 60, 120, 2)),
+        (charge("i-a", 0, 60, 50, SkuId="gpu"), charge("i-a", 0, 60, 50)),
+        (charge(SET, 0, 60, 30), f"{charge(SET, 0, 60, 30)}\n{charge(SET, 60, 120, 30)}"),
+    ],
+    ids=["another amount", "daily and hourly", "one has SKUs", "members of a scale set"],
+)
+def test_files_that_may_be_parts_or_versions_are_refused(first, second):
+    files = focus("1.csv", first), focus("2.csv", second)
+    together = run("reconcile", *files)
+
+    assert (together.code, "without the column SkuId" in together.said) == (2, True)
+
+
+def test_without_skus_a_longer_export_replaces_and_an_ambiguous_one_loses_nothing():
+    hours = [charge("i-a", 60 * n, 60 * n + 60, 50) for n in range(3)]
+    answer("import", focus("early.csv", *hours[:2]))
+    assert answer("import", focus("late.csv", *hours))["warnings"] == []
+    refused = run("import", focus("traffic.csv", charge("i-a", 120, 180, 1)))
+
+    assert (refused.code, "`gpuledger store undo 2`" in refused.said) == (2, True)
+    assert day_totals() == {2: 150}
+
+
+def test_an_import_says_when_a_longer_export_drops_a_machine():
+    answer("import", focus("old.csv", *(charge(f"i-{m}", 0, 60, 50, SkuId="g") for m in "abc")))
+    rows = [charge(f"i-{m}", at, at + 60, 50, SkuId="g") for m in "ab" for at in (0, 60)]
+    (warning,) = answer("import", focus("part.csv", *rows))["warnings"]
+
+    assert "takes $50.00 off the cost of 1 machine, such as i-c" in warning

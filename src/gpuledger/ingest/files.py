@@ -11,6 +11,7 @@ import pyarrow as pa
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError, Notice
+from gpuledger.ingest.cost_exports import refuse_ambiguous
 from gpuledger.ingest.covers import FileCovers, add_covers, check_cluster, parse_covers
 from gpuledger.ledger.book import Book, open_book
 from gpuledger.parsing.files import InputFile, ReadOptions
@@ -44,6 +45,7 @@ def open_inputs(inputs: Inputs, config: Config) -> Iterator[Book]:
     if inputs.paths is not None:
         with scratch() as transaction:
             read, _ = read_into(transaction, inputs, config)
+            refuse_ambiguous(transaction)
             _add_jobs_of_lone_logs(transaction, read, inputs, config)
             with open_book(transaction, config, zone_of(config)) as book:
                 yield book

@@ -46,7 +46,13 @@ _NAMES = {
 _TERMS = {"standard": "on_demand", "dynamic": "spot", "committed": "reserved"}
 _MACHINE = re.compile(r"(?i)^i-|[/:.](instances?|virtualmachines|virtualmachinescalesets)[/.]")
 _KEYS = ["account", "billing_period", "kind", "resource", "start_ms", "end_ms", "terms"]
-_SUMS = {"effective": "sum", "billed": "sum", "machine": "max", "largest": "max"}
+_SUMS = {
+    "effective": "sum",
+    "billed": "sum",
+    "machine": "max",
+    "largest": "max",
+    "lacks_sku": "all",
+}
 _AZURE_VM = re.compile(r'"VMName"\s*:\s*"([^"]*)"')
 _MOST_CHUNKS_HELD = 16
 
@@ -132,6 +138,7 @@ def _parse(rows: Rows) -> pa.Table:
         "billed": pa.array(billed),
         "machine": of_machines(_mapped(text(rows, "chargedescription"), gpu_machine_in)),
         "largest": pa.array(np.abs(effective)),
+        "lacks_sku": pa.array(is_null(text(rows, "skuid"))),
         "sku": (sku := _charged_for(rows, of_machine)),
         "machine_sku": of_machines(sku),
     }
