@@ -9,7 +9,7 @@ from tests.commands import answer, by_key, write
 PEAK_FLOP_S = 989.4e12  # dense BF16
 
 # In percent: true MFU, and `counters` as a plain loop over nvml.csv gives it, with each second
-# capped at its utilization. docs/watch.md has this table.
+# capped at its utilization. docs/methods.md has this table.
 THROTTLED_H200 = {
     "hold_memory": (0, 0),
     "spin_kernel": (0, 0),
