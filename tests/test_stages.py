@@ -1,8 +1,10 @@
 """Holds each stage's declaration to the SQL that it really runs, on the demo's week."""
 
+import os
 import re
 import sys
 import threading
+from unittest import mock
 
 import duckdb
 import pytest
@@ -94,12 +96,22 @@ def watcher(monkeypatch):
     return Watcher(monkeypatch)
 
 
+def for_80_columns(*command):
+    with mock.patch.dict(os.environ, COLUMNS="80"):
+        return run(*command).out
+
+
 def test_stages_read_and_make_what_they_declare(watcher):
     habits = answer("demo", "--dir", ".")["habits"]
     assert (habits[0]["name"], habits[0]["runs"] > 5) == ("vit-train", True)
     assert [one["name"] for one in habits if one["state"] == "fixed" and one["saved"]] == [
         "policy-rl"
     ]
+    screen = for_80_columns("report", "--store", "store")
+    assert len(screen.splitlines()) <= 22 and max(map(len, screen.splitlines())) <= 80
+    assert "Waiting for data: vit-train" in screen and "[1] Suspected stall" in screen
+    assert "data_stall" not in screen and "Serving" not in screen
+    assert "Serving   chat-70b" in for_80_columns("report", "--store", "store", "--full")
     files = "sacct.txt", "nodes.txt", "events.txt", "dcgm", "vllm.jsonl", "logs"
     week = "--start", "2026-03-02", "--end", "2026-03-09"
     for command in [

@@ -58,7 +58,7 @@ def test_on_a_terminal_they_are_footnotes_of_their_lines_and_the_rest_is_one_lin
 
     assert "allocated [1,2]" in out and "active [3]" in out
     assert "[2] Job 2 has no end time" in out and "24.0 GPU-hours ($48.00)" in out
-    assert out.index("[3] Suspected stall") < out.index("Occupancy")
+    assert out.index("[3] Suspected stall") < out.index("Ratios")
     assert outcome.err == "notes: Times without a zone were read as UTC.\n"
 
 

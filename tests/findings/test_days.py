@@ -37,4 +37,4 @@ def test_scattered_days_leave_standing_idle_unchecked(files):
     options = *files, "--where", "week=2026-W10", "--where", "week=2026-W12"
     needs = {rule["kind"]: rule["needs"] for rule in answer("findings", *options)["not_checked"]}
     assert needs["standing_idle"] == "a filter that keeps one stretch of days"
-    assert "standing_idle was not checked" in run("report", *options).said
+    assert '"Spare capacity" was not checked' in run("report", *options).said

@@ -11,7 +11,15 @@ def row(text, name):
     return line.split(name)[1].replace("█", "").replace("▏", "").split()
 
 
-def test_a_report_fits_one_screen(drawn, report):
+def test_a_brief_report_keeps_the_groups_and_says_how_far_to_trust_its_ratios(drawn, report):
+    text = drawn(replace(report, brief=True))
+    assert row(text, "idle") == ["1,800", "18.0%", "$4,500"]
+    assert all(group.key["team"] in text for group in report.groups if group.key["team"])
+    assert "occupancy 80% · activity 75% (" in text
+    assert "34–55%" not in text and "dcgm-exporter on n7" not in text
+
+
+def test_a_full_report(drawn, report):
     text = drawn(replace(report, generated=True))
     assert len(text.splitlines()) <= 40
     assert max(map(len, text.splitlines())) <= 80

@@ -326,7 +326,7 @@ def test_a_finding_is_dismissed_with_its_reason_and_taken_back(pages, screen):
     page.get_by_label("Reason").fill("held <b>for</b> the launch")
     page.get_by_role("button", name="Dismiss").click()
     made = page.locator("li", has_text="held <b>for</b> the launch")
-    expect(made).to_contain_text("idle holder")
+    expect(made).to_contain_text("Holding idle GPUs")
     readable(page)
     page.get_by_role("link", name="Back to the findings").click()
     expect(page.locator("#dismissed")).to_contain_text("held <b>for</b> the launch")

@@ -48,6 +48,7 @@ def token(isolated, monkeypatch):
         ({}, ("findings", "--format", "csv", "--top", "1")),
         ({}, ("budgets", "--format", "json", "--month", "2026-03")),
         ({}, ("budgets", "--month", "2026-03", "--end", "2026-03-05")),
+        ({}, ("report", "--full")),
         ({}, ("report", "--where", "tem=nlp")),
     ],
 )

@@ -28,6 +28,7 @@ def run(
     ] = False,
     port: Port = PORT,
     compare: options.Compare = None,
+    full: options.Full = False,
     rate: options.Rate = None,
     format: options.AnyFormat = options.Format.table,
     output: options.Output = None,
@@ -46,7 +47,8 @@ def run(
     from gpuledger.ingest.files import Inputs
     from gpuledger.ingest.importing import import_files
 
-    if dashboard and (asked != options.Grouping() or compare or output or format != "table"):
+    is_data = format != "table"
+    if dashboard and (asked != options.Grouping() or compare or full or output or is_data):
         cure = "Leave out the report's options, and choose on the pages."
         raise InputError("--dashboard prints no report", cure)
     # The two clusters must not end up in one store.
@@ -63,8 +65,9 @@ def run(
     if dashboard:
         serve(config, port=port, generated=True)
         return
-    by_team = replace(asked, by=asked.by or ["team"])
-    report, sections = report_of(Inputs(), config, by_team, compare, format, demo_bill)
+    if full or is_data:
+        asked = replace(asked, by=asked.by or ["team"])
+    report, sections = report_of(Inputs(), config, asked, compare, format, demo_bill, full=full)
     show_report(replace(report, generated=True), sections, format, output)
     tell(f"To explore the made-up data: cd {shlex.quote(str(folder))} && gpuledger findings")
 

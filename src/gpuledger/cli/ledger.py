@@ -21,6 +21,7 @@ def report(
     source: options.SourceWithLogs,
     asked: options.Grouping,
     compare: options.Compare = None,
+    full: options.Full = False,
     format: options.AnyFormat = options.Format.table,
     output: options.Output = None,
     server: remote.ServerUrl = None,
@@ -33,11 +34,11 @@ def report(
       gpuledger report sacct.txt nodes.txt dcgm/ --rate 2.50 --by team
       gpuledger report trainer_state.json --gpu h100 --gpus 8
     """
-    given = vars(asked) | {"compare": compare}
+    given = vars(asked) | {"compare": compare, "full": full or None}
     if remote.answered("report", server, site, source, format, output, **given):
         return
     inputs, settings = source.inputs(), site.settings()
-    show_report(*report_of(inputs, settings, asked, compare, format), format, output)
+    show_report(*report_of(inputs, settings, asked, compare, format, full=full), format, output)
 
 
 def report_of(
@@ -47,6 +48,8 @@ def report_of(
     compare: str | None,
     format: options.Format,
     extra: "Callable[[Book, Question], Document] | None" = None,
+    *,
+    full: bool,
 ) -> "tuple[Report, list[Document]]":
     from gpuledger.config.settings import zone_of
     from gpuledger.findings.reports import report_as
@@ -55,8 +58,10 @@ def report_of(
     question = asked.question(config)
     other = None if compare is None else question.compared(compare, zone_of(config))
     with open_inputs(inputs, config) as book:
-        report, parts = report_as(book, question, other, format)
-        return report, [*parts, extra(book, question)] if extra and format != "csv" else parts
+        report, parts = report_as(book, question, other, format, full=full)
+        if extra and format != "csv" and not report.brief:
+            parts.append(extra(book, question))
+        return report, parts
 
 
 def show_report(

@@ -64,6 +64,9 @@ Month = Annotated[
 Compare = Annotated[
     str | None, Option(metavar="START..END", help="Set another period beside this one.")
 ]
+Full = Annotated[
+    bool, Option(help="Print every section of the report, and not only the first screen.")
+]
 Rate = Annotated[str | None, Option(metavar="MONEY", help="The price of a GPU-hour.")]
 Timezone = Annotated[
     str | None,

@@ -32,6 +32,10 @@ from gpuledger.render.document import (
 # How many are listed unless --top says otherwise, by format.
 MOST_LISTED = {"table": 10, "html": 100}
 _NOT_YOURS = "This is the cluster's fault, and its operator's to mend."
+_TO_DISMISS = (
+    "To dismiss a finding or change a rule's thresholds, the configuration needs its `kind`. "
+    "--format csv shows it, and docs/findings.md lists them all."
+)
 MOST_IN_REPORT, _MOST_IN_SUMMARY = 10, 3
 MOST_HABITS_ON_PAGE, _MOST_HABITS_IN_TERMINAL = 10, 5
 _GAINS = {"capacity": "Frees capacity", "cash": "Saves cash"}
@@ -59,22 +63,27 @@ def _in_terminal(found: Findings, title: str) -> Blocks:
     yield Warnings()
     has_top = len(found.findings) > MOST_LISTED["table"]
     most = len(found.habits) if has_top else _MOST_HABITS_IN_TERMINAL
-    yield from (leading := _habits(found, most, page=False))
+    yield from (leading := _habits(found, most))
     causes = _cause_table(found, with_kinds=False) if found.findings else None
     yield Section("All findings", [causes]) if leading and causes else causes
-    yield _issues(found, page=False)
+    yield _issues(found)
     last = []
     if more := found.total.findings - len(found.findings):
         last.append(Text(f"… and {more:,} more; --top shows more, and --format csv all.", "note"))
         # A failing node claims few hours, and must not vanish under the costly findings.
         shown = {one.kind for one in found.findings}
-        rest = [f"{of.findings:,} {kind}" for kind, of in found.kinds.items() if kind not in shown]
+        rest = [
+            f"{kind_name(kind)} ({of.findings:,})"
+            for kind, of in found.kinds.items()
+            if kind not in shown
+        ]
         last.append(Text(f"Among them: {', '.join(rest)}." if rest else ""))
     last += [Text(f"Dismissed: {kind}, {text}", "note") for kind, text, _ in _dismissed(found)]
     last.append(Text(wording.unjudged(found), "note"))
     if unchecked := wording.not_checked(found):
         last.append(Text("Not checked", "strong"))
         last += [Text(f"{kinds}: {needs}", "note", indent=2) for kinds, needs in unchecked]
+    last.append(Text(_TO_DISMISS if found.findings else "", "note"))
     yield Section("", last)
 
 
@@ -85,62 +94,67 @@ def _on_page(found: Findings) -> Blocks:
     lead = [saved, once + wording.gains(found), wording.unjudged(found)]
     yield Headline(wording.headline(found), lead)
     yield Warnings()
-    yield from _habits(found, MOST_HABITS_ON_PAGE, page=True)
+    yield from _habits(found, MOST_HABITS_ON_PAGE)
     if found.total.findings:
         yield Section("By cause", [_cause_table(found, with_kinds=True)], name="causes")
         more = more_note(found.total.findings - len(found.findings))
-        listed = [_issues(found, page=True), *(Text(note, "note") for note in more)]
+        listed = [_issues(found), *(Text(note, "note") for note in more)]
         yield Section("The costliest first", listed, name="findings")
-    unchecked = [Item(kind_name(kinds), needs) for kinds, needs in wording.not_checked(found)]
+    unchecked = [Item(kinds, needs) for kinds, needs in wording.not_checked(found)]
     for title, items in (("Dismissed", _dismissed(found)), ("Not checked", unchecked)):
         yield (
             Section(title, [Items(items)], name=title.lower().replace(" ", "-")) if items else None
         )
 
 
-def _habits(found: Findings, most: int, *, page: bool) -> list[Section]:
+def _habits(found: Findings, most: int) -> list[Section]:
     """The first few of the habits to fix, and of those that are fixed."""
     if (savings := found.savings) is None:
         return []
     sections = []
     if listed := habits.open_habits(found)[:most]:
-        issues = Issues([habits.issue(habit, found.currency, page=page) for habit in listed])
+        issues = Issues([habits.issue(habit, found.currency) for habit in listed])
         more = [Text(note, "note") for note in more_note(savings.open_habits - len(listed), "json")]
         sections.append(Section("Habits, the costliest first", [issues, *more], name="habits"))
     if fixed := habits.fixed_habits(found)[:most]:
-        table = habits.fixed_table(fixed, found.currency, page=page)
+        table = habits.fixed_table(fixed, found.currency)
         notes = more_note(savings.fixed_habits - len(fixed), "json")
         sections.append(Section("Fixed", [replace(table, notes=notes)], name="fixed"))
     return sections
 
 
-def report_part(found: Findings) -> Document:
+def report_part(found: Findings, *, brief: bool = False) -> Document:
     """The costliest few. `found` needs to list no more than MOST_IN_REPORT."""
     top = found.findings[:MOST_IN_REPORT]
 
     def blocks(page: bool) -> Blocks:
-        names = [f"{one.kind}: {wording.subject(one)}" for one in top]
+        names = [f"{kind_name(one.kind)}: {wording.subject(one)}" for one in top]
         listed = list(zip(names, top, strict=True))
         rows = [
             Row([name, one.owner, *_figures(one, found)], detail=one.action) for name, one in listed
         ]
         table = Table(["finding", "owner", *_headers(found)], rows, text_columns=2)
         notes = [Text(text, "note") for text in (wording.headline(found), wording.gains(found))]
-        lines = [f"{name}, {wording.amount(one, found.currency)}" for name, one in listed]
+        amount = partial(wording.brief_amount if brief else wording.amount, currency=found.currency)
+        lines = [f"{name}, {amount(one)}" for name, one in listed]
         if leading := habits.open_habits(found):
             # A node or a pool has no habit, and may yet be the costliest thing to mend.
             of_operator = [
                 text for text, one in zip(lines, top, strict=True) if one.owner == OPERATOR
             ]
-            lines = [habits.line(habit, found.currency) for habit in leading]
+            lines = [f"{habits.line(habit)}, {amount(habit)}" for habit in leading]
             if top and top[0].owner == OPERATOR:
                 lines.insert(_MOST_IN_SUMMARY - 1, of_operator[0])
+        if brief:
+            yield Section("Findings", [], lines[:_MOST_IN_SUMMARY])
+            yield Section("More", [], [_where_the_rest_is(found)])
+            return
         whole = f"{found.total.findings:,} in all: {wording.amount(found.total, found.currency)}"
         summary = [*lines[:_MOST_IN_SUMMARY], f"{whole}. See `gpuledger findings`."]
         saved = habits.saved(found)
         summary = list(filter(None, [*(summary if top else []), saved]))
         if page:
-            yield from _habits(found, _MOST_IN_SUMMARY, page=True)
+            yield from _habits(found, _MOST_IN_SUMMARY)
         yield Section("Findings", [*notes, Text(saved, "note"), table if top else None], summary)
 
     def as_json() -> dict[str, object]:
@@ -150,6 +164,15 @@ def report_part(found: Findings) -> Document:
     return Document("Findings", blocks, as_json)
 
 
+def _where_the_rest_is(found: Findings) -> str:
+    """The last line of a short report."""
+    if not (count := found.total.findings):
+        return "Add --full for the rest."
+    worth = wording.brief_amount(found.total, found.currency)
+    what = f"lists all {count:,} ({worth})" if count > 1 else "says what to do"
+    return f"Add --full for the rest. `gpuledger findings` {what}."
+
+
 def job_part(found: Findings) -> Document:
     """All that was found in one job. Its reader is told of the operator's, but not what to do."""
     ours = [
@@ -157,14 +180,16 @@ def job_part(found: Findings) -> Document:
     ]
 
     def blocks(page: bool) -> Blocks:
-        dismissed = [f"{one.kind} is dismissed {wording.dismissal(one)}" for one in found.dismissed]
+        dismissed = [
+            f"Dismissed: {kind_name(one.kind)}, {wording.dismissal(one)}" for one in found.dismissed
+        ]
         summary = [
-            f"{one.kind} ({wording.amount(one, found.currency)}): "
+            f"{kind_name(one.kind)} ({wording.amount(one, found.currency)}): "
             f"{wording.evidence_line(one)} {one.action}"
             for one in ours
         ]
         notes = [Text(text, "note") for text in (wording.headline(found), *dismissed)]
-        listed = [*notes, _issues(replace(found, findings=ours), page=True) if ours else None]
+        listed = [*notes, _issues(replace(found, findings=ours)) if ours else None]
         yield Section("Findings", listed, [*summary, *dismissed], name="findings")
 
     def as_json() -> dict[str, object]:
@@ -174,11 +199,11 @@ def job_part(found: Findings) -> Document:
     return Document("Findings", blocks, as_json)
 
 
-def _issues(found: Findings, *, page: bool) -> Issues:
+def _issues(found: Findings) -> Issues:
     return Issues(
         [
             Issue(
-                kind_name(one.kind) if page else one.kind,
+                kind_name(one.kind),
                 wording.amount(one, found.currency),
                 wording.subject(one),
                 one.summary,
@@ -194,7 +219,7 @@ def _issues(found: Findings, *, page: bool) -> Issues:
 
 def _dismissed(found: Findings) -> list[Item]:
     return [
-        Item(one.kind, f"{wording.subject(one)}, {wording.dismissal(one)}")
+        Item(kind_name(one.kind), f"{wording.subject(one)}, {wording.dismissal(one)}")
         for one in found.dismissed
     ]
 

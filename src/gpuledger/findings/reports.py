@@ -13,6 +13,7 @@ from gpuledger.findings.document import (
     report_part,
 )
 from gpuledger.findings.finder import ask, with_days_as_window
+from gpuledger.findings.wording import kind_name
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.capacity_types import capacity_part
 from gpuledger.ledger.job import job_and_entries
@@ -53,14 +54,26 @@ WHOLE = View()
 
 
 def report_as(
-    book: Book, question: Question, other: Question | None, format: str, view: View = WHOLE
+    book: Book,
+    question: Question,
+    other: Question | None,
+    format: str,
+    view: View = WHOLE,
+    *,
+    full: bool = True,
 ) -> tuple[Report, list[Document]]:
-    """With the parts that the format has room for, and the `other` period beside it."""
+    """With the parts that the format has room for, and the `other` period beside it.
+
+    Unless it is `full`, a report for a terminal is cut to one screen.
+    """
     parts: list[Document] = []
     if format == "csv":
         report = view.report(*report_and_entries(book, question))
     else:
-        report, parts = full_report(book, question, for_page=format == "html", view=view)
+        brief = format == "table" and not full
+        report, parts = full_report(
+            book, question, for_page=format == "html", view=view, brief=brief
+        )
     comparison = view.report(*report_and_entries(book, other)) if other else None
     return replace(report, comparison=comparison), parts
 
@@ -74,7 +87,7 @@ def findings_as(
 
 
 def full_report(
-    book: Book, question: Question, *, for_page: bool, view: View = WHOLE
+    book: Book, question: Question, *, for_page: bool, view: View = WHOLE, brief: bool = False
 ) -> tuple[Report, list[Document]]:
     of_days = with_days_as_window(book, question)
     is_same = of_days == question
@@ -85,10 +98,15 @@ def full_report(
     found = view.findings(judged, MOST_IN_REPORT)
     # A report does not list the rules that lack their data, but this one lacks none.
     skipped = (rule.kind for rule in found.not_checked if rule.needs == ONE_STRETCH)
-    texts = [f"The rule {kind} was not checked: it needs {ONE_STRETCH}." for kind in skipped]
+    texts = [
+        f'The rule "{kind_name(kind)}" was not checked: it needs {ONE_STRETCH}.' for kind in skipped
+    ]
     causes = overhead_causes(entries)
     texts += causes.warnings if causes and view is WHOLE else []
     report = replace(report, warnings=[*report.warnings, *texts])
+    # Of training logs alone, or of serving metrics alone, the other parts are the answer.
+    if brief and not book.of_logs_alone and report.total.gpu_hours["allocated"]:
+        return replace(report, brief=True), [report_part(found, brief=True)]
     parts = [
         report_part(found),
         causes.document() if causes else None,

@@ -86,7 +86,8 @@ class Rule:
     `subject` and a `cluster`, and may have `node`, `gpu_model`, `free_s`, `rate` and `commitment`.
     """
 
-    kind: str
+    kind: str  # for programs and the configuration
+    name: str  # for people
     cause: str
     summary: str
     needs: Need

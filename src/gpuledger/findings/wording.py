@@ -6,6 +6,7 @@ from gpuledger.findings.results import Amount, Evidence, Finding, Findings, Habi
 from gpuledger.findings.rules import RULES
 from gpuledger.render import dates, numbers
 
+_NAMES = {rule.kind: rule.name for rule in RULES}
 _UNITS = {"count": "", "mib": "MiB", "mhz": "MHz", "celsius": "°C"}
 _GAINS = {
     "capacity": "On owned or committed GPUs the gain is capacity freed",
@@ -14,8 +15,8 @@ _GAINS = {
 
 
 def kind_name(kind: str) -> str:
-    """As a page spells it: `low MFU`."""
-    return kind.replace("_", " ").replace("mfu", "MFU")
+    """As people read it: `Waiting for data` for `data_stall`."""
+    return _NAMES.get(kind, kind)
 
 
 def subject(finding: Finding) -> str:
@@ -33,6 +34,11 @@ def amount(of: Finding | Amount | Habit, currency: str) -> str:
         return "no hours claimed"
     hours = numbers.quantity(of.gpu_hours, "GPU-hours")
     return hours if of.cost is None else f"{numbers.money(of.cost, currency)} for {hours}"
+
+
+def brief_amount(of: Finding | Amount | Habit, currency: str) -> str:
+    """The money alone, where it is known."""
+    return numbers.money(of.cost, currency) if of.gpu_hours and of.cost else amount(of, currency)
 
 
 def value(evidence: Evidence) -> str:
@@ -81,10 +87,10 @@ def unjudged(found: Findings) -> str:
 
 
 def not_checked(found: Findings) -> list[tuple[str, str]]:
-    """The kinds that lack the same evidence, and that evidence."""
+    """The names of the kinds that lack the same evidence, and that evidence."""
     kinds = defaultdict(list)
     for rule in found.not_checked:
-        kinds[rule.needs].append(rule.kind)
+        kinds[rule.needs].append(kind_name(rule.kind))
     return [(", ".join(names), f"needs {needs}") for needs, names in kinds.items()]
 
 

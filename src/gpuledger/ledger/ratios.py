@@ -38,6 +38,23 @@ def key_figures(figures: Figures, *, held_only: bool = False) -> list[Figure]:
     return [_occupancy(figures), *shown, _effective_compute(figures)]
 
 
+def in_brief(figures: Figures) -> str:
+    """`occupancy 76% · activity 75% (95% coverage) · MFU 26% (83% coverage)`."""
+    ratios = figures.ratios
+    parts = [] if lines.holds_only(figures) else [f"occupancy {percent(ratios.get('occupancy'))}"]
+    of_mfu = ["estimated from counters"] * (figures.evidence == "counters")
+    of_mfu += [_other_peak(figures)] if _has_other_peak(figures) else []
+    for label, name, coverage, notes in (
+        ("activity", "activity", "coverage", []),
+        ("MFU", "mfu", "mfu_coverage", of_mfu),
+    ):
+        if (covered := percent(ratios.get(coverage))) != "100%":
+            notes = [*notes, f"{covered} coverage"]
+        aside = f" ({', '.join(notes)})" if notes and ratios.get(name) is not None else ""
+        parts.append(f"{label} {percent(ratios.get(name))}{aside}")
+    return " · ".join(parts)
+
+
 def cell(figures: Figures, name: str) -> str:
     """A ratio in a table. Pooled activity is starred."""
     if name == "occupancy" and figures.gpu_hours.get("unrecorded"):
@@ -81,9 +98,7 @@ def _mfu(figures: Figures) -> Figure:
     if names := [CONVENTIONS[name] for name in figures.flop_conventions]:
         grade += f" ({', '.join(names)})"
     if _has_other_peak(figures):
-        *first, last = (name.upper() for name in figures.mfu_peaks)
-        own = f"each job's own peak, {', '.join(first)} or {last}" if first else f"the {last} peak"
-        grade += f", of {own}"
+        grade += f", {_other_peak(figures)}"
     note, aside = f"{grade}; {coverage} coverage", _beside_frontier(figures)
     return Figure(LABELS["mfu"], percent(value), note=note, aside=aside, rests_on=("effective",))
 
@@ -100,6 +115,13 @@ def _beside_frontier(figures: Figures) -> str:
 
 def _has_other_peak(figures: Figures) -> bool:
     return any(name != "bf16" for name in figures.mfu_peaks)
+
+
+def _other_peak(figures: Figures) -> str:
+    *first, last = (name.upper() for name in figures.mfu_peaks)
+    if first:
+        return f"of each job's own peak, {', '.join(first)} or {last}"
+    return f"of the {last} peak"
 
 
 def _effective_compute(figures: Figures) -> Figure:

@@ -1,6 +1,7 @@
 """A report as a document: its headline, its groups and jobs, and another period beside it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -61,16 +62,16 @@ def _blocks(report: Report, parts: Sequence[Document], period: str, page: bool) 
     elif page and report.progress and (math := trend_document.math_headline(report.total)):
         yield Headline(math, [f"{_headline(report, with_math=False)} {_losses(report)}"])
     else:
-        yield Headline(_headline(report), [_losses(report)])
+        yield Headline(_headline(report), [] if report.brief else [_losses(report)])
     yield from _on_page(report) if page else _in_terminal(report)
+    yield from _in_brief(report) if report.brief else ()
     for part in parts:
         yield from part.blocks(page)
-    yield blocks.what_to_connect(report.next_steps)
+    yield None if report.brief else blocks.what_to_connect(report.next_steps)
     yield blocks.TERMS
 
 
 def _in_terminal(report: Report) -> Blocks:
-    """What fits one screen."""
     limit = _MOST_PERIODS if {*TIME_KEYS} & set(report.by) else _MOST_GROUPS
     if other := report.comparison:
         period = dates.period(other.start, other.end, other.timezone)
@@ -81,11 +82,24 @@ def _in_terminal(report: Report) -> Blocks:
         yield from comparison.group_tables(report, other, limit)
         return
     held_only = report.of_logs_alone
-    yield blocks.tree_table(report.total, report.currency, page=False, held_only=held_only)
-    yield Warnings()
-    yield model.Figures(ratios.key_figures(report.total, held_only=held_only))
-    yield _effective_hour_costs(report)
+    tree = blocks.tree_table(report.total, report.currency, page=False, held_only=held_only)
+    if report.brief:
+        branches = [row for row in tree.rows if row.style != "note"]
+        yield from (replace(tree, rows=branches, set_off=False), Warnings())
+    else:
+        yield from (tree, Warnings())
+        yield model.Figures(ratios.key_figures(report.total, held_only=held_only))
+        yield _effective_hour_costs(report)
     yield _group_table(report, report.groups, report.by, limit) if report.groups else None
+
+
+def _in_brief(report: Report) -> Blocks:
+    """The ratios, and what to connect where a whole figure or most of the held time is unknown."""
+    if not report.comparison:
+        yield Section("Ratios", [], [ratios.in_brief(report.total)])
+    half = (report.total.gpu_hours["allocated"] or 0) / 2
+    steps = [step for step in report.next_steps if step.gpu_hours is None or step.gpu_hours > half]
+    yield Section("Next", [], [step.action for step in steps])
 
 
 def _on_page(report: Report) -> Blocks:

@@ -160,6 +160,7 @@ class Report:
     next_steps: list[NextStep] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     comparison: "Report | None" = None
+    brief: bool = False  # a terminal shows one screen of it
     generated: bool = False  # made-up data, from `demo`
     training: list["TrainingRun"] = field(default_factory=list)  # of the jobs that have logs
     of_logs_alone: bool = False  # no record of a cluster came with them

@@ -118,8 +118,8 @@ def _message(habit: Habit, config: Config) -> Message:
     if habit.state == "fixed":
         title = f"Thank you: {habit.name} is fixed"
         lines = [
-            f"The last {counted(habit.clean_runs, 'run')} of {whose} showed no "
-            f"{wording.kind_name(habit.kind)} finding."
+            f"The last {counted(habit.clean_runs, 'run')} of {whose} no longer had the "
+            f'finding "{wording.kind_name(habit.kind)}".'
         ]
         if habit.saved.gpu_hours:
             saved = document.worth(habit.saved, config.currency)

@@ -211,6 +211,7 @@ class Table(Block):
     total: bool = False  # the last row is one
     bar_title: str = ""
     tree: bool = False
+    set_off: bool = True  # in a terminal, by a blank line above it
     if_wide: Literal["split", "list", "threes"] | None = None
 
     def is_text(self, column: int) -> bool:

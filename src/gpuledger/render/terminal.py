@@ -149,7 +149,8 @@ class _Writer:
             left = [part.is_text(column) for column in range(len(part.header))]
             if part.tree:
                 self._add_tree(part.rows, rows, left)
-            screen.gap()
+            if part.set_off:
+                screen.gap()
             if part.if_wide == "list":
                 screen.columns_or_lists(rows, left)
             else:

@@ -53,6 +53,7 @@ class Asked(BaseModel):
     by: list[str] = Field([], max_length=200)
     where: list[str] = Field([], max_length=1000)
     compare: str | None = None
+    full: bool = False
     top: int | None = Field(None, ge=1)
     job_id: str = ""
     turn: mail.Switch | None = None
@@ -125,7 +126,9 @@ def _report(call: Call) -> Document:
     def answer(book: Book, question: Question, view: reports.View) -> Document:
         answers.check_groups(book, question)
         compared = other and replace(other, where=question.where)
-        report, parts = reports.report_as(book, question, compared, call.asked.format, view)
+        report, parts = reports.report_as(
+            book, question, compared, call.asked.format, view, full=call.asked.full
+        )
         return report_document(replace(report, generated=call.scope.generated), parts)
 
     return call.of_store(question, answer)

@@ -299,7 +299,7 @@ def findings(
                     all_kinds = [link("Show all kinds", links.restart(finding=None))] * bool(kind)
                     yield replace(
                         block,
-                        title=f"Of the kind {kind_name(kind)}" if kind else block.title,
+                        title=kind_name(kind) if kind else block.title,
                         blocks=[shown, pager(links, offset, FINDINGS_PER_PAGE, len(listed))],
                         controls=[*all_kinds, to_dismissals, download(links.download("findings"))],
                     )
@@ -317,7 +317,7 @@ def habits(
     listed = fixed_habits(found) if fixed else [h for h in found.habits if h.state != "fixed"]
     if on_page := listed[offset:][:FINDINGS_PER_PAGE]:
         shown = (
-            fixed_table(on_page, found.currency, page=True)
+            fixed_table(on_page, found.currency)
             if fixed
             else _habit_issues(frame, found, on_page, desk)
         )
@@ -341,7 +341,7 @@ def _habit_issues(
     frame: Frame, found: Findings, listed: Sequence[Habit], desk: Desk
 ) -> Block | str | None:
     """Each with a link to its costliest job, and one to dismiss it."""
-    issues = Issues([issue(habit, found.currency, page=True) for habit in listed])
+    issues = Issues([issue(habit, found.currency) for habit in listed])
     addresses = [_finding_address(frame.links, habit.example) for habit in listed]
     viewer = Viewer(frame.teams, frame.user)
     return desk.offered(viewer, linked(issues, addresses), listed, frame.links)

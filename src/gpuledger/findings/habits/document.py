@@ -32,15 +32,13 @@ def state_of(habit: Habit) -> str:
     return "back after a fix" if habit.relapsed else habit.state
 
 
-def line(habit: Habit, currency: str) -> str:
-    """`partly_idle: sweep of ana, 12 runs, $288.00 for 144 GPU-hours`."""
-    amount = wording.amount(habit, currency)
-    return (
-        f"{habit.kind}: {name_of(habit)} of {habit.owner}, {counted(habit.runs, 'run')}, {amount}"
-    )
+def line(habit: Habit) -> str:
+    """`Unused GPUs: sweep of ana, 12 runs`."""
+    whose = f"{name_of(habit)} of {habit.owner}"
+    return f"{wording.kind_name(habit.kind)}: {whose}, {counted(habit.runs, 'run')}"
 
 
-def issue(habit: Habit, currency: str, *, page: bool) -> Issue:
+def issue(habit: Habit, currency: str) -> Issue:
     """One without a finding in the window has only savings from before it came back."""
     example, runs = habit.example, f"in {counted(habit.runs, 'run')}"
     evidence = [wording.evidence_line(example, thresholds=False) if example else ""]
@@ -51,7 +49,7 @@ def issue(habit: Habit, currency: str, *, page: bool) -> Issue:
     if habit.saved.gpu_hours:
         evidence.append(f"While it was fixed, it saved {worth(habit.saved, currency)}.")
     return Issue(
-        wording.kind_name(habit.kind) if page else habit.kind,
+        wording.kind_name(habit.kind),
         wording.amount(habit, currency),
         name_of(habit),
         f"{habit.summary}, {runs} ({state_of(habit)})",
@@ -61,7 +59,7 @@ def issue(habit: Habit, currency: str, *, page: bool) -> Issue:
     )
 
 
-def fixed_table(habits: Sequence[Habit], currency: str, *, page: bool) -> Table:
+def fixed_table(habits: Sequence[Habit], currency: str) -> Table:
     costs = [habit.saved.cost for habit in habits if habit.saved.cost is not None]
     most_hours = max(habit.saved.gpu_hours for habit in habits)
     rows = [
@@ -69,7 +67,7 @@ def fixed_table(habits: Sequence[Habit], currency: str, *, page: bool) -> Table:
             [
                 name_of(habit),
                 habit.owner,
-                wording.kind_name(habit.kind) if page else habit.kind,
+                wording.kind_name(habit.kind),
                 f"{habit.clean_runs:,}",
                 numbers.hours(habit.saved.gpu_hours, most_hours),
                 *([numbers.money(habit.saved.cost, currency, max(costs))] if costs else []),

@@ -96,6 +96,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="bad_node",
+    name="Faulty node",
     cause="engineering",
     summary="reports hardware faults, or fails the jobs on it",
     needs=Need(

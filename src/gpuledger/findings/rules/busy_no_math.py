@@ -13,6 +13,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="busy_no_math",
+    name="Tensor cores unused",
     cause="parallelism",
     summary="is busy, but does not use the tensor cores",
     needs=Need(some_job("tensor_known_s > 0"), "tensor activity (DCGM_FI_PROF_PIPE_TENSOR_ACTIVE)"),

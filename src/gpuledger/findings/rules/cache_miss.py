@@ -16,6 +16,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="cache_miss",
+    name="Prefix cache misses",
     cause="supply",
     summary="seldom finds a prompt in its prefix cache",
     needs=Need({"served_replicas": "prefix_hit_rate IS NOT NULL"}, "vLLM's or SGLang's metrics"),

@@ -14,6 +14,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="checkpoint_stall",
+    name="Waiting for checkpoints",
     cause="data",
     summary="stops for checkpoints",
     needs=TRAINING_TELEMETRY,

@@ -24,6 +24,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="crash_loop",
+    name="Crash loop",
     cause="engineering",
     summary="fails soon after starting, again and again",
     needs=Need({"stated_attempts": "true"}, "job records with their final states"),

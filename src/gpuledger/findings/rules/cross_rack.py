@@ -14,6 +14,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="cross_rack",
+    name="Spread over racks",
     cause="parallelism",
     summary="is spread over more racks than it needs",
     needs=Need({"racked_nodes": "true"}, "each node's rack, in a nodes table"),

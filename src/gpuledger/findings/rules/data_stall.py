@@ -23,6 +23,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="data_stall",
+    name="Waiting for data",
     cause="data",
     summary="waits for its data",
     needs=TRAINING_TELEMETRY,

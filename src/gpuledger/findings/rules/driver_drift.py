@@ -4,6 +4,7 @@ from gpuledger.findings.rule import Fact, Need, Rule
 
 RULE = Rule(
     kind="driver_drift",
+    name="Driver mismatch",
     cause="engineering",
     summary="runs another driver than its peers",
     needs=Need(

@@ -23,6 +23,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="fragmentation",
+    name="Fragmentation",
     cause="scheduling",
     summary="has free GPUs that no waiting job can use",
     needs=WAITS,

@@ -14,6 +14,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="hung",
+    name="Hung job",
     cause="engineering",
     summary="spins at full utilization and does no work",
     needs=Need(some_job("powered_s > 0"), "power readings, on a GPU model whose rating is known"),

@@ -20,6 +20,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="idle_holder",
+    name="Holding idle GPUs",
     cause="engineering",
     summary="holds GPUs and leaves them idle",
     needs=TELEMETRY,

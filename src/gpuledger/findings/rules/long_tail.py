@@ -10,6 +10,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="long_tail",
+    name="Waiting for the last GPUs",
     cause="engineering",
     summary="leaves most of its GPUs waiting for the last few",
     needs=TELEMETRY,

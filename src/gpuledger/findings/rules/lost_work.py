@@ -16,6 +16,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="lost_work",
+    name="Lost work",
     cause="engineering",
     summary="did steps again after a restart",
     needs=Need(some_job("logged"), "a training log"),

@@ -65,6 +65,7 @@ def _while_active(counter: str) -> str:
 
 RULE = Rule(
     kind="low_mfu",
+    name="Low MFU",
     cause="parallelism",
     summary="trains at a low MFU",
     needs=Need(

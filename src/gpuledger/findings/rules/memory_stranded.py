@@ -15,6 +15,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="memory_stranded",
+    name="Unused memory or compute",
     cause="supply",
     summary="fills only one of the GPU's memory and compute",
     needs=Need(

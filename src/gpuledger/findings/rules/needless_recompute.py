@@ -4,6 +4,7 @@ from gpuledger.findings.rule import Fact, Later, Need, Rule, some_job
 
 RULE = Rule(
     kind="needless_recompute",
+    name="Needless recomputation",
     cause="parallelism",
     summary="recomputes every layer with memory to spare",
     needs=Need(

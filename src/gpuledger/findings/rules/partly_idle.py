@@ -15,6 +15,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="partly_idle",
+    name="Unused GPUs",
     cause="scheduling",
     summary="has GPUs that never work",
     needs=TELEMETRY,

@@ -16,6 +16,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="quota_blocked",
+    name="Queued while GPUs are free",
     cause="scheduling",
     summary="keeps jobs waiting while GPUs that fit them are free",
     needs=WAITS,

@@ -26,6 +26,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="sliceable",
+    name="Oversized GPU",
     cause="supply",
     summary="would fit a slice, or a smaller GPU",
     needs=Need(some_job("peak_memory_mib * memory_mib > 0"), "memory in use, on a known GPU model"),

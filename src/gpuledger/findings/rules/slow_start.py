@@ -24,6 +24,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="slow_start",
+    name="Slow start",
     cause="data",
     summary="holds its GPUs long before it starts to work",
     needs=Need(some_job("logged OR judged_s > 0"), "a training log, or each job's telemetry"),

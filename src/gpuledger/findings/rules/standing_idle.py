@@ -34,6 +34,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="standing_idle",
+    name="Spare capacity",
     cause="supply",
     summary="has GPUs that are free even at its peak",
     needs=Need(

@@ -4,6 +4,7 @@ from gpuledger.findings.rule import SAMPLED, Fact, Later, Need, Rule, clear_of, 
 
 RULE = Rule(
     kind="straggler",
+    name="Straggling GPU",
     cause="parallelism",
     summary="waits for a GPU that is out of step",
     needs=Need(

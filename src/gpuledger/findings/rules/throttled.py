@@ -15,6 +15,7 @@ def _action(row: Row) -> str:
 
 RULE = Rule(
     kind="throttled",
+    name="Throttled GPU",
     cause="engineering",
     summary="was slowed by heat or a power limit",
     needs=Need(some_job("clocked_s > 0"), "SM clocks or throttle reasons"),

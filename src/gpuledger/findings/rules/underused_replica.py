@@ -31,6 +31,7 @@ _HAS_ROOM = (
 
 RULE = Rule(
     kind="underused_replica",
+    name="Underused replica",
     cause="supply",
     summary="serves too little for its GPUs",
     needs=Need(

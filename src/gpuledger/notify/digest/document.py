@@ -118,17 +118,17 @@ def _basis(week: Week, team: str | None) -> str:
 
 
 def _habits(digest: Digest) -> Blocks:
-    if issues := [habits.issue(one, digest.currency, page=False) for one in digest.habits]:
+    if issues := [habits.issue(one, digest.currency) for one in digest.habits]:
         yield Section("Habits", [Issues(issues)])
     if digest.savings:
-        fixed = digest.fixed and habits.fixed_table(digest.fixed, digest.currency, page=False)
+        fixed = digest.fixed and habits.fixed_table(digest.fixed, digest.currency)
         yield Section("Saved", [digest.savings, fixed or None])
 
 
 def _findings(digest: Digest) -> Section | None:
     issues = [
         Issue(
-            one.kind,
+            wording.kind_name(one.kind),
             wording.amount(one, digest.currency),
             wording.subject(one),
             one.summary,
