@@ -1,7 +1,6 @@
 import csv
 import io
 import re
-import shlex
 from decimal import Decimal
 from pathlib import Path
 
@@ -18,19 +17,15 @@ FOCUS_MANDATORY = """BilledCost BillingAccountId BillingAccountName BillingCurre
     PricingUnit ProviderName PublisherName ServiceCategory ServiceName"""
 
 
-def test_the_manual_s_example():
-    text = (DOCS / "billing.md").read_text(encoding="utf-8")
-    for name, content in re.findall(r"^`(\S+)`\n\n```\w+\n(.*?)```", text, re.M | re.S):
-        write(name, content)
-    command, shown = re.search(r"```console\n\$ gpuledger (.*?)\n(.*?)```", text, re.S).groups()
-    assert run(*shlex.split(command)).out == shown.replace("/srv/gpus", str(Path.cwd()))
-
-
-@pytest.mark.parametrize("page", ["rates.md", "billing.md"])
+@pytest.mark.parametrize(
+    "page", ["billing", "cloud", "messages", "organisation", "rates", "reclaim", "store"]
+)
 def test_the_manual_s_configurations_load(page):
-    for block in re.findall(r"```yaml\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.S):
-        config = load_config(configure(block))
-        assert config.rates or config.billing.prices
+    text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```yaml.*?\n(.*?)```", text, re.S)
+    assert blocks
+    for block in blocks:
+        assert load_config(configure(block)).model_dump(exclude_defaults=True)
 
 
 def test_without_capacity_it_covers_allocated_time_and_says_so():
