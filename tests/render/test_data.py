@@ -3,11 +3,13 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from decimal import Decimal
 
 import pytest
 
 from gpuledger.cli.output import show_document
 from gpuledger.ledger import export
+from gpuledger.ledger.results import Group
 from gpuledger.render import csv
 from gpuledger.render.document import Document
 
@@ -49,6 +51,34 @@ def test_job_json_and_rows(job):
 
 def test_csv_leaves_unknown_blank_and_numbers_alone():
     assert written([{"a": None, "b": -1.5, "c": "x,y"}]) == 'a,b,c\n,-1.5,"x,y"\n'
+
+
+@pytest.mark.parametrize(
+    ("number", "cell"),
+    [
+        (3560.3722222200004, "3560.372222"),
+        (0.1 + 0.2, "0.3"),
+        (-0.0, "0.0"),
+        (6.0, "6.0"),
+        (1e-9 / 3, "3.33333e-10"),
+        (1772409600.1230001, "1772409600.123"),
+        (123456789012.34999, "123456789012.35"),
+        (9007199254740991.0, "9007199254740991.0"),
+        (6.300000000000001e24, "6.3e+24"),
+        (2**70, "1180591620717411303424"),
+        (Decimal("12345678901234.50"), "12345678901234.50"),
+    ],
+)
+def test_csv_numbers_lose_their_noise_and_nothing_else(number, cell):
+    assert written([{"x": number}]) == f"x\n{cell}\n"
+
+
+def test_csv_names_the_time_that_no_job_held(report):
+    groups = [Group({"team": team}, report.total) for team in ("unknown", "(no job)", None)]
+    rows = export.report_rows(replace(report, groups=groups))
+    names = [line.partition(",")[0] for line in written(rows).splitlines()]
+    assert names == ["team", "unknown", "'(no job)", "(no job)"]
+    assert rows[2]["team"] is None
 
 
 @pytest.mark.parametrize(

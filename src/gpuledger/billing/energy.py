@@ -15,6 +15,7 @@ from gpuledger.ledger.wording import keys_name, size
 from gpuledger.records.caveats import HELD, IDLE, bearing_on, of_figure
 from gpuledger.records.times import from_ms, iso_utc
 from gpuledger.render import dates, numbers
+from gpuledger.render.csv import GroupRow
 from gpuledger.render.document import Document, Headline, Row, Table, Warnings, more_note
 
 _FACTORS = {
@@ -128,7 +129,7 @@ def document(energy: Energy) -> Document:
             **_figures(energy.total),
             "groups": [{"key": use.key, **_figures(use)} for use in energy.groups],
         },
-        rows=lambda: [{**use.key, **_figures(use)} for use in energy.groups],
+        rows=lambda: [GroupRow(use.key, _figures(use)) for use in energy.groups],
         warnings=energy.warnings,
     )
 

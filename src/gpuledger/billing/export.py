@@ -14,6 +14,7 @@ from gpuledger.billing.results import Attainment, Bill, Item, Job, Line
 from gpuledger.errors import InputError
 from gpuledger.records.times import iso_utc
 from gpuledger.render import caveats
+from gpuledger.render.csv import GroupRow
 
 _CATEGORIES = {"invoice": "Adjustment"} | dict.fromkeys(
     ("credit", "missed_promise", "lent"), "Credit"
@@ -66,17 +67,19 @@ def as_rows(bill: Bill) -> list[dict[str, Any]]:
     """A row for each line."""
     period = bill.heading.period
     return [
-        {
-            **line.key,
-            "amount": line.amount,
-            "currency": bill.heading.currency,
-            **_hours(line),
-            "idle_amount": line.idle_amount,
-            "window_start": iso_utc(period.start),
-            "window_end": iso_utc(period.end),
-            "adjustments": line.adjustments,
-            **_job(bill, line),
-        }
+        GroupRow(
+            line.key,
+            {
+                "amount": line.amount,
+                "currency": bill.heading.currency,
+                **_hours(line),
+                "idle_amount": line.idle_amount,
+                "window_start": iso_utc(period.start),
+                "window_end": iso_utc(period.end),
+                "adjustments": line.adjustments,
+                **_job(bill, line),
+            },
+        )
         for line in bill.lines
     ]
 
@@ -85,17 +88,19 @@ def as_item_rows(bill: Bill) -> list[dict[str, Any]]:
     """A statement as rows: each line's charges, shares, credits and adjustments."""
     heading = bill.heading
     return [
-        {
-            **line.key,
-            "description": labels.item_name(item, heading.share),
-            # `kind` is also a key of lines.
-            **{"item" if name == "kind" else name: cell for name, cell in _item(item).items()},
-            "amount": item.amount,
-            "currency": heading.currency,
-            "window_start": iso_utc(heading.period.start),
-            "window_end": iso_utc(heading.period.end),
-            **_job(bill, line),
-        }
+        GroupRow(
+            line.key,
+            {
+                "description": labels.item_name(item, heading.share),
+                # `kind` is also a key of lines.
+                **{"item" if name == "kind" else name: cell for name, cell in _item(item).items()},
+                "amount": item.amount,
+                "currency": heading.currency,
+                "window_start": iso_utc(heading.period.start),
+                "window_end": iso_utc(heading.period.end),
+                **_job(bill, line),
+            },
+        )
         for line in bill.lines
         for item in line.items
     ]

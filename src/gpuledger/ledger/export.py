@@ -8,6 +8,7 @@ from typing import Any
 from gpuledger.ledger.results import LINES, RATIOS, Figures, GpuUse, Group, JobReport, Report
 from gpuledger.records.times import iso_utc
 from gpuledger.render import caveats
+from gpuledger.render.csv import GroupRow
 from gpuledger.render.document import Document
 
 JOB_FACTS = ("job_id", "cluster", "name", "user", "team", "queue", "kind", "state")
@@ -62,7 +63,9 @@ def report_rows(report: Report) -> list[dict[str, Any]]:
     """A row for each group, or one for the total; then the same for the comparison."""
     window = {"window_start": iso_utc(report.start), "window_end": iso_utc(report.end)}
     groups = report.groups if report.by else [Group({}, report.total)]
-    rows = [{**group.key, **window, **flat(group.figures)} for group in groups]
+    rows: list[dict[str, Any]] = [
+        GroupRow(group.key, window | flat(group.figures)) for group in groups
+    ]
     return rows + (report_rows(report.comparison) if report.comparison else [])
 
 
