@@ -40,17 +40,32 @@ class Price(Dated):
     """What a team is charged in place of the cost. The first price that fits is used."""
 
     team: Name | None = None
+    """The price is only for this team. It may be a glob."""
     gpu_model: Name | None = None
+    """The price is only for this GPU model or family. It may be a glob."""
     cluster: Name | None = None
+    """The price is only for this cluster. It may be a glob."""
     queue: Name | None = None
+    """The price is only for this queue or Slurm partition. It may be a glob."""
     kind: Kind | None = None
-    item: Name | None = None  # of a usage table
+    """The price is only for jobs of this kind."""
+    item: Name | None = None
+    """An item of a usage table, such as `egress`. It goes with `per_unit`, and cannot have a
+    `gpu_model`, `queue` or `kind`."""
     per_gpu_hour: Money | None = None
+    """The price of holding a GPU for an hour, whether it is busy or idle."""
     per_gpu_memory_gb_hour: Money | None = None
+    """The price of holding a GB of GPU memory for an hour, used or not."""
     per_million_tokens: Money | None = None
-    per_million_input_tokens: Money | None = None  # these two go together
+    """The price of a million tokens, prompt and generated together. A price for tokens fits only
+    jobs whose tokens were counted."""
+    per_million_input_tokens: Money | None = None
+    """The price of a million prompt tokens, including cache hits. It needs
+    `per_million_output_tokens`, and the two count as one price."""
     per_million_output_tokens: Money | None = None
+    """The price of a million generated tokens."""
     per_unit: Money | None = None
+    """The price of one unit of `item`."""
 
     @property
     def unit(self) -> str:
@@ -75,13 +90,20 @@ class Price(Dated):
 
 
 class Credit(Section):
-    date: Moment  # chooses the bill
+    date: Moment
+    """The credit appears on the bill whose period holds this date."""
     amount: Amount
+    """The money to credit."""
     reason: Name
+    """The explanation that the statement shows."""
     team: Name | None = None
+    """The team that is credited."""
     project: Name | None = None
+    """The project that is credited."""
     user: Name | None = None
+    """The user who is credited."""
     job: Name | None = None
+    """The id of the job that the credit is for."""
 
     def check(self) -> None:
         if not (self.team or self.project or self.user):
@@ -92,16 +114,29 @@ class Contract(Dated):
     """A block of GPUs that an outside tenant pays for throughout a term, used or not."""
 
     team: Name
+    """The tenant, which becomes an outside tenant. It cannot be a glob."""
     gpus: Annotated[float, Limits(gt=0, le=1e7)]
+    """The number of GPUs in the block."""
     gpu_model: Name | None = None
+    """The GPU model of the block. By default it may be of any."""
     cluster: Name | None = None
+    """The cluster of the block. By default it may be in any."""
     node: Name | None = None
+    """The nodes of the block, as a host list. By default it may be on any."""
     per_gpu_hour: Money
-    beyond_per_gpu_hour: Money | None = None  # None: as in `outside_prices`
-    availability: Share | None = None  # promised: of the block's GPU time, in service
-    wait_s: Annotated[float, Limits(ge=0, le=1e9), SECONDS] | None = None  # promised: at most
-    wait_share: Share = 0.95  # of jobs, that start within `wait_s`
-    credit: Share = 0  # of a month's price of the block, if a promise is missed in it
+    """The price of each GPU of the block, for every hour of the term, used or not."""
+    beyond_per_gpu_hour: Money | None = None
+    """The price of a GPU-hour that the tenant holds beyond its block. By default `outside_prices`
+    apply."""
+    availability: Share | None = None
+    """The share of the block's GPU time that is promised to be in service."""
+    wait_s: Annotated[float, Limits(ge=0, le=1e9), SECONDS] | None = None
+    """The wait within which jobs are promised to start."""
+    wait_share: Share = 0.95
+    """The share of jobs that must start within `wait_s`."""
+    credit: Share = 0
+    """The share of a month's price of the block that is credited if a promise is missed in that
+    month. Missing both promises earns it once."""
 
     @property
     def scope(self) -> dict[str, str]:
@@ -124,17 +159,38 @@ class Billing(Section):
     """How costs become charges."""
 
     issuer: Name = "GPU cluster"
+    """The name of the issuer on statements."""
     share: Sharing = "none"
-    charge_suspended: bool = True  # a suspended job keeps its GPUs
-    charge_reservations: bool = True  # their unused time, to those they were for
-    # The teams whose nodes are their own, and not only their quota.
+    """Who pays for unallocated and unavailable GPU time. With `none` it stays on the line `(no
+    job)`. `use` shares it by the cost of the time that each held, and `quota` by `quotas`. Outside
+    tenants take no share, and the time that their blocks pay for is not shared. `--share` overrides
+    it."""
+    charge_suspended: bool = True
+    """Whether a suspended job is charged, since it keeps its GPUs. With `false`, that time is
+    treated like unallocated time."""
+    charge_reservations: bool = True
+    """Whether the unused time of a reservation is charged to those it was for. With `false`, that
+    time stays unallocated."""
     owners: Annotated[list[Name], ONE_OR_MANY] = field(default_factory=list)
-    quotas: dict[str, Money] = field(default_factory=dict)  # by team
+    """The teams, or globs of teams, that own their nodes in the nodes table. They are credited when
+    others run on those nodes."""
+    quotas: dict[str, Money] = field(default_factory=dict)
+    """For each team or glob, its weight under `share: quota`. By default a team's weight is the
+    GPU-hours of its nodes in the nodes table."""
     prices: list[Price] = field(default_factory=list)
-    outside: Annotated[list[Name], ONE_OR_MANY] = field(default_factory=list)  # teams
+    """Up to 500 prices that are charged in place of the cost. Each entry has exactly one price. The
+    first entry that fits is used, and time that none fits is charged at cost."""
+    outside: Annotated[list[Name], ONE_OR_MANY] = field(default_factory=list)
+    """The teams, or globs of teams, that are outside tenants."""
     outside_prices: list[Price] = field(default_factory=list)
+    """The prices for outside tenants. Time that none of them fits is unpriced, and is never charged
+    at cost."""
     contracts: list[Contract] = field(default_factory=list)
+    """Blocks of GPUs that outside tenants lease. Each needs both `from` and `until`."""
     credits: list[Credit] = field(default_factory=list)
+    """Amounts to take off a bill. Each names at least one of `team`, `project` and `user`, and none
+    of these can be a glob. Keep old credits in the file, since removing one from a closed period
+    makes an adjustment."""
 
     @property
     def tenants(self) -> list[str]:
@@ -164,13 +220,23 @@ class Budget(Dated):
     """Money or GPU-hours to spend. It renews each `per`, or runs once between its dates."""
 
     department: Name | None = None
+    """The department whose use counts, with all the departments beneath it."""
     team: Name | None = None
+    """The team whose use counts. All the teams that a glob fits share the one budget."""
     project: Name | None = None
+    """The project whose use counts."""
     user: Name | None = None
+    """The user whose use counts."""
     amount: Amount | None = None
+    """The limit in money."""
     gpu_hours: Amount | None = None
+    """The limit in GPU-hours. It needs no rate."""
     weights: dict[str, Annotated[float, Limits(ge=0, le=1000)]] = field(default_factory=dict)
+    """For each GPU model, how many of the `gpu_hours` one of its hours uses up. The longest name
+    that fits wins, and any other model weighs 1."""
     per: Literal["month", "quarter", "year"] | None = None
+    """The calendar period after which the budget renews. Without it, the budget runs once, between
+    `from` and `until`."""
 
     @property
     def owners(self) -> dict[str, str]:

@@ -32,8 +32,12 @@ def _network(text: str) -> str:
 
 class Token(Section):
     token: Secret
+    """The token, of at least 16 characters. One that is kept in a file can be replaced without a
+    restart."""
     admin: bool = False
-    teams: Names = field(default_factory=list)  # names, not globs
+    """Whether the token sees everything."""
+    teams: Names = field(default_factory=list)
+    """The teams that the token sees. These are names, and not globs."""
 
     def check(self) -> None:
         if self.admin == bool(self.teams):
@@ -45,12 +49,23 @@ class Proxy(Section):
     """A proxy that signs users in, and names them in a header."""
 
     addresses: Annotated[list[Annotated[str, Convert(after=_network)]], Limits(min_length=1)]
+    """The proxy's IP addresses or networks, such as `10.0.0.0/29`. The headers count only on
+    connections from these."""
     header: _Header = "X-Forwarded-User"
-    groups_header: _Header | None = None  # no default: one that the proxy passes on could be forged
-    domain: str | None = None  # taken off a name such as ada@example.org
-    secret: Secret | None = None  # that it sends too, where others can connect from its address
+    """The header that holds the user's name. The proxy must overwrite it."""
+    groups_header: _Header | None = None
+    """The header that holds the user's groups, joined by commas. It has no default, because users
+    could forge a header that the proxy does not overwrite."""
+    domain: str | None = None
+    """A domain to take off names: with `example.org`, `ada@example.org` is the user `ada`."""
+    secret: Secret | None = None
+    """A token that the proxy sends as `X-Proxy-Secret`, or as the password of Basic authentication.
+    It is required on loopback. Set it too if users can log in to the proxy's machine, since they
+    then connect from its address."""
     admins: Names = field(default_factory=list)
-    teams: dict[str, Names] = field(default_factory=dict)  # team -> its users
+    """More admins, who count as if they were in `dashboard.admins`."""
+    teams: dict[str, Names] = field(default_factory=dict)
+    """For each team, more leads, who count as if they were in `dashboard.leads`."""
 
     def check(self) -> None:
         local = map(ip_address, ("127.0.0.1", "::1"))
@@ -63,6 +78,7 @@ class Proxy(Section):
 
 class Munge(Section):
     socket: WholePath | None = None
+    """The socket of `munged` on the service's machine. The default is MUNGE's own."""
 
 
 def _switch(given: Any) -> Any:
@@ -79,19 +95,37 @@ def _names_a_team(pattern: str) -> str:
 class Dashboard(Section):
     """With none of the first four keys, the dashboard makes a token and prints it."""
 
-    open: bool = False  # to every user of the machine
+    open: bool = False
+    """Whether to show everything to every user of the machine, with no sign-in. It cannot stand
+    beside `tokens`, `proxy` or `munge`."""
     tokens: list[Token] = field(default_factory=list)
+    """Tokens for programs and browsers. Each has either `admin: true` or `teams`."""
     proxy: Proxy | None = None
+    """A reverse proxy that signs users in, and names them in a header."""
     munge: Annotated[Munge | None, Convert(before=_switch)] = None
+    """Signs users in with MUNGE, as Slurm does. Write `munge: true`, or give the key below."""
     admins: Names = field(default_factory=list)
-    leads: dict[str, Names] = field(default_factory=dict)  # team -> its leads
-    heads: dict[str, Names] = field(default_factory=dict)  # department -> who leads all its teams
+    """The users who see everything. A group is written `group:NAME`. Under MUNGE, root and the
+    service's own account are admins too."""
+    leads: dict[str, Names] = field(default_factory=dict)
+    """For each team, the users and groups that see all its jobs, findings, charges and budgets."""
+    heads: dict[str, Names] = field(default_factory=dict)
+    """For each department, the users and groups that lead all its teams."""
     lead_groups: Annotated[list[Annotated[str, Convert(after=_names_a_team)]], ONE_OR_MANY] = field(
         default_factory=list
     )
-    coordinators: bool | None = None  # whether Slurm's are leads; None: where there is `munge`
-    host_names: Names = field(default_factory=list)  # that browsers may use, besides loopback's
-    url: Url | None = None  # at which browsers reach it, with any path
+    """Patterns for the groups that lead a team, in which one `*` stands for the team. With
+    `"*-leads"`, the group `nlp-leads` leads `nlp`."""
+    coordinators: bool | None = None
+    """Whether Slurm's coordinators lead the teams of their accounts. By default they do where
+    `munge` is on."""
+    host_names: Names = field(default_factory=list)
+    """The names that a request's `Host` header may hold, besides loopback's and that of `url`. A
+    server on loopback always refuses other names, so that no web site can read the dashboard by
+    pointing its own name there. Any other server refuses them once this is set."""
+    url: Url | None = None
+    """The address that browsers use, with any path. A proxy may pass that path on or take it
+    off."""
 
     @property
     def is_configured(self) -> bool:

@@ -12,6 +12,7 @@ class Member(Dated):
     """A team, a glob of teams, or another department. A bare name is a member at all times."""
 
     team: Name
+    """A team, a glob of teams, or another department."""
 
     @classmethod
     def prepare(cls, given: Any) -> Any:

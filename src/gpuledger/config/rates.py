@@ -40,25 +40,42 @@ class Electricity(Dated):
     """The price and the CO2 of power, for one cluster or for all."""
 
     cluster: Name | None = None
+    """The cluster that the entry is for. It wins over an entry that names none."""
     price_per_kwh: Money | None = None
+    """The price of a kilowatt-hour."""
     pue: Annotated[float, Limits(ge=1, le=10)] = 1
+    """The power usage effectiveness: the facility's whole draw, divided by that of its servers."""
     co2_kg_per_kwh: Annotated[float, Limits(ge=0, le=5)] | None = None
+    """The kilograms of CO2 that a kilowatt-hour emits."""
 
 
 class Owned(Section):
     """Money is for `gpus` GPUs together, such as one node; watts are for each GPU."""
 
     purchase: Money
+    """The price of `gpus` GPUs with their server."""
     life_years: Annotated[float, Limits(ge=0.01, le=100), YEARS]
+    """The time over which the purchase is written off."""
     gpus: Annotated[float, Limits(gt=0, le=1e7)]
+    """The number of GPUs that the amounts here are for."""
     resale: Money = 0
-    bought: Moment | None = None  # with it, the purchase stops counting at the end of its life
+    """What they sell for at the end of their life."""
+    bought: Moment | None = None
+    """The date of the purchase. With it, the purchase stops counting at the end of its life."""
     space_per_year: Money = 0
+    """The yearly cost of their space."""
     network_per_year: Money = 0
+    """The yearly cost of their network."""
     staff_per_year: Money = 0
-    watts: Watts | None = None  # held, where power is not measured
-    idle_watts: Watts | None = None  # not held, where power is not measured
-    host_watts: Watts = 0  # the GPU's share of the rest of its server
+    """The yearly cost of their staff."""
+    watts: Watts | None = None
+    """The watts that each GPU draws while a job holds it, where power is not measured. The default
+    is its rated power."""
+    idle_watts: Watts | None = None
+    """The watts that each GPU draws while no job holds it, where power is not measured. The default
+    is `power.near_idle` times its rated power."""
+    host_watts: Watts = 0
+    """Each GPU's share of the watts that the rest of the server draws."""
 
     def check(self) -> None:
         if self.resale > self.purchase:
@@ -77,16 +94,32 @@ class Rate(Dated):
     """What a GPU-hour costs, on the GPUs that its scope names."""
 
     gpu_model: Name | None = None
+    """The rate is only for this GPU family, variant or glob. `H100` includes `H100 PCIe`."""
     cluster: Name | None = None
-    node: Name | None = None  # a host list
+    """The rate is only for this cluster. It may be a glob."""
+    node: Name | None = None
+    """The rate is only for these nodes, given as a host list such as `"gpu[01-08]"`."""
     queue: Name | None = None
-    labels: dict[Name, LabelValue] | None = None  # of nodes, which must have them all
-    on_demand: Money | None = None  # these three are money per GPU-hour
+    """The rate is only for the time that jobs of this queue or Slurm partition hold. It may be a
+    glob."""
+    labels: dict[Name, LabelValue] | None = None
+    """The rate is only for nodes that have all of these labels, such as `{capacity_type: spot}`. A
+    value may be a glob."""
+    on_demand: Money | None = None
+    """The price of a GPU-hour that is rented on demand."""
     spot: Money | None = None
+    """The price of a GPU-hour that is rented as spot capacity."""
     reserved: Money | None = None
+    """The price of a GPU-hour that you have committed to pay for."""
     owned: Owned | None = None
+    """What GPUs that you own cost, from which the price of an hour is worked out."""
     committed_gpus: Annotated[float, Limits(gt=0, le=1e7)] | None = None
-    held_only: bool = False  # time that no job holds is not paid for
+    """The number of GPUs in the commitment, for a `reserved` rate with no `queue`. In each hour in
+    which the ledger has fewer, the bill adds the missing ones. GPUs beyond the number get the same
+    rate."""
+    held_only: bool = False
+    """Whether time that no job holds is free, as where a provider charges by the job. It is only
+    for `on_demand` and `spot`."""
 
     @property
     def terms(self) -> Terms:

@@ -46,25 +46,42 @@ class Location:
 
 
 class Training(Section):
-    logs: Names = field(default_factory=list)  # globs that `collect` follows
-    convention: Literal["full", "causal", "6n"] = "full"  # FLOPs are converted to this one
+    logs: Names = field(default_factory=list)
+    """Globs of the log files that `collect` follows. `**` matches folders at any depth."""
+    convention: Literal["full", "causal", "6n"] = "full"
+    """How attention is counted in FLOPs: `full` counts all of it, `causal` half, and `6n` none.
+    Logged FLOPs are converted to this convention where the model's shape and sequence length are
+    known."""
 
 
 class GpuEntry(Section):
     """A new GPU or, under a name that the catalog knows, the figures to change."""
 
     name: Annotated[str, Limits(pattern=r"\w")]
+    """The model's name. If the catalog knows it, the entry changes only the figures that it gives,
+    and only for that variant: `H100` does not change `H100 SXM`."""
     family: str | None = None
+    """The family that the model belongs to, such as `H100`. A new model is its own family by
+    default."""
     driver_names: list[str] = field(default_factory=list)
+    """More names that mean this model: the driver's, Kubernetes' product label or Slurm's GRES
+    type."""
     peak_tflops: dict[Literal["tf32", "fp16", "bf16", "fp8", "int8", "fp4"], Positive] = field(
         default_factory=dict
     )
+    """The dense peak in TFLOP/s at each precision."""
     memory_gb: Positive | None = None
+    """The GPU's memory in GB."""
     bandwidth_gb_s: Positive | None = None
+    """Its memory bandwidth in GB/s."""
     power_w: Positive | None = None
+    """Its rated power in watts."""
     resting_w: Positive | None = None
+    """The watts that it draws when it is idle with a program loaded."""
     tensor_clock_mhz: Positive | None = None
+    """The SM clock in MHz at which its peak is defined."""
     link_gb_s: Positive | None = None
+    """The bandwidth of its NVLink or Infinity Fabric in GB/s, in each direction."""
 
     def to_gpu(self) -> Gpu:
         base = Catalog().find(self.name) or Gpu(self.name, self.name)
@@ -85,7 +102,10 @@ class Power(Section):
     """Shares of a GPU's rating: below `near_idle` it does little, above `working` it works."""
 
     near_idle: Share = 0.25
+    """A GPU that draws less than this share is near idle."""
     working: Share = 0.5
+    """A GPU that draws more than this share, and more than 1.6 times its `resting_w`, is working.
+    It may not be below `near_idle`."""
 
     def check(self) -> None:
         if self.near_idle > self.working:
@@ -117,38 +137,87 @@ def _scale_from_text(scale: object) -> object:
 class Config(Section):
     """The whole file. Two that say the same are equal, wherever they were read."""
 
-    timezone: Annotated[str, Convert(after=_known_zone)] | None = None  # of times that carry none
+    timezone: Annotated[str, Convert(after=_known_zone)] | None = None
+    """The IANA time zone, such as `Europe/Berlin`, in which days and months begin, and in which a
+    time without a zone is read. The default is this machine's. `--timezone` overrides it."""
     store: Path | None = None
+    """The folder of the store. A relative path starts at the configuration file. `--store` and
+    `GPULEDGER_STORE` override it. The default is `~/.local/share/gpuledger`."""
     keep_samples_days: Annotated[int, Limits(ge=1, le=36_600), DAYS] | None = None
+    """How many whole UTC days of GPU samples to keep before the day of the newest one. Older
+    samples are deleted, and their hourly totals stay. By default all are kept."""
     collect: Sources = field(default_factory=Sources)
+    """The live systems that gpuledger reads. Each of the three kinds of source is one entry or a
+    list of entries."""
     training: Training = field(default_factory=Training)
+    """Where training logs are, and how their FLOPs are counted."""
     serving: Serving = field(default_factory=Serving)
+    """Settings for inference services."""
     rules: list[Rule] = field(default_factory=list)
+    """Rules that give jobs a kind, a team or a project. For each of the three, the first matching
+    rule that sets it wins."""
     departments: dict[str, Members] = field(default_factory=dict)
+    """For each department, its members: teams, globs of teams, or other departments. A member is a
+    name, or an entry with dates. This goes before Slurm's tree of accounts."""
 
     gpus: list[GpuEntry] = field(default_factory=list)
-    hosts: dict[str, str] = field(default_factory=dict)  # telemetry's host -> the scheduler's node
-    columns: dict[str, str] = field(default_factory=dict)  # a table's header -> our column
-    # The value that means 100%.
+    """GPU models to add to the catalog, and figures to correct in it."""
+    hosts: dict[str, str] = field(default_factory=dict)
+    """For each host name in the telemetry, the scheduler's name for that node. You need it only for
+    hosts that gpuledger cannot match by itself."""
+    columns: dict[str, str] = field(default_factory=dict)
+    """For each header in your own tables, the gpuledger column that it holds. Usual synonyms are
+    understood without this."""
     utilization_scale: Annotated[Literal[1, 100], Convert(before=_scale_from_text)] | None = None
-    trust_gpu_indices: bool | None = None  # None: once the samples settle a node's numbering
+    """The utilization that means fully busy in your telemetry. By default each file's values
+    decide, and a file whose values are all between 0 and 1, with fractions among them, stays
+    unknown. The setting rescales every exporter's file, but not nvidia-smi's percentages."""
+    trust_gpu_indices: bool | None = None
+    """`true` states that the scheduler and the driver number GPUs alike on every node, and `false`
+    ignores the GPU indices of jobs. By default a node's indices are used once evidence has settled
+    its numbering."""
     power: Power = field(default_factory=Power)
+    """The power draws that tell a resting GPU from a working one, as shares of its rated power."""
 
     currency: Annotated[str, Convert(after=_currency_code)] = "USD"
-    rate: Money | None = None  # per GPU-hour
+    """The three-letter ISO 4217 code of all money."""
+    rate: Money | None = None
+    """One price for every GPU-hour. It cannot stand beside `rates`. `--rate` overrides both."""
     rates: list[Rate] = field(default_factory=list)
+    """What GPUs cost you, in up to 500 entries. Each has exactly one of `on_demand`, `spot`,
+    `reserved` and `owned`. The most specific rate that fits a GPU applies."""
     electricity: Annotated[list[Electricity], ONE_OR_MANY] = field(default_factory=list)
+    """The price and the carbon intensity of power. An `owned` rate needs a price here."""
     billing: Billing = field(default_factory=Billing)
+    """How costs become charges on a bill."""
     budgets: list[Budget] = field(default_factory=list)
+    """Limits on spending. Each names at least one of `department`, `team`, `project` and `user`,
+    and counts the use that has all those it names. It has either `amount` or `gpu_hours`, and needs
+    `per`, or both `from` and `until`."""
 
     findings: Thresholds = field(default_factory=Thresholds)
+    """The thresholds of findings, with a section for each kind, and the findings to hide."""
     reclaim: Reclaim = field(default_factory=Reclaim)
+    """When `gpuledger reclaim` calls a job idle, and where it may free GPUs."""
     notify: Notify = field(default_factory=Notify)
+    """Where messages go. An address is an e-mail address or the name of a channel. Nothing is sent
+    until you give addresses."""
     digest: Digest = field(default_factory=Digest)
+    """Settings for the weekly digest. `service.digest` says when it is sent."""
     alerts: Alerts = field(default_factory=Alerts)
+    """The alerts to send. Each is off until you name it, either in a list of names or as a key
+    whose value is `true` or its settings."""
     dashboard: Dashboard = field(default_factory=Dashboard)
-    server: Server | None = None  # the service that commands ask
+    """Who may use the dashboard, the HTTP API and the service, and what they see. Without `open`,
+    `tokens`, `proxy` or `munge`, the server listens only on loopback, and prints an admin's token
+    at each start. Edits count at the next request, but `url`, `host_names` and turning `open` on
+    need a restart."""
+    server: Server | None = None
+    """The service that `job`, `now`, `report`, `findings` and `budgets` ask, in place of reading a
+    store. `server: URL` is short for `server: {url: URL}`."""
     service: Service = field(default_factory=Service)
+    """What `gpuledger service` does, and how often. By default it sends no digest and frees no
+    GPU."""
 
     location = Location()  # not a key
 

@@ -17,12 +17,19 @@ class Match(Section):
     """Globs. A job matches when, for every key that has patterns, one of them fits."""
 
     queue: Names = field(default_factory=list)
+    """The job's queue or Slurm partition."""
     name: Names = field(default_factory=list)
+    """The job's name."""
     user: Names = field(default_factory=list)
+    """The job's user."""
     account: Names = field(default_factory=list)
+    """The job's team as its source gives it, such as Slurm's account."""
     qos: Names = field(default_factory=list)
+    """Slurm's QOS, or a pod's priority class."""
     cluster: Names = field(default_factory=list)
+    """The job's cluster."""
     labels: dict[str, Names] = field(default_factory=dict)
+    """For each label of the job, the globs that its value must fit."""
 
     @classmethod
     def prepare(cls, given: Any) -> Any:
@@ -44,9 +51,14 @@ class Rule(Dated):
     """For each of kind, team and project, the first matching rule that sets it wins."""
 
     match: Match = field(default_factory=Match)
+    """The jobs that the rule is for. Each key holds one glob or a list of them, and a job matches
+    if every key given has a glob that fits. A rule without `match` fits every job."""
     kind: Kind | None = None
+    """The kind to give the jobs. A rule with `from` or `until` cannot set it."""
     team: str | None = None
+    """The team to give the jobs."""
     project: str | None = None
+    """The project to give the jobs."""
 
     def check(self) -> None:
         super().check()

@@ -31,7 +31,9 @@ class Secret(Section):
     """
 
     env: str | None = None
+    """The name of the environment variable that holds the secret."""
     file: WholePath | None = None
+    """The file that holds the secret."""
 
     @property
     def place(self) -> str:

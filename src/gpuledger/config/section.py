@@ -48,10 +48,10 @@ class Limits:
     """In `Annotated`: pydantic's `ge`, `gt`, `le`, `lt`, `min_length` or `pattern`."""
 
     def __init__(self, **limits: float | str) -> None:
-        self._limits = limits
+        self.limits = limits
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        return {**handler(source), **self._limits}
+        return {**handler(source), **self.limits}
 
 
 class Convert:
@@ -213,7 +213,9 @@ class Dated(Section):
     """
 
     start: Moment | None = field(default=None, metadata={"alias": "from"})
+    """When the entry begins to apply. By default it always has."""
     until: Moment | None = None
+    """The first moment at which the entry no longer applies. By default it has no end."""
 
     def span(self, zone: tzinfo) -> Window:
         return Window(

@@ -33,8 +33,13 @@ Url = Annotated[str, Convert(after=_url)]
 
 class Server(Section):
     url: Url
-    user: Name = ACCOUNT  # no other can decode the MUNGE credentials that are sent to it
+    """The service's address. `--server` and `GPULEDGER_SERVER` override it."""
+    user: Name = ACCOUNT
+    """The name or uid of the account that the service runs as. No other account can decode the
+    MUNGE credentials that commands send. It is not taken from a file that is merely found in the
+    working folder."""
     munge_socket: WholePath | None = None
+    """The socket of `munged` on the machine that runs the commands. The default is MUNGE's own."""
 
     @classmethod
     def prepare(cls, given: Any) -> Any:

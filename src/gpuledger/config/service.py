@@ -41,9 +41,20 @@ class Service(Section):
     """By default it only reads: it sends no digest and frees no GPU."""
 
     host: Annotated[str, Limits(min_length=1)] = "127.0.0.1"
+    """The address that the dashboard listens on. Any but loopback needs a way to sign in under
+    `dashboard`. `--host` overrides it."""
     port: Annotated[int, Limits(ge=0, le=65_535)] = 8650
-    every_s: Interval = 60  # from one round of a source, or of the alerts, to the next
-    digest: Annotated[str, Convert(after=_weekly)] | None = None  # when, in the local zone
+    """The port that the dashboard listens on. `--port` overrides it."""
+    every_s: Interval = 60
+    """The time from the start of one round of collecting and alerts to the next. `--every`
+    overrides it."""
+    digest: Annotated[str, Convert(after=_weekly)] | None = None
+    """When to send last week's digest: a weekday and a time in the local zone, such as `monday
+    08:00`. A weekday alone means 08:00. By default no digest is sent."""
     reclaim: Literal["off", "warn-only", "enforce"] = "off"
+    """Whether to run `gpuledger reclaim` with `--warn-only`, with `--enforce`, or not at all."""
     reclaim_every_s: Interval = 300
-    stuck_s: Interval = 3600  # a round that makes no progress for this long is stuck
+    """The time from one run of reclaim to the next."""
+    stuck_s: Interval = 3600
+    """A round that makes no progress for this long counts as stuck, and `/healthz` then answers
+    503."""
