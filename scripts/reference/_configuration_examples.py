@@ -12,7 +12,7 @@ EXAMPLES: dict[str, tuple[str, dict[str, str]]] = {
             url: http://prometheus:9090
             token: {env: PROMETHEUS_TOKEN}
         """,
-        {"collecting": "collect.md", "Slurm": "slurm.md", "Kubernetes": "kubernetes.md"},
+        {"collecting": "collect.md", "Kubernetes": "kubernetes.md"},
     ),
     "training": (
         """
@@ -93,7 +93,7 @@ EXAMPLES: dict[str, tuple[str, dict[str, str]]] = {
           prices:
             - {queue: dev, per_gpu_hour: 1}
         """,
-        {"billing": "billing.md", "owners and contracts": "organisation.md"},
+        {"billing": "billing.md", "contracts": "organisation.md"},
     ),
     "budgets": (
         """

@@ -16,8 +16,8 @@ This page lists every key of `gpuledger.yaml`, and then the
 [environment variables](#environment-variables). [Configuration](../configuration.md) says where
 the file goes, and has one to start from.
 
-A key is optional unless it is marked as required, and a key with no value counts as left out.
-Values are written in these ways:
+A key is optional unless it is marked as required. A key with no value counts as left out, except
+that it switches an alert on, and is an error in a `match`. Values are written in these ways:
 
 - **Seconds, minutes, days or years:** a plain number in that unit, or a length of time with a unit
   of its own, such as `90s`, `30min`, `2h`, `7d` or `54mo`.
@@ -38,7 +38,7 @@ def page() -> str:
     first_seen: dict[type, str] = {}
     for key in keys_of(Config):
         example, topics = EXAMPLES[key.name]
-        links = ", ".join(f"[{title}](../{file})" for title, file in topics.items())
+        links = " and ".join(f"[{title}](../{file})" for title, file in topics.items())
         parts += [f"## {key.name}", _wrapped(f"{_described(key)} See {links}.")]
         parts += [code(textwrap.dedent(example), "yaml"), *_inside(key, key.name, first_seen)]
     parts += ["## Environment variables", "gpuledger reads these variables.", _variables(READ)]
