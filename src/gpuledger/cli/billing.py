@@ -1,17 +1,11 @@
 """gpuledger bill, budgets, reconcile, energy and forecast"""
 
-import time
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 from gpuledger.cli import buying, options, remote
 from gpuledger.cli.commands import Option, command
-from gpuledger.errors import InputError
-from gpuledger.ledger.keys import parse_where
-from gpuledger.parsing import quantities
-
-STATEMENT_JOBS = 10  # so that a statement prints on one page
 
 
 class BillFormat(StrEnum):
@@ -65,32 +59,18 @@ def bill(
     Example:
       gpuledger bill --month 2026-03 --by team --share use
     """
-    from gpuledger.billing import bill as workflow
-    from gpuledger.billing import document
-    from gpuledger.billing.bill import Order
+    from gpuledger.billing.command import Options, answer
     from gpuledger.cli.output import show_document, tell
 
-    settings, now_ms = site.settings(), round(time.time() * 1000)
-    if share:
-        billing = settings.billing.model_copy(update={"share": share.value})
-        settings = settings.model_copy(update={"billing": billing})
-    question = asked.question(settings, whole_month=True)
-    if reopen:
-        if close or statements or invoice or share or format in ("html", "focus"):
-            raise InputError("--reopen only opens the period", "Reopen it first, then bill it.")
-        was = workflow.reopen(source.inputs(), settings, question)
-        show_document(document.reopened_document(was), format, output)
-        return
-    jobs = STATEMENT_JOBS if statements or format == "html" else 0
-    order = Order(question, workflow.parse_invoice(invoice), jobs, now_ms, site.repeated())
-    result = workflow.bill(source.inputs(), settings, order, close=close)
-    if result.heading.closed_at:
-        name = result.heading.period.name
-        tell(f"{name} is closed: it keeps the rates and sharing that it was closed with.")
-    shown = document.bill_document(result, items=items, focus=format == "focus")
-    show_document(shown, "csv" if format == "focus" else format, output)
+    given, settings = options.taken(Options, locals()), site.settings()
+    records = source.inputs(), settings, asked.question(settings, whole_month=True)
+    focus = format == "focus"
+    billed = answer(given, *records, site.repeated(), for_page=format == "html", focus=focus)
+    if billed.closed_notice:
+        tell(billed.closed_notice)
+    show_document(billed.document, "csv" if focus else format, output)
     if statements:
-        workflow.write_statements(statements, document.statements(result, with_csv=items))
+        billed.write_statements()
         tell(f"Wrote a statement for each line to {statements}")
 
 
@@ -112,18 +92,11 @@ def budgets(
     """
     if remote.answered("budgets", server, site, source, format, output, month=month, end=end):
         return
-    from gpuledger.billing.budgets.document import document
-    from gpuledger.billing.budgets.model import asked_time, recorded_budgets, require_budgets
+    from gpuledger.billing.budgets.command import answer
     from gpuledger.cli.output import show_document
-    from gpuledger.config.settings import zone_of
-    from gpuledger.ingest.files import open_inputs
 
-    settings = site.settings()
-    require_budgets(settings)
-    as_of_ms, window = asked_time(zone_of(settings), month, end)
-    with open_inputs(source.inputs(), settings) as book:
-        result = recorded_budgets(book, as_of_ms, window, options=site.repeated())
-    show_document(document(result), format, output)
+    found = answer(source.inputs(), site.settings(), month, end, site.repeated())
+    show_document(found, format, output)
 
 
 def reconcile(
@@ -209,33 +182,13 @@ def forecast(
     Example:
       gpuledger forecast sacct.txt nodes.txt --rate 2.50 --on-demand 4 --growth 30%
     """
-    from gpuledger.billing.forecast.document import document
-    from gpuledger.billing.forecast.outlook import plan_purchases
+    from gpuledger import purchasing
     from gpuledger.cli.output import show_document
-    from gpuledger.plan.running_costs import with_running_costs
 
-    settings, filters = site.settings(), parse_where(asked.where)
-    typed = buying.typed_prices(settings, reserved=reserved, on_demand=on_demand)
-    years = buying.years_of(horizon, "--horizon", least_days=1)
-    share = quantities.share(recoverable, "--recoverable")
-    scenario = buying.scenario_of(growth, delivery, years, share)
-    margin, paid = quantities.share(buffer, "--buffer"), quantities.share(leased, "--leased")
-    if not paid:
-        raise InputError("with --leased 0, no price breaks even", "Give more than 0%.")
-    inputs = source.inputs()
-    outlook, replay = buying.read_outlook(inputs, settings, scenario, asked, filters, waiting)
-
-    prices, warnings = [], list(outlook.warnings)
-    if len(outlook.models) > 1 and (typed or settings.rate is not None):
-        warnings.append("One price is used for every model; --where gpu_model=NAME picks one.")
-    for model in outlook.models:
-        name = model.demand.gpu_model
-        found, notes = buying.prices_of(settings, name, filters, source.cluster, typed)
-        cluster = buying.cluster_of(filters, source.cluster)
-        prices.append(with_running_costs(found, settings, name, cluster))
-        warnings += notes
-    result = plan_purchases(outlook, prices, replay, margin, paid, settings.currency)
-    show_document(document(result, list(dict.fromkeys(warnings))), format, output)
+    given = options.taken(purchasing.ForecastOptions, locals() | vars(waiting))
+    settings = site.settings()
+    found = purchasing.forecast(given, source.inputs(), settings, asked.question(settings))
+    show_document(found, format, output)
 
 
 COMMANDS = [command(one) for one in (bill, budgets, reconcile, energy, forecast)]

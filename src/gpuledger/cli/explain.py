@@ -1,12 +1,10 @@
 """gpuledger explain"""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from gpuledger.cli import options
 from gpuledger.cli.commands import Argument, Option, command
-from gpuledger.errors import InputError
 
 Traces = Annotated[
     list[Path] | None,
@@ -61,27 +59,10 @@ def explain(
       gpuledger explain after/ --compare before/
     """
     from gpuledger.cli.output import show_document
-    from gpuledger.explain.asking import ask
-    from gpuledger.explain.document import explain_document
-    from gpuledger.explain.explanation import Stated
-    from gpuledger.plan.names import read_model
-    from gpuledger.plan.train.layout import read_network_gbps
+    from gpuledger.explain.command import Options, answer
 
-    if not job and asked != options.Filter():
-        raise InputError("--where, --start and --end narrow down --job", "Add it, or drop them.")
-    settings = site.settings()
-    question = asked.question(settings)
-    shape, seq_len = read_model(model) if model else (None, None)
-    of_both = Stated(gpu=gpu, network_gbps=read_network_gbps(network))
-    stated = replace(of_both, shape=shape, seq_len=seq_len, batch=batch)
-    if layout:
-        from gpuledger.plan.train.cases import read_layout
-
-        stated = replace(stated, layout=read_layout(layout, None))
-    found = ask(traces or [], job, question, settings, stated)
-    # The batch and the layout may be just what was changed.
-    earlier = ask(compare, None, question, settings, of_both) if compare else None
-    show_document(explain_document(found, earlier), format, output)
+    given, settings = options.taken(Options, locals()), site.settings()
+    show_document(answer(given, settings, asked.question(settings)), format, output)
 
 
 COMMANDS = [command(explain)]

@@ -3,11 +3,11 @@
 A command names a whole group, such as `Site`, as one parameter.
 """
 
-import shlex
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from gpuledger.cli.commands import Argument, Option
 from gpuledger.ledger.keys import KEYS, parse_where
@@ -16,6 +16,15 @@ if TYPE_CHECKING:
     from gpuledger.config import Config
     from gpuledger.ingest.files import Inputs
     from gpuledger.ledger.question import Question
+
+
+_Options = TypeVar("_Options")
+
+
+def taken(kind: type[_Options], parameters: Mapping[str, Any]) -> _Options:
+    """A subject's dataclass of options, from the command's parameters of the same names."""
+    given = {field.name: parameters[field.name] for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{key: v.value if isinstance(v, StrEnum) else v for key, v in given.items()})
 
 
 class Format(StrEnum):
@@ -127,8 +136,9 @@ class Stored:
 
     def repeated(self) -> str:
         """The options by which another command reaches the same store, each after a space."""
-        given = {"--config": self.config, "--store": self.store}
-        return "".join(f" {name} {shlex.quote(str(path))}" for name, path in given.items() if path)
+        from gpuledger.config.settings import as_options
+
+        return as_options(self.config, self.store)
 
 
 @dataclass(frozen=True, kw_only=True)

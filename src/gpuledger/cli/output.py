@@ -1,13 +1,12 @@
 """Results to standard output or a file; errors, and warnings that they lack, to standard error."""
 
-import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuledger.errors import NO_ROOM, InputError
+from gpuledger.errors import InputError
+from gpuledger.render import saving
 from gpuledger.render.text import printable
 
 if TYPE_CHECKING:
@@ -34,19 +33,7 @@ def show_document(document: "Document", format: str, output: Path | None = None)
 
 
 def save(path: Path, content: bytes, option: str) -> None:
-    """Writes the file that an option names. One that is cut short is emptied: it might be read."""
-    opened = False
-    try:
-        with path.open("wb") as file:
-            opened = True
-            file.write(content)
-    except OSError as error:
-        if opened:
-            with suppress(OSError):  # a device has no length
-                os.truncate(path, 0)
-        cause = f"the result cannot be written: {error.strerror}"
-        cure = "Make room, or choose" if error.errno in NO_ROOM else "Choose"
-        raise InputError(cause, f"{cure} another {option}.", file=path) from error
+    saving.save(path, content, option)
     tell(f"Wrote {path}")
 
 

@@ -1,15 +1,11 @@
 """gpuledger plan, and its planners of training: train and size."""
 
-import re
 from enum import StrEnum
 from typing import Annotated
 
 from gpuledger.cli import buying, options, plan_ladder, plan_serve
 from gpuledger.cli.buying import Text, count, money, percent, time
 from gpuledger.cli.commands import Group, Option, command
-from gpuledger.errors import InputError
-from gpuledger.parsing import quantities
-from gpuledger.parsing.durations import duration_s
 
 
 class Kernels(StrEnum):
@@ -62,9 +58,6 @@ Costs = Annotated[
 ]
 Job = Annotated[Text, Option(metavar="ID", help="Set this measured job beside the best layout.")]
 
-_MOST = {"--gpus": 2**21, "--gpus-per-node": 1024, "--seq": 2**24, "--tokens": 10**18}
-_MOST |= {"--rank": 4096}
-
 
 def train(
     *,
@@ -114,49 +107,11 @@ def train(
       gpuledger plan train --cases runs.csv --format json
     """
     from gpuledger.cli.output import show_document
-    from gpuledger.plan.names import read_model
-    from gpuledger.plan.train.cases import predict_cases, read_layout
-    from gpuledger.plan.train.document import document
-    from gpuledger.plan.train.layout import read_network_gbps, read_trainer
-    from gpuledger.plan.train.plan import read_costs
-    from gpuledger.plan.train.request import Request, plan_training
+    from gpuledger.plan.train.command import Options, answer
 
-    settings = site.settings()
-    if cases:
-        plan_serve.refuse_beside_cases()
-        return show_document(predict_cases(cases, settings.catalog()), format, output)
-    if tokens and days:
-        raise InputError("--tokens and --days both say how long to train", "Give one of them.")
-    if not job and asked != options.Filter():
-        raise InputError("--where, --start and --end narrow down --job", "Add it, or drop them.")
-    shape, noted_seq = read_model(model) if model else (None, None)
-    prices = buying.typed_prices(settings, rate=rate, on_demand=on_demand, spot=spot)
-    request = Request(
-        shape=shape,
-        gpus=_count(gpus, "--gpus"),
-        gpu=gpu,
-        tokens=_count(tokens, "--tokens"),
-        duration_s=_seconds(days, "--days", bare_unit="d"),
-        seq=_count(seq, "--seq") or noted_seq,
-        batch=_count(batch, "--batch"),
-        fixed=read_layout(layout, precision),
-        kernels=kernels and kernels.value,
-        trainer=read_trainer(trainer, kernels and kernels.value),
-        method=method and method.value,
-        rank=_count(rank, "--rank"),
-        gpus_per_node=_count(gpus_per_node, "--gpus-per-node"),
-        network_gbps=read_network_gbps(network),
-        rate=prices.get("rate"),
-        on_demand_rate=prices.get("on_demand"),
-        spot_rate=prices.get("spot"),
-        between_failures_s=_seconds(fails_every, "--fails-every"),
-        spot_between_s=duration_s(interrupted_every, "--interrupted-every", within=("1s", "100y")),
-        restart_s=duration_s(restart, "--restart", within=("0s", "100y"), short=True),
-        checkpoint_s=_seconds(checkpoint_time, "--checkpoint-time", short=True),
-        bill=read_costs(cost or [], settings.currency) if whole_bill or cost else None,
-    )
-    result = plan_training(request, source.inputs(), settings, job, asked.question(settings))
-    return show_document(document(result), format, output)
+    given, settings = options.taken(Options, locals()), site.settings()
+    found = answer(given, source.inputs(), settings, asked.question(settings))
+    show_document(found, format, output)
 
 
 def size(
@@ -189,51 +144,10 @@ def size(
     """
     from gpuledger.cli.output import show_document
     from gpuledger.config.settings import settle
-    from gpuledger.plan.size import Budget, costs_on, find_sizing
-    from gpuledger.plan.size_document import document
+    from gpuledger.plan.size_command import Options, answer
 
-    settings = settle(config, rate=rate)
-    currency = settings.currency
-    shares = _mfu(mfu, "--mfu"), _mfu(serving_mfu, "--serving-mfu")
-    costs, warnings = costs_on(gpu, settings, *shares)
-    given = Budget(
-        money=None if budget is None else quantities.money(budget, "--budget", currency),
-        flops=quantities.amount(flops, "--flops") if flops else None,
-        gpu_hours=quantities.amount(gpu_hours, "--gpu-hours") if gpu_hours else None,
-        gpus=quantities.count(gpus, "--gpus") if gpus else None,
-        duration_s=duration_s(days, "--days", bare_unit="d") if days else None,
-        parameters=quantities.count(parameters, "--parameters") if parameters else None,
-        tokens=quantities.count(tokens, "--tokens") if tokens else None,
-    )
-    volume = quantities.amount(served, "--served") if served else None
-    price = None if api_price is None else quantities.money(api_price, "--api-price", currency)
-    sizing = find_sizing(given, costs, volume, price)
-    show_document(document(sizing, currency, warnings), format, output)
-
-
-def _count(text: Text, option: str) -> int | None:
-    if text is None:
-        return None
-    # Nobody means 8,000 by "8k context".
-    if option == "--seq" and (thousands := re.fullmatch(r"(?i)([1-9]\d{0,5}) ?([km])", text)):
-        text = str(int(thousands[1]) * 1024 ** (1 + (thousands[2] in "mM")))
-    if (value := quantities.count(text, option)) > (most := _MOST.get(option, 2**32)):
-        raise InputError(f"{option} {text!r} is too large", f"Give at most {most:,}.")
-    return value
-
-
-def _seconds(
-    text: Text, option: str, bare_unit: str | None = None, short: bool = False
-) -> float | None:
-    if text is None:
-        return None
-    return duration_s(text, option, bare_unit=bare_unit, within=("1s", "100y"), short=short)
-
-
-def _mfu(text: str, option: str) -> float:
-    if (share := quantities.share(text, option)) < 1e-4:
-        raise InputError(f"at {option} {text!r} no work is done", "Give 0.01% or more.")
-    return share
+    found = answer(options.taken(Options, locals()), settle(config, rate=rate))
+    show_document(found, format, output)
 
 
 COMMANDS = [

@@ -1,27 +1,13 @@
 """gpuledger plan ladder: pricing the rungs, or trying them on a server."""
 
-import os
 import sys
-from collections.abc import Collection
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import click
-
-from gpuledger.cli import buying, options
+from gpuledger.cli import options
 from gpuledger.cli.buying import Text, count, money, percent, time
 from gpuledger.cli.commands import Option
-from gpuledger.errors import InputError
-from gpuledger.parsing import quantities
-from gpuledger.parsing.durations import MONTH_S, duration_s, rate_per_s
-
-if TYPE_CHECKING:
-    from gpuledger.plan.trial.results import Trial
-    from gpuledger.render.document import Document
-
-_MAX_COST = 10.0  # dollars, unless --max-cost says otherwise
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,138 +114,15 @@ def ladder(
       gpuledger plan ladder --documents handbook/ --questions questions.csv \\
         --endpoint http://localhost:8000/v1 --api-model NAME --target 85%
     """
-    from gpuledger.cli.output import show_document
+    from gpuledger.cli.output import show_document, tell
+    from gpuledger.plan.ladder import command
 
-    if not (trying.documents or trying.questions or trying.endpoint):
-        _refuse(vars(trying), "belongs to a trial", "Add --documents, or drop it.")
-        return show_document(_priced(use, pricing, config), format, output)
-    _refuse(vars(pricing), "does not apply to a trial", "Drop it. --token-price sets its prices.")
-    from gpuledger.plan.trial.document import document
-
-    trial = _tried(use, trying, output)
-    show_document(document(trial), format, output)
-    return None if trial.is_complete else sys.exit(1)
-
-
-def _refuse(names: Collection[str], fault: str, cure: str) -> None:
-    context = click.get_current_context()
-    for name in names:
-        if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
-            raise InputError(f"--{name.replace('_', '-')} {fault}", cure)
-
-
-def _lacking(cure: str, **needed: object) -> InputError:
-    name = next(name for name, value in needed.items() if not value)
-    return InputError(f"--{name.replace('_', '-')} is missing", cure)
-
-
-def _priced(use: Use, given: Pricing, config: Path | None) -> "Document":
-    from gpuledger.config.settings import settle
-    from gpuledger.plan.ladder.document import document
-    from gpuledger.plan.ladder.models import find_models, offer_in_dollars
-    from gpuledger.plan.ladder.pricing import price_rungs
-    from gpuledger.plan.ladder.problem import (
-        Problem,
-        read_changes,
-        read_knowledge,
-        read_needs,
-        read_setups,
+    given = (
+        command.Use(**vars(use)),
+        command.Pricing(**vars(pricing)),
+        command.Trying(**vars(trying)),
     )
-    from gpuledger.plan.serve.traffic import token_count
-
-    if given.knowledge is None or use.changes is None or use.queries is None:
-        cure = "Give --knowledge, --changes and --queries for prices, or --documents for a trial."
-        raise _lacking(cure, knowledge=given.knowledge, changes=use.changes, queries=use.queries)
-    problem = Problem(
-        read_knowledge(given.knowledge, "--knowledge"),
-        read_changes(use.changes, "--changes"),
-        rate_per_s(use.queries, "--queries") * MONTH_S,
-        token_count(given.input_tokens, "--input-tokens"),
-        token_count(use.output_tokens or "300", "--output-tokens"),
-        read_needs(given.need or [], "--need"),
-    )
-    hourly = None if given.rate is None else quantities.hourly_price(given.rate, "--rate", "USD")
-    offer, warnings = offer_in_dollars(given.gpu, settle(config), hourly)
-    window = token_count(use.context_window, "--context-window") if use.context_window else None
-    models = find_models(problem, use.api_model or "gpt-5-mini", given.model, offer, window)
-    months = 12 * buying.years_of(given.years, "--years", "y", least_days=30)
-    result = price_rungs(problem, models, months, read_setups(given.setup or []))
-    return document(result, warnings)
-
-
-def _tried(use: Use, given: Trying, output: Path | None) -> "Trial":
-    import platformdirs
-
-    from gpuledger.cli.output import tell
-    from gpuledger.plan.ladder.problem import read_changes
-    from gpuledger.plan.serve.traffic import token_count
-    from gpuledger.plan.trial.asking import Asker
-    from gpuledger.plan.trial.endpoint import Endpoint, base_url
-    from gpuledger.plan.trial.material import read_documents, read_questions
-    from gpuledger.plan.trial.prices import find_prices
-    from gpuledger.plan.trial.results import Setup
-    from gpuledger.plan.trial.spending import Purse, Saved
-
-    if not (given.documents and given.questions and given.endpoint and use.api_model):
-        raise _lacking(
-            "A trial needs --documents, --questions, --endpoint and --api-model.",
-            documents=given.documents,
-            questions=given.questions,
-            endpoint=given.endpoint,
-            api_model=use.api_model,
-        )
-    url, key = base_url(given.endpoint), _key(given)
-    timeout_s = duration_s(given.timeout, "--timeout", within=("0.1s", "1d"), short=True)
-    if not (target := quantities.share(given.target, "--target")):
-        raise InputError("any answers reach a --target of 0", "Give a share such as 85%.")
-    prices = find_prices(url, use.api_model, given.embedding_model, given.token_price or [])
-    window = token_count(use.context_window, "--context-window") if use.context_window else None
-    questions = read_questions(given.questions)
-    # Both hold the expected answers, and may lie among the documents.
-    documents, warnings = read_documents(
-        given.documents, [given.questions, *filter(None, [output])]
-    )
-    setup = Setup(
-        documents=documents,
-        questions=questions,
-        model=use.api_model,
-        embedder=given.embedding_model,
-        prices=prices,
-        target=target,
-        passages=given.passages,
-        answer_tokens=token_count(use.output_tokens or "2000", "--output-tokens"),
-        context_window=window or prices.context_window,
-        queries_per_month=rate_per_s(use.queries, "--queries") * MONTH_S if use.queries else None,
-        changes_every_s=read_changes(use.changes or "never", "--changes"),
-    )
-    limit = _MAX_COST if prices.chat else None
-    if given.max_cost is not None:
-        limit = quantities.money(given.max_cost, "--max-cost")
-        if limit and not setup.is_priced:
-            name, kinds = (
-                (setup.embedder, "embedding=0.02")
-                if prices.chat
-                else (setup.model, "input=0.25,output=2")
-            )
-            cure = f"Give dollars a million tokens, as in --token-price {kinds}."
-            raise InputError(f"--max-cost cannot be kept, since {name} has no price", cure)
-    saved = Saved(given.answers or platformdirs.user_data_path("gpuledger-trials", False))
-    with closing(Endpoint(url, key, timeout_s)) as endpoint:
-        return Asker(setup, endpoint, Purse(saved, limit), tell).run(warnings)
-
-
-def _key(given: Trying) -> str | None:
-    """No key is looked for unless it is named, since it may be meant for another server."""
-    from gpuledger.config.secrets import Secret
-
-    if given.api_key_env and given.api_key_file:
-        raise InputError("--api-key-env and --api-key-file both name a key", "Give one of them.")
-    if given.api_key_file:
-        secret = Secret(file=given.api_key_file.absolute())
-    elif given.api_key_env is None:
-        return None
-    elif given.api_key_env in os.environ:
-        secret = Secret(env=given.api_key_env)
-    else:  # not quoted, as it may be the key itself
-        raise InputError("--api-key-env names no variable that is set", "Give its name, without $.")
-    return secret.read_token().removeprefix("Bearer ")
+    found, is_complete = command.answer(*given, config, tell, output)
+    show_document(found, format, output)
+    if not is_complete:
+        sys.exit(1)

@@ -1,17 +1,11 @@
 """gpuledger plan serve."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
-import click
-
-from gpuledger.cli import buying, options
+from gpuledger.cli import options
 from gpuledger.cli.buying import Text, count, money, percent, time
 from gpuledger.cli.commands import Option
-from gpuledger.errors import InputError
-from gpuledger.parsing import quantities
-from gpuledger.parsing.durations import duration_s
 
 Model = Annotated[
     Text, Option(metavar="NAME", help="A preset, config.json, Hugging Face ORG/NAME, or size: 70B.")
@@ -32,11 +26,6 @@ Gpus = Annotated[
 Precision = Annotated[
     Text, Option(metavar="FORMAT", help="Of the weights: bf16, fp16, fp8, int8, fp4 or int4.")
 ]
-
-_NOT_MEASURED = (
-    *("requests", "input_tokens", "output_tokens", "longest", "trace", "gpu", "spot"),
-    *("prefix_reuse", "cold_start", "cooldown"),
-)
 
 
 def serve(
@@ -82,72 +71,8 @@ def serve(
     """
     from gpuledger.cli.output import show_document
     from gpuledger.config.settings import settle
-    from gpuledger.plan.names import read_model
-    from gpuledger.plan.serve.autoscale import read_delays
-    from gpuledger.plan.serve.cases import predict_cases
-    from gpuledger.plan.serve.document import document
-    from gpuledger.plan.serve.fleet import Workload, read_offers
-    from gpuledger.plan.serve.launch import context_tokens, read_namespace
-    from gpuledger.plan.serve.plan import make_plan
-    from gpuledger.plan.serve.replica import named_precision, published_precision
-    from gpuledger.plan.serve.traffic import USUAL_TARGETS, Targets, read_traffic
+    from gpuledger.plan.serve.command import Options, answer
 
-    settings = settle(**vars(site), rate=rate)
-    if cases:
-        refuse_beside_cases()
-        return show_document(predict_cases(cases, settings.catalog()), format, output)
-    ttft_s, itl_s = _target_s(ttft, "--ttft"), _target_s(itl, "--itl")
-    weights = named_precision(precision or "", "--precision")
-    if service:
-        from gpuledger.plan.serve.measured import Asked
-        from gpuledger.plan.serve.measured_document import service_document
-
-        _refuse_given(_NOT_MEASURED, "--service reads the traffic and the GPUs from the records")
-        given = Asked(model, weights or None, ttft_s, itl_s)
-        records = source.inputs(), settings, asked.question(settings)
-        return show_document(service_document(service, namespace, given, *records), format, output)
-    if asked != options.Filter() or source != options.Source():
-        cause = "files, --where, --start and --end are for --service"
-        raise InputError(cause, "Add it, or drop them. Recorded requests go after --trace.")
-    if model is None:
-        cure = "Give --model, as in llama-3-70b; or --service NAME, or --cases FILE."
-        raise InputError("no model is named", cure)
-    shape, _ = read_model(model)
-    weights = weights or published_precision(model, shape)
-    targets = Targets(ttft_s or USUAL_TARGETS.ttft_s, itl_s or USUAL_TARGETS.itl_s)
-    delays = read_delays(cold_start, cooldown)
-    names = [name for given in gpu or () for name in given.split(",") if name.strip()]
-    offers, notes = read_offers(names, settings)
-    spot_hourly = buying.typed_prices(settings, spot=spot).get("spot")
-    reused = quantities.share(prefix_reuse, "--prefix-reuse")
-    lengths, context = (input_tokens, output_tokens, longest), context_tokens(model, shape)
-    traffic, warnings = read_traffic(requests, *lengths, trace, reused, context)
-    work = Workload(shape, weights, traffic, targets)
-    plan = make_plan(
-        model, work, offers, delays, spot_hourly, read_namespace(namespace or "default")
-    )
-    return show_document(document(plan, settings.currency, warnings + notes), format, output)
-
-
-def _target_s(text: str | None, option: str) -> float | None:
-    if text is None:
-        return None
-    if not (seconds := duration_s(text, option, short=True)):
-        raise InputError("a latency target of 0 cannot be met", "Give --ttft 1s and --itl 50ms.")
-    return seconds
-
-
-def refuse_beside_cases() -> None:
-    """Refuse any option that describes a run, since the rows of --cases do."""
-    general = ("cases", "format", "output", "config", "store", "timezone")
-    names = click.get_current_context().params.keys() - general
-    _refuse_given(names, "each row of --cases is complete")
-
-
-def _refuse_given(names: Collection[str], reason: str) -> None:
-    context = click.get_current_context()
-    for option in context.command.params:
-        value = context.params[option.name or ""]
-        if option.name in names and value not in (option.default, (), None):
-            cause = f"{reason}, so {option.opts[0]} does not apply"
-            raise InputError(cause, "Give one or the other.")
+    given, settings = options.taken(Options, locals()), settle(**vars(site), rate=rate)
+    found = answer(given, source.inputs(), settings, asked.question(settings))
+    show_document(found, format, output)

@@ -1,6 +1,7 @@
 """Finding and loading the configuration file, and laying the options of one call over it."""
 
 import os
+import shlex
 from numbers import Real
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -59,6 +60,12 @@ def settle(
     if store := store or os.environ.get("GPULEDGER_STORE"):
         found = found.model_copy(update={"store": Path(store)})
     return overlaid(found, timezone, rate)
+
+
+def as_options(config: PathLike | None, store: PathLike | None) -> str:
+    """The options by which a command reaches the same store, each after a space."""
+    given = {"--config": config, "--store": store}
+    return "".join(f" {key} {shlex.quote(os.fspath(path))}" for key, path in given.items() if path)
 
 
 def overlaid(found: Config, timezone: str | None, rate: float | str | None) -> Config:

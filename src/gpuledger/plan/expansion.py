@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
@@ -52,6 +53,18 @@ class Waits:
 Replayer = Callable[[InHand, Scenario, int], Waits | str]
 
 
+class Decision(Enum):
+    """What to do about the GPUs in hand."""
+
+    ADD_FOR_COST = auto()  # committing to more is cheaper than renting them
+    ADD_FOR_WAITS = auto()
+    RENT_THE_PEAKS = auto()
+    WAITS_ARE_SHORT = auto()
+    DEMAND_IS_MET = auto()  # in every hour
+    TARGET_OUT_OF_REACH = auto()  # even with the most GPUs that were tried
+    UNDECIDED = auto()  # for lack of prices and of waits
+
+
 @dataclass(frozen=True)
 class Expansion:
     """`sizing` is for the demand that the GPUs in hand cannot serve, as their cost is spent."""
@@ -80,6 +93,25 @@ class Expansion:
             return None
         aim_s = aimed_wait_s(self.waits.target_s, self.waits.steps[0].p95_wait_s)
         return next((step for step in self.waits.steps if step.p95_wait_s <= aim_s), None)
+
+    @property
+    def decision(self) -> Decision:
+        """A target for waits decides. Without one, cost does, where both sides have a price."""
+        has_target = self.waits and self.waits.trusted and self.waits.target_s is not None
+        if (best := self.cheapest) and not has_target:
+            return Decision.ADD_FOR_COST if best.fleet.gpus else Decision.RENT_THE_PEAKS
+        if step := self.for_waits:
+            return Decision.ADD_FOR_WAITS if step.more_gpus else Decision.WAITS_ARE_SHORT
+        if has_target:
+            return Decision.TARGET_OUT_OF_REACH
+        return Decision.UNDECIDED if self.sizing.peak_gpus else Decision.DEMAND_IS_MET
+
+    @property
+    def adds_none(self) -> bool:
+        """Whether it is known that neither the cost nor the waits call for more GPUs."""
+        if self.decision is Decision.RENT_THE_PEAKS:
+            return not (self.for_waits and self.for_waits.more_gpus)
+        return self.decision in (Decision.WAITS_ARE_SHORT, Decision.DEMAND_IS_MET)
 
     def beside_commitment(self, option: Option) -> Ends:
         """What a mix spends on rent in a year."""

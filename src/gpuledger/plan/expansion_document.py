@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from gpuledger.plan.buy_words import gpus, money, option_json, way_to_pay
-from gpuledger.plan.expansion import Expansion, Step, Waits
+from gpuledger.plan.expansion import Decision, Expansion, Step, Waits
 from gpuledger.plan.wording import ends_json
 from gpuledger.render import numbers
 from gpuledger.render.dates import duration
@@ -12,30 +12,29 @@ from gpuledger.render.document import Row, Section, Table
 
 
 def decision(found: Expansion, currency: str) -> list[str]:
-    """What to do, and then any other choice, as sentences with no capital or full stop.
-
-    A target for waits decides. Without one, cost does, where both sides have a price.
-    """
+    """What to do, and then any other choice, as sentences with no capital or full stop."""
     waits, best, for_waits = found.waits, found.cheapest, found.for_waits
     shortening = for_waits and for_waits.more_gpus and _buy(found, for_waits.more_gpus, currency)
-    if waits and waits.trusted and waits.target_s is not None:
-        if for_waits:
-            return [shortening or f"buy no more, as the p95 wait is {_p95(for_waits)}"]
-        most = waits.steps[-1]
-        return [f"even with {most.more_gpus:,} more, the p95 wait is {_p95(most)}"]
-    if best and best.fleet.gpus:
-        rent = money(found.beside_commitment(best), currency)
-        peaks = [f"rent the peaks on demand, for {rent} a year"] * (best.sizing == "mix")
-        return [_buy(found, best.fleet.gpus, currency), *peaks]
-    if best:
-        cost = money(best.cost_per_year, currency)
-        rent = f"buy no more, and rent the peaks ({way_to_pay(best)}) for {cost} a year"
-        return [rent, *([f"or, for work that cannot move, {shortening}"] if shortening else [])]
-    if shortening:
-        return [shortening]
-    if for_waits:
-        return [f"buy no more, as the p95 wait is {_p95(for_waits)}"]
-    return [] if found.sizing.peak_gpus else ["buy no more, as no hour needs more than you have"]
+    match found.decision:
+        case Decision.ADD_FOR_COST if best:
+            rent = money(found.beside_commitment(best), currency)
+            peaks = [f"rent the peaks on demand, for {rent} a year"] * (best.sizing == "mix")
+            return [_buy(found, best.fleet.gpus, currency), *peaks]
+        case Decision.ADD_FOR_WAITS if shortening:
+            return [shortening]
+        case Decision.RENT_THE_PEAKS if best:
+            cost = money(best.cost_per_year, currency)
+            rent = f"buy no more, and rent the peaks ({way_to_pay(best)}) for {cost} a year"
+            other = [f"or, for work that cannot move, {shortening}"] if shortening else []
+            return [rent, *other]
+        case Decision.WAITS_ARE_SHORT if for_waits:
+            return [f"buy no more, as the p95 wait is {_p95(for_waits)}"]
+        case Decision.DEMAND_IS_MET:
+            return ["buy no more, as no hour needs more than you have"]
+        case Decision.TARGET_OUT_OF_REACH if waits:
+            most = waits.steps[-1]
+            return [f"even with {most.more_gpus:,} more, the p95 wait is {_p95(most)}"]
+    return []
 
 
 def _buy(found: Expansion, more_gpus: int, currency: str) -> str:

@@ -34,17 +34,20 @@ class Queueing:
         self, book: Book, question: Question, policy: Policy | None, target_s: float | None
     ) -> None:
         """With no `policy`, the plain one that is nearest to the recorded waits is taken."""
+        self._book, self._question = book, question
         self._given, self._target_s = policy, target_s
-        self._workload: Workload | str
+
+    @cached_property
+    def _workload(self) -> Workload | str:
+        """Or why there is none. It is read on first use, so the book must still be open then."""
+        policies = [self._given] if self._given else []
         try:
-            workload = read_workload(book.branch(), question, [policy] if policy else [])
+            workload = read_workload(self._book.branch(), self._question, policies)
         except InputError as error:
-            self._workload = f"{error.cause}. {error.cure}"
-            return
+            return f"{error.cause}. {error.cure}"
         jobs = workload.jobs
         start_s = max(jobs[-1].submit_s - MOST_DAYS * DAY_S, jobs[-MOST_JOBS:][0].submit_s)
-        is_cut = start_s > workload.begin_s
-        self._workload = workload.between(start_s, math.inf) if is_cut else workload
+        return workload.between(start_s, math.inf) if start_s > workload.begin_s else workload
 
     def waits(self, in_hand: InHand, scenario: Scenario, gpus: int) -> Waits | str:
         """On several sizes of one model's pool, `gpus` more among them; or why they are unknown."""

@@ -25,6 +25,7 @@ from gpuledger.ledger.periods import months
 from gpuledger.ledger.pricing import is_priced
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.recorded import Gap, is_notable
+from gpuledger.parsing.times import Moment
 from gpuledger.records.caveats import of_figure
 from gpuledger.records.times import DAY_MS, Window, from_ms, local_day, overlap, without
 from gpuledger.store.database import literal
@@ -140,7 +141,7 @@ def needs_prices(config: Config) -> bool:
 
 
 def asked_time(
-    zone: ZoneInfo, month: str | None, end: str | None
+    zone: ZoneInfo, month: str | None, end: Moment | None
 ) -> tuple[int | None, Window | None]:
     """The moment that --month or --end means, and the month; each None if it is not given."""
     as_of_ms = Question.parse(zone, end=end).end_ms

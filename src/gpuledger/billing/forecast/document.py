@@ -97,7 +97,7 @@ def _decision(result: Forecast) -> list[str]:
     """What to do about each GPU model's fleet in this scenario, and then any other choices."""
     steps = {plan.model.demand.gpu_model: _steps(plan, result.currency) for plan in result.plans}
     if not any(steps.values()):
-        if all(plan.model.demand.paid_gpus == 0 for plan in result.plans):
+        if all(plan.model.demand.all_rented for plan in result.plans):
             return ["All GPUs are rented. Whether to buy takes the prices of owning and renting."]
         return ["What to buy cannot be decided without a node listing and prices."]
     if len(steps) == 1:
@@ -109,9 +109,9 @@ def _decision(result: Forecast) -> list[str]:
 
 def _steps(plan: Plan, currency: str) -> list[str]:
     if plan.expansion:
-        steps, spare = expansion_document.decision(plan.expansion, currency), plan.leases["as_is"]
-        if spare.gpus and all(step.startswith("buy no more") for step in steps):
-            return [f"buy no more, and lease out {spare.gpus:,}"]
+        if (spare := plan.leases["as_is"].gpus) and plan.expansion.adds_none:
+            return [f"buy no more, and lease out {spare:,}"]
+        steps = expansion_document.decision(plan.expansion, currency)
         return steps or ["lease none out, and give prices to see whether to buy"]
     if not (best := cheapest_of(plan.sizings["as_is"])):
         return []
@@ -269,7 +269,7 @@ def _buying(result: Forecast, plan: Plan, prefix: str) -> list[Section]:
 
 def _missing(plan: Plan) -> list[str]:
     hourly, coverage = plan.prices.hourly, plan.model.demand.telemetry_coverage
-    missing = expansion_document.missing(plan.expansion, plan.model.demand.paid_gpus == 0)
+    missing = expansion_document.missing(plan.expansion, plan.model.demand.all_rented)
     if coverage == 0:
         missing.append("Waste: add telemetry of the same time.")
     elif coverage and coverage < 0.95:

@@ -60,6 +60,11 @@ class Demand:
     node_gpus: int  # on its commonest node
     paid_gpus: float | None  # the part of the capacity that is not rented by the hour
 
+    @property
+    def all_rented(self) -> bool:
+        """Whether every GPU is known to be rented by the hour."""
+        return self.paid_gpus == 0
+
 
 @dataclass(frozen=True)
 class History:
