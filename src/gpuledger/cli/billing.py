@@ -23,20 +23,56 @@ class Sharing(StrEnum):
 
 
 Share = Annotated[
-    Sharing | None, Option(help="How to share out the cost of time that no job held.")
+    Sharing | None,
+    Option(
+        help="How to share out the cost of time that no job held: not at all, by each "
+        "line's use, or by quota. Default: `billing.share` in the configuration."
+    ),
 ]
 Invoice = Annotated[
-    str | None, Option(metavar="MONEY", help="Reconcile to this total of a provider's invoice.")
+    str | None,
+    Option(
+        metavar="MONEY",
+        help="Make the bill add up to this total of a provider's invoice. Its difference "
+        "from the cost of the GPUs and other usage is shared out like unallocated "
+        "time.",
+    ),
 ]
-Close = Annotated[bool, Option("--close", help="Freeze the period in the store.")]
+Close = Annotated[
+    bool,
+    Option(
+        "--close",
+        help="Close the period, so that its bill never changes. Later corrections go on "
+        "the next bill.",
+    ),
+]
 Reopen = Annotated[bool, Option("--reopen", help="Open the last closed period again.")]
 Statements = Annotated[
-    Path | None, Option(metavar="DIR", help="Also write each line's statement to this folder.")
+    Path | None,
+    Option(
+        metavar="DIR",
+        help="Also write a statement for each line of the bill into this folder. Each file "
+        "shows nothing of the other lines.",
+    ),
 ]
 Items = Annotated[
-    bool, Option("--items", help="List each line's charges, credits and adjustments, as in CSV.")
+    bool,
+    Option(
+        "--items",
+        help="List each line's charges, shares, credits and adjustments, with their "
+        "reasons. In CSV they become the rows, and --statements writes a CSV beside "
+        "each statement.",
+    ),
 ]
-Format = Annotated[BillFormat, Option("--format", help="focus is FinOps FOCUS 1.2, as CSV.")]
+Format = Annotated[
+    BillFormat,
+    Option(
+        "--format",
+        help="The format of the bill. `html` is a summary, then a printable page for each "
+        "line; with --where it has only those pages. `focus` is FinOps FOCUS 1.2 as "
+        "CSV, with its mandatory columns and a row for each item.",
+    ),
+]
 
 
 def bill(
@@ -53,11 +89,15 @@ def bill(
     output: options.Output = None,
     site: options.PricedSite,
 ) -> None:
-    """Charge a period's cost back to departments, teams, projects or users.
+    """Charge a period's cost back to teams or users.
+
+    The bill has a line for each team, unless --by says otherwise. A period that is under way stops
+    at the end of the records, and the bill says so. A period with no record at all is refused.
 
     \b
-    Example:
-      gpuledger bill --month 2026-03 --by team --share use
+    Examples:
+      gpuledger bill --month last
+      gpuledger bill --month 2026-03 --by department --share use --close
     """
     from gpuledger.billing.command import Options, answer
     from gpuledger.cli.output import show_document, tell
@@ -87,7 +127,8 @@ def budgets(
     """Show what each budget has spent, and when it runs out.
 
     \b
-    Example:
+    Examples:
+      gpuledger budgets
       gpuledger budgets --end 2026-03-15
     """
     if remote.answered("budgets", server, site, source, format, output, month=month, end=end):
@@ -107,7 +148,7 @@ def reconcile(
     output: options.Output = None,
     site: options.Site,
 ) -> None:
-    """Set a cloud's FOCUS cost export against the ledger.
+    """Compare a cloud's FOCUS cost export with the ledger.
 
     \b
     Example:
@@ -132,7 +173,10 @@ def energy(
     output: options.Output = None,
     site: options.Site,
 ) -> None:
-    """Show the GPUs' energy, its cost and CO2, and the idle part.
+    """Show the GPUs' energy use, with its cost and CO2.
+
+    It has a row for each team, unless --by says otherwise, and shows how much of the energy went to
+    idle GPUs.
 
     \b
     Example:
@@ -149,11 +193,18 @@ def energy(
     show_document(document(result), format, output)
 
 
-Horizon = Annotated[str, Option(metavar="TIME", help="The time to plan for, from delivery.")]
+Horizon = Annotated[
+    str, Option(metavar="TIME", help="How long to plan for, counted from the delivery of new GPUs.")
+]
 Recoverable = Annotated[
     str, Option(metavar="PERCENT", help="The share of measured idle time that could be won back.")
 ]
-Buffer = Annotated[str, Option(metavar="PERCENT", help="Kept above the peak before leasing out.")]
+Buffer = Annotated[
+    str,
+    Option(
+        metavar="PERCENT", help="The margin to keep above peak demand before any GPU is leased out."
+    ),
+]
 Leased = Annotated[
     str, Option(metavar="PERCENT", help="The share of a spare GPU's hours that tenants pay for.")
 ]
@@ -176,11 +227,14 @@ def forecast(
     output: options.Output = None,
     site: buying.OwnedSite,
 ) -> None:
-    """Project demand, and how many GPUs to own, rent or lease out.
+    """Forecast demand, and how many GPUs to own or rent.
+
+    It also says how many spare GPUs could be leased out.
 
     \b
-    Example:
-      gpuledger forecast sacct.txt nodes.txt --rate 2.50 --on-demand 4 --growth 30%
+    Examples:
+      gpuledger forecast --on-demand 4 --growth 30%
+      gpuledger forecast sacct.txt nodes.txt --rate 2.50 --on-demand 4
     """
     from gpuledger import purchasing
     from gpuledger.cli.output import show_document

@@ -20,18 +20,30 @@ _LOGGED_PROGRESS_S = 10
 class NamedSources:
     """The options that `collect` and `service` share."""
 
-    slurm: Annotated[bool, Option("--slurm", help="Collect from Slurm.")] = False
-    kubernetes: Annotated[bool, Option("--kubernetes", help="Collect from Kubernetes.")] = False
+    slurm: Annotated[
+        bool,
+        Option("--slurm", help="Collect from Slurm, with its configured settings if it has any."),
+    ] = False
+    kubernetes: Annotated[
+        bool,
+        Option(
+            "--kubernetes",
+            help="Collect from Kubernetes, with its configured settings if it has any.",
+        ),
+    ] = False
     prometheus: Annotated[
         list[str] | None,
-        Option(metavar="URL", help="A Prometheus or VictoriaMetrics. May be repeated."),
+        Option(
+            metavar="URL", help="Collect from this Prometheus or VictoriaMetrics. May be repeated."
+        ),
     ] = None
     start: Annotated[
         str | None,
         Option(
             metavar="TIME",
-            help="Back-fill to this time, or this long ago (90d). "
-            "Default: the start of last month.",
+            help="Fetch history back to this time, or to this long ago, as in 90d. Default: a "
+            "first run goes back to the start of last month, in whichever time zone that "
+            "is earliest.",
         ),
     ] = None
 
@@ -45,18 +57,32 @@ def collect(
     *,
     named: NamedSources,
     end: Annotated[
-        str | None, Option(metavar="TIME", help="Read nothing after this time. Default: now.")
+        str | None,
+        Option(
+            metavar="TIME",
+            help="Read nothing after this time. With --start it fills one stretch, which later "
+            "runs do not join to the present. Default: now.",
+        ),
     ] = None,
     every: Annotated[
-        str | None, Option(metavar="INTERVAL", help="Repeat until stopped, such as every 1m.")
+        str | None,
+        Option(
+            metavar="INTERVAL",
+            help="Repeat at this interval, from 1s to 31d, until stopped. Default: run once, "
+            "as for cron.",
+        ),
     ] = None,
     site: options.Site,
 ) -> None:
-    """Add what is new in live systems to the store. Given none, all that are configured.
+    """Fetch new records from live systems into the store.
+
+    If you name sources, it reads only those. Otherwise it reads every source in the configuration,
+    training logs included.
 
     \b
-    Example:
-      gpuledger collect --slurm --prometheus http://prometheus:9090 && gpuledger report
+    Examples:
+      gpuledger collect --slurm --every 1m
+      gpuledger collect --kubernetes --prometheus http://prometheus:9090
     """
     from gpuledger.ingest.collecting import collectors, parse_every_s, parse_past_ms, rounds
     from gpuledger.notify import job_mail
@@ -130,19 +156,27 @@ def doctor(
     *,
     source: options.Source,
     asked: options.Span,
-    slurm: Annotated[bool, Option("--slurm", help="Check Slurm.")] = False,
-    kubernetes: Annotated[bool, Option("--kubernetes", help="Check Kubernetes.")] = False,
+    slurm: Annotated[bool, Option("--slurm", help="Check Slurm, and the store.")] = False,
+    kubernetes: Annotated[
+        bool, Option("--kubernetes", help="Check Kubernetes, and the store.")
+    ] = False,
     prometheus: Annotated[
-        list[str] | None, Option(metavar="URL", help="Check this server. May be repeated.")
+        list[str] | None,
+        Option(metavar="URL", help="Check this Prometheus, and the store. May be repeated."),
     ] = None,
     format: options.AnyDataFormat = options.DataFormat.table,
     output: options.Output = None,
     site: options.PricedSite,
 ) -> None:
-    """Say what is connected, what is missing, and the cure.
+    """Check what is connected, and say how to add the rest.
+
+    If you give files, it checks how well they join. If you name no source, it checks the configured
+    sources and the store. With none of those either, it looks at this machine and contacts no
+    server.
 
     \b
-    Example:
+    Examples:
+      gpuledger doctor
       gpuledger doctor --slurm --prometheus http://prometheus:9090
     """
     from gpuledger.cli.output import show_document

@@ -13,9 +13,22 @@ if TYPE_CHECKING:
 
 HOST, PORT = "127.0.0.1", 8650
 Host = Annotated[
-    str, Option(metavar="ADDRESS", help="Any but loopback needs MUNGE, tokens or a trusted proxy.")
+    str,
+    Option(
+        metavar="ADDRESS",
+        help="The address to listen on. Any other than loopback needs a way to sign in: "
+        "MUNGE, tokens or a trusted proxy.",
+    ),
 ]
-Port = Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free one.")]
+Port = Annotated[
+    int,
+    Option(
+        metavar="N",
+        min=0,
+        max=65535,
+        help="The port that the dashboard listens on. 0 takes a free one.",
+    ),
+]
 
 
 def run(

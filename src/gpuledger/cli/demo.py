@@ -17,14 +17,28 @@ def run(
     *,
     asked: options.Grouping,
     kubernetes: Annotated[
-        bool, Option("--kubernetes", help="Make up an autoscaled cloud cluster, in place of Slurm.")
+        bool,
+        Option(
+            "--kubernetes",
+            help="Make up three days of an autoscaled Kubernetes cluster in a cloud, in place "
+            "of a week of 256 GPUs under Slurm.",
+        ),
     ] = False,
     folder: Annotated[
         Path | None,
-        Option("--dir", metavar="DIR", help="Where to write the made-up files."),
+        Option(
+            "--dir",
+            metavar="DIR",
+            help="The folder for the made-up files and their store. Default: gpuledger-demo, "
+            "or gpuledger-demo-kubernetes.",
+        ),
     ] = None,
     dashboard: Annotated[
-        bool, Option("--dashboard", help="Serve it as web pages, on this machine only.")
+        bool,
+        Option(
+            "--dashboard",
+            help="Serve the demo as web pages to this machine, in place of printing a report.",
+        ),
     ] = False,
     port: Port = PORT,
     compare: options.Compare = None,
@@ -33,10 +47,11 @@ def run(
     format: options.AnyFormat = options.Format.table,
     output: options.Output = None,
 ) -> None:
-    """Make up some days of a cluster's files, and report on it.
+    """Make up a cluster's records, and report on them.
 
     \b
     Examples:
+      gpuledger demo
       gpuledger demo --format html --output demo.html
       gpuledger demo --kubernetes --by job
     """

@@ -19,19 +19,27 @@ def run(
     ] = False,
     end: Annotated[
         str | None,
-        Option(metavar="TIME", help="The week ends here. Default: at the start of last Monday."),
+        Option(
+            metavar="TIME",
+            help="The time at which the week ends. Default: the last week that ended, from "
+            "Monday to Monday, or else the latest that has records.",
+        ),
     ] = None,
     team: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Only this team's. May be repeated.")
+        list[str] | None,
+        Option(metavar="NAME", help="Send only this team's digest. May be repeated."),
     ] = None,
     department: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Only this department's. May be repeated.")
+        list[str] | None,
+        Option(metavar="NAME", help="Send only this department's digest. May be repeated."),
     ] = None,
     format: options.AnyDataFormat = options.DataFormat.table,
     covers: options.Covers = None,
     site: options.PricedSite,
 ) -> None:
-    """Send each team its week, and the operator the whole.
+    """Send each team a summary of its week.
+
+    The operator gets a summary of the whole cluster.
 
     \b
     Example:

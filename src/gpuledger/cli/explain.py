@@ -10,29 +10,58 @@ Traces = Annotated[
     list[Path] | None,
     Argument(
         metavar="[TRACE]...",
-        help="Traces of one run's ranks, or folders. Other files are the records of --job.",
+        help="The PyTorch profiler traces of one run's ranks, or folders of them. Any "
+        "other files are read as the records of --job.",
     ),
 ]
 Job = Annotated[
     str | None,
-    Option(metavar="ID", help="Scale the causes to this job. With no trace, use its imported one."),
+    Option(
+        metavar="ID",
+        help="Scale the causes to this job's hours and cost. Its records come from the "
+        "other files, or else from the store. If you give no trace, the job's "
+        "imported one is used.",
+    ),
 ]
 Compare = Annotated[
     list[Path] | None,
-    Option(metavar="TRACE", help="An earlier trace or folder to set beside it. May be repeated."),
+    Option(
+        metavar="TRACE",
+        help="Compare with this earlier trace, or folder of traces. May be repeated.",
+    ),
 ]
-Gpu = Annotated[str | None, Option(metavar="MODEL", help="The GPU, if the trace does not name it.")]
+Gpu = Annotated[
+    str | None, Option(metavar="MODEL", help="The GPU model, if the trace does not name it.")
+]
 Model = Annotated[
     str | None,
-    Option(metavar="NAME", help="A preset or a config.json, with @8192 for the sequence length."),
+    Option(
+        metavar="NAME",
+        help="The model, if neither the trace nor the job's log says: a preset or a "
+        "config.json. Add the sequence length as in llama-3-8b@8192.",
+    ),
 ]
 Batch = Annotated[
-    int | None, Option(metavar="N", min=1, max=2**32, help="Sequences a step, in all.")
+    int | None,
+    Option(
+        metavar="N",
+        min=1,
+        max=2**32,
+        help="The number of sequences in a step over all GPUs, if neither the trace nor "
+        "the log says.",
+    ),
 ]
 Layout = Annotated[
-    str | None, Option(metavar="KEY=VALUE,...", help="As in `plan train`, such as tp=8,pp=4.")
+    str | None,
+    Option(
+        metavar="KEY=VALUE,...",
+        help="The run's parallelism, such as tp=8,pp=4, if neither the trace nor the log "
+        "says. The keys are those of `plan train --layout`.",
+    ),
 ]
-Network = Annotated[str | None, Option(metavar="GBPS", help="Gbit/s for each GPU between nodes.")]
+Network = Annotated[
+    str | None, Option(metavar="GBPS", help="Each GPU's bandwidth between nodes, in Gbit/s.")
+]
 
 
 def explain(
@@ -50,7 +79,10 @@ def explain(
     output: options.Output = None,
     site: options.PricedSite,
 ) -> None:
-    """Say why a run's MFU is low, and what to change, from profiler traces.
+    """Say why a run's MFU is low, from profiler traces.
+
+    It ranks the causes and says what to change. HTML adds a waterfall from peak to achieved speed,
+    one step's timeline and a map of the ranks.
 
     \b
     Examples:

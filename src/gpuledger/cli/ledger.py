@@ -27,11 +27,15 @@ def report(
     server: remote.ServerUrl = None,
     site: options.PricedSite,
 ) -> None:
-    """Show where every GPU-hour went.
+    """Show where every GPU-hour and dollar went.
+
+    In a terminal it fits one screen. --full adds the other sections, which JSON and HTML always
+    have. HTML is one self-contained page.
 
     \b
     Examples:
-      gpuledger report sacct.txt nodes.txt dcgm/ --rate 2.50 --by team
+      gpuledger report --month last --by team
+      gpuledger report sacct.txt nodes.txt dcgm/ --rate 2.50 --full
       gpuledger report trainer_state.json --gpu h100 --gpus 8
     """
     given = vars(asked) | {"compare": compare, "full": full or None}
@@ -74,7 +78,9 @@ def show_report(
 
 
 def job(
-    job_id: Annotated[str, Argument(metavar="ID", help="Such as 4711, 4711_3 or namespace/pod.")],
+    job_id: Annotated[
+        str, Argument(metavar="ID", help="The job or array, such as 4711, 4711_3 or namespace/pod.")
+    ],
     *,
     source: options.SourceWithLogs,
     live: options.Live,
@@ -84,9 +90,9 @@ def job(
     server: remote.ServerUrl = None,
     site: options.PricedSite,
 ) -> None:
-    """Show one job or array: what it used, and what to ask for next time.
+    """Show what a job used, and what to ask for next time.
 
-    Given no files, it asks the service or reads the store. A job that is in neither is looked
+    If you give no files, it asks the service or reads the store. A job that is in neither is looked
     up in Slurm or Kubernetes.
 
     \b
@@ -110,7 +116,8 @@ Top = Annotated[
     Option(
         metavar="N",
         min=1,
-        help="List the N costliest. Default: 10, 100 in html, all in json and csv.",
+        help="List only the N costliest findings. Default: 10 in a table, 100 in HTML, and "
+        "all in JSON and CSV.",
     ),
 ]
 
@@ -125,11 +132,12 @@ def findings(
     server: remote.ServerUrl = None,
     site: options.PricedSite,
 ) -> None:
-    """Rank waste by money, each finding with its fix.
+    """List wasted GPU time by cost, each with its fix.
 
     \b
-    Example:
-      gpuledger findings sacct.txt nodes.txt dcgm/ --rate 2.50 --where team=nlp
+    Examples:
+      gpuledger findings --where team=nlp
+      gpuledger findings sacct.txt nodes.txt dcgm/ --rate 2.50 --top 30
     """
     if remote.answered("findings", server, site, source, format, output, **vars(asked), top=top):
         return
@@ -145,7 +153,7 @@ def findings(
 
 
 def sql(
-    query: Annotated[str, Argument(help="One SELECT, in DuckDB's SQL.")],
+    query: Annotated[str, Argument(help="One SELECT statement, in DuckDB's SQL.")],
     *,
     source: options.SourceWithLogs,
     asked: options.MonthlySpan,
@@ -153,12 +161,16 @@ def sql(
     output: options.Output = None,
     site: options.PricedSite,
 ) -> None:
-    """Query the views ledger, jobs, samples and findings. It only reads.
+    """Query the ledger, jobs, samples and findings in SQL.
+
+    A query can only read. A table shows the first 1,000 rows, rounded, with times in the zone of
+    --timezone. JSON and CSV have all rows, with times in UTC and intervals in seconds, and CSV
+    writes a list as JSON.
 
     \b
     Examples:
-      gpuledger sql "SELECT team, sum(idle_gpu_hours) FROM ledger GROUP BY team"
       gpuledger sql "DESCRIBE jobs"
+      gpuledger sql "SELECT team, sum(idle_cost) FROM ledger GROUP BY team"
     """
     from gpuledger.cli.output import show_document
     from gpuledger.query.answer import ask

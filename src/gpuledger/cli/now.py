@@ -16,10 +16,13 @@ def now(
     server: remote.ServerUrl = None,
     site: options.PricedSite,
 ) -> None:
-    """Show which GPUs work, are idle, free or down, and who waits. It needs no store.
+    """Show which GPUs are busy, idle or free, and who waits.
+
+    It asks the scheduler and Prometheus, so it needs no store.
 
     \b
-    Example:
+    Examples:
+      gpuledger now
       gpuledger now --prometheus http://prometheus:9090 --rate 2.50
     """
     if remote.answered("now", server, site, live, format, output):
@@ -38,13 +41,20 @@ class Switch(StrEnum):
 
 def mail(
     turn: Annotated[
-        Switch | None, Argument(metavar="[on|off]", help="Given neither, say which it is.")
+        Switch | None,
+        Argument(
+            metavar="[on|off]",
+            help="Turn the mail on or off. If you give neither, the present setting is printed.",
+        ),
     ] = None,
     *,
     server: remote.ServerUrl = None,
     site: options.Stored,
 ) -> None:
-    """Turn the mail about your own jobs and habits off or on.
+    """Turn the mail about your own jobs off or on.
+
+    That is the mail when one of your jobs ends, and the mail about a script that keeps wasting
+    GPUs.
 
     \b
     Example:

@@ -44,80 +44,138 @@ class DataFormat(StrEnum):
 
 Files = Annotated[
     list[Path] | None,
-    Argument(metavar="[FILE]...", help="Files or folders; given none, the store is read."),
+    Argument(
+        metavar="[FILE]...",
+        help="The files or folders to read. If you give none, the store is read.",
+    ),
 ]
-AnyFormat = Annotated[Format, Option("--format", help="How to print the result.")]
-AnyDataFormat = Annotated[DataFormat, Option("--format", help="How to print the result.")]
-Output = Annotated[Path | None, Option(metavar="FILE", help="Write the result to this file.")]
+AnyFormat = Annotated[Format, Option("--format", help="The format of the result.")]
+AnyDataFormat = Annotated[DataFormat, Option("--format", help="The format of the result.")]
+Output = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Write the result to this file, and not to standard output."),
+]
 By = Annotated[
     list[str] | None,
     Option(
         metavar="KEY",
-        help=f"Group by {', '.join(KEYS)}. Repeat it, or join keys with commas.",
+        help=f"Show a row for each value of a key: {', '.join(KEYS)}. For several keys, repeat it "
+        "or join them with commas.",
     ),
 ]
 Where = Annotated[
     list[str] | None,
-    Option(metavar="KEY=VALUE", help="Keep only this value of a --by key. May be repeated."),
+    Option(
+        metavar="KEY=VALUE",
+        help="Count only the time that has this value of a key, as in team=nlp or "
+        "'team=ml-*'. The keys are those of `report --by`. Repeat it to require "
+        "several keys, or to allow several values of one.",
+    ),
 ]
 Start = Annotated[
-    str | None, Option(metavar="TIME", help="From this date or time. Default: the first record.")
+    str | None,
+    Option(
+        metavar="TIME",
+        help="Start at this date, ISO 8601 time or epoch second. A date means its first "
+        "moment. Default: the first record.",
+    ),
 ]
 End = Annotated[
     str | None,
-    Option(metavar="TIME", help="Up to, not including, this one. Default: the last record."),
+    Option(metavar="TIME", help="Stop just before this date or time. Default: the last record."),
 ]
 Month = Annotated[
-    str | None, Option(metavar="YYYY-MM", help="A month of the local zone, or `last`.")
+    str | None,
+    Option(
+        metavar="YYYY-MM",
+        help="Use this calendar month in the local time zone, up to now. `last` means last month.",
+    ),
 ]
 Compare = Annotated[
-    str | None, Option(metavar="START..END", help="Set another period beside this one.")
+    str | None,
+    Option(
+        metavar="START..END",
+        help="Compare with this other period, in hours, money and shares, and say which "
+        "was better.",
+    ),
 ]
 Full = Annotated[
     bool, Option(help="Print every section of the report, and not only the first screen.")
 ]
-Rate = Annotated[str | None, Option(metavar="MONEY", help="The price of a GPU-hour.")]
+Rate = Annotated[
+    str | None,
+    Option(
+        metavar="MONEY",
+        help="The price of one GPU-hour. Default: the rates in the configuration; no price "
+        "is assumed.",
+    ),
+]
 Timezone = Annotated[
     str | None,
-    Option(metavar="ZONE", help="Of times that carry none, and of days. Default: this machine's."),
+    Option(
+        metavar="ZONE",
+        help="The time zone in which days begin, and in which times without a zone are "
+        "read. Default: this machine's.",
+    ),
 ]
 ConfigFile = Annotated[
     Path | None,
     Option(
         "--config",
         metavar="FILE",
-        help="Default: gpuledger.yaml here, in ~/.config/gpuledger or in /etc/gpuledger.",
+        help="The configuration file. Default: gpuledger.yaml in this folder, in "
+        "~/.config/gpuledger or in /etc/gpuledger.",
     ),
 ]
 Ray = Annotated[
     str | None,
-    Option(metavar="ADDRESS", help="Spread the work over the Ray cluster at HOST:PORT, or `auto`."),
+    Option(
+        metavar="ADDRESS",
+        help="Spread the work over the Ray cluster at this HOST:PORT. `auto` finds a running one.",
+    ),
 ]
 Store = Annotated[
-    Path | None, Option(metavar="DIR", help="The store. Default: ~/.local/share/gpuledger.")
+    Path | None,
+    Option(
+        metavar="DIR",
+        help="The folder of the store. Default: $GPULEDGER_STORE, then `store` in the "
+        "configuration, then ~/.local/share/gpuledger.",
+    ),
 ]
-Cluster = Annotated[str | None, Option(metavar="NAME", help="The cluster that the files describe.")]
+Cluster = Annotated[
+    str | None, Option(metavar="NAME", help="The name of the cluster that the files describe.")
+]
 Node = Annotated[
-    str | None, Option(metavar="NAME", help="The host of files that name none (nvidia-smi).")
+    str | None,
+    Option(
+        metavar="NAME",
+        help="The node that the files came from, if they do not name it, as the logs of "
+        "nvidia-smi do not.",
+    ),
 ]
 Covers = Annotated[
     str | None,
     Option(
         metavar="START..END",
-        help="The time in which the files list every job. Default: from their first to their last.",
+        help="State that the files list every job of this period, whose end is not "
+        "included. Default: the period is judged from their jobs.",
     ),
 ]
 LogJob = Annotated[
     str | None,
-    Option("--job", metavar="ID", help="The job of logs or traces whose names do not tell."),
+    Option(
+        "--job",
+        metavar="ID",
+        help="The job that the training logs or traces belong to, if their names do not say.",
+    ),
 ]
 LogModel = Annotated[
     str | None,
     Option(
         "--model",
         metavar="NAME",
-        help="The model in the training logs: a preset or a config.json. Add @8192 for the "
-        "sequence length.",
+        help="The model that the logs or traces trained, if they do not say: a preset or a "
+        "config.json. Add the sequence length as in llama-3-8b@8192.",
     ),
 ]
 
@@ -173,11 +231,20 @@ class SourceWithLogs(Source):
     model: LogModel = None
     gpu: Annotated[
         str | None,
-        Option(metavar="NAME", help="The GPU model of training logs that are given alone."),
+        Option(
+            metavar="NAME",
+            help="The GPU model that a training log ran on, when you give the log alone. MFU "
+            "needs it, unless the Meter wrote the log.",
+        ),
     ] = None
     gpus: Annotated[
         int | None,
-        Option(metavar="N", min=1, help="How many GPUs they ran on, if they do not say."),
+        Option(
+            metavar="N",
+            min=1,
+            help="How many GPUs a training log ran on, when you give the log alone and it does "
+            "not say.",
+        ),
     ] = None
 
     def inputs(self) -> "Inputs":
@@ -188,10 +255,18 @@ class SourceWithLogs(Source):
 class Live:
     """Whom to ask. Given none, those that are configured, or that this machine is set up for."""
 
-    slurm: Annotated[bool, Option("--slurm", help="Ask Slurm.")] = False
+    slurm: Annotated[
+        bool,
+        Option(
+            "--slurm",
+            help="Ask Slurm. Default: the sources in the configuration, or the scheduler that "
+            "this machine is set up for.",
+        ),
+    ] = False
     kubernetes: Annotated[bool, Option("--kubernetes", help="Ask Kubernetes.")] = False
     prometheus: Annotated[
-        list[str] | None, Option(metavar="URL", help="Ask this Prometheus. May be repeated.")
+        list[str] | None,
+        Option(metavar="URL", help="Ask this Prometheus for GPU telemetry. May be repeated."),
     ] = None
 
     def settle(self, settings: "Config") -> "Config":

@@ -12,14 +12,24 @@ from gpuledger.errors import InputError
 Slurm = Annotated[bool, Option("--slurm", help="The scheduler is Slurm.")]
 Kueue = Annotated[bool, Option("--kueue", help="The scheduler is Kueue.")]
 Cluster = Annotated[
-    str | None, Option(metavar="NAME", help="Which of several clusters under `collect`.")
+    str | None,
+    Option(
+        metavar="NAME", help="The cluster to use, if the configuration has several under `collect`."
+    ),
 ]
 Gpus = Annotated[
     int | None,
-    Option(metavar="N", min=1, max=10**7, help="Kueue: the GPUs that the queues share."),
+    Option(
+        metavar="N",
+        min=1,
+        max=10**7,
+        help="For Kueue, how many GPUs the queues share. `export` needs it, and `apply` "
+        "can count them on the nodes.",
+    ),
 ]
 PluginNamespace = Annotated[
-    str, Option(metavar="NAME", help="Kueue: where NVIDIA's device plugin runs.")
+    str,
+    Option(metavar="NAME", help="For Kueue, the namespace in which NVIDIA's device plugin runs."),
 ]
 
 
@@ -30,7 +40,9 @@ def import_(
     cluster: Cluster = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Draft today's policy from the scheduler, and list what a replay cannot model.
+    """Write the scheduler's settings as a policy file.
+
+    It also lists the settings that a replay cannot model.
 
     \b
     Example:
@@ -43,24 +55,29 @@ def import_(
 
 
 def export(
-    file: Annotated[Path, Argument(metavar="POLICY", help="A policy file.")],
+    file: Annotated[Path, Argument(metavar="POLICY", help="The policy file to translate.")],
     slurm: Slurm = False,
     kueue: Kueue = False,
     gpus: Gpus = None,
     plugin_namespace: PluginNamespace = "gpu-operator",
     budgets: Annotated[
-        bool, Option("--budgets", help="Slurm: also limit accounts to their budgets in GPU-hours.")
+        bool,
+        Option("--budgets", help="For Slurm, also limit each account to its budget in GPU-hours."),
     ] = False,
     output: options.Output = None,
     cluster: Annotated[
-        str | None, Option(metavar="NAME", help="Take only the contracts for this cluster.")
+        str | None,
+        Option(metavar="NAME", help="Include only the tenants' contracts for this cluster."),
     ] = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Write a policy as sacctmgr commands or Kueue manifests. No cluster is touched.
+    """Turn a policy into Slurm commands or Kueue manifests.
+
+    It changes no cluster.
 
     \b
-    Example:
+    Examples:
+      gpuledger policy export shared.yaml --slurm
       gpuledger policy export shared.yaml --kueue --gpus 512 --output queues.yaml
     """
     from gpuledger.config.settings import settle
@@ -74,13 +91,21 @@ def export(
 
 
 def apply(
-    file: Annotated[Path, Argument(metavar="FILE", help="A policy, or an undo file.")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="The policy file, or with --undo an undo file.")
+    ],
     slurm: Slurm = False,
     kueue: Kueue = False,
-    undo: Annotated[bool, Option("--undo", help="FILE is an undo file.")] = False,
-    yes: Annotated[bool, Option("--yes", help="Change the cluster.")] = False,
+    undo: Annotated[
+        bool, Option("--undo", help="Put back the settings that an earlier run saved in FILE.")
+    ] = False,
+    yes: Annotated[
+        bool,
+        Option("--yes", help="Change the cluster. Without this, the differences are only shown."),
+    ] = False,
     undo_dir: Annotated[
-        Path | None, Option(metavar="DIR", help="Save the undo file here. Default: beside FILE.")
+        Path | None,
+        Option(metavar="DIR", help="Save the undo file in this folder. Default: beside FILE."),
     ] = None,
     gpus: Gpus = None,
     plugin_namespace: PluginNamespace = "gpu-operator",
@@ -89,10 +114,14 @@ def apply(
     cluster: Cluster = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Show how the scheduler differs from a policy. With --yes, save an undo file and change it.
+    """Compare the scheduler with a policy, and change it.
+
+    It only shows the differences, unless you give --yes. Then it saves an undo file and makes the
+    changes.
 
     \b
-    Example:
+    Examples:
+      gpuledger policy apply shared.yaml --slurm
       gpuledger policy apply shared.yaml --slurm --yes
     """
     from gpuledger.cli.output import show_document, tell
@@ -134,6 +163,6 @@ COMMANDS = [
     Group(
         "policy",
         [command(import_, "import"), command(export), command(apply)],
-        help="Take a policy from Slurm or Kueue, or put one there.",
+        help="Read a scheduling policy from Slurm or Kueue, or apply one to it.",
     )
 ]

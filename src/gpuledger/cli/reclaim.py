@@ -12,24 +12,39 @@ def run(
     source: options.Source,
     asked: options.Filter,
     backtest: Annotated[
-        bool, Option("--backtest", help="Run the rules over history, for several thresholds.")
+        bool,
+        Option(
+            "--backtest",
+            help="Show what reclaiming would have done in the past, at several thresholds. "
+            "Nothing is sent or changed.",
+        ),
     ] = False,
     warn_only: Annotated[
         bool, Option("--warn-only", help="Warn the owners of idle jobs, and free nothing.")
     ] = False,
     enforce: Annotated[
-        bool, Option("--enforce", help="Warn, then free, in the listed queues and namespaces.")
+        bool,
+        Option(
+            "--enforce",
+            help="Warn the owners of idle jobs, and then free the GPUs in the queues and "
+            "namespaces that the configuration lists.",
+        ),
     ] = False,
-    log: Annotated[bool, Option("--log", help="Print the audit log.")] = False,
+    log: Annotated[
+        bool, Option("--log", help="Print the audit log of what earlier runs did.")
+    ] = False,
     format: options.AnyDataFormat = options.DataFormat.table,
     output: options.Output = None,
     site: options.PricedSite,
 ) -> None:
-    """List idle jobs; if asked, warn their owners and free the GPUs.
+    """List idle jobs, and if asked, free their GPUs.
+
+    It sends and changes nothing, unless you give --warn-only or --enforce.
 
     \b
-    Example:
-      gpuledger reclaim sacct.txt nodes.txt dcgm/ --backtest --rate 2.50
+    Examples:
+      gpuledger reclaim --backtest
+      gpuledger reclaim --warn-only
     """
     from gpuledger.cli.output import show_document
     from gpuledger.reclaim import document

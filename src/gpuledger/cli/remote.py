@@ -17,7 +17,8 @@ ServerUrl = Annotated[
     Option(
         "--server",
         metavar="URL",
-        help="Ask the service at this address, or `none`. Default: `server` in the configuration.",
+        help="Ask the gpuledger service at this address. `none` asks no service. Default: "
+        "`server` in the configuration.",
     ),
 ]
 # A service may colour its text and break its lines. It may do nothing else to a terminal.
@@ -87,7 +88,7 @@ def _harmless(text: str) -> str:
 
 
 def login(*, server: ServerUrl = None, config: options.ConfigFile = None) -> None:
-    """Print a link that opens the service's dashboard as you.
+    """Print a link that signs you in to the dashboard.
 
     \b
     Example:

@@ -11,16 +11,23 @@ Policies = Annotated[
     Option(
         "--policy",
         metavar="FILE...",
-        help="Policy files. Default: first come, first served, with each kind of backfill.",
+        help="The policy files to compare. Default: first come, first served, with each "
+        "kind of backfill.",
     ),
 ]
 JobsOut = Annotated[
-    Path | None, Option(metavar="FILE", help="Write the replayed jobs here, as a jobs table.")
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Write the replayed jobs to this CSV file, which gpuledger can read as a jobs table.",
+    ),
 ]
 PolicyOut = Annotated[
     Path | None,
     Option(
-        metavar="FILE", help="Write the first policy here, as tuned, with its timetables derived."
+        metavar="FILE",
+        help="Write the first policy to this file, as --search tuned it and with its "
+        "timetables written out.",
     ),
 ]
 Search = Annotated[
@@ -36,7 +43,8 @@ P95Wait = Annotated[
     Option(
         "--p95-wait",
         metavar="TIME",
-        help="The wait that the fewest GPUs must keep. Default: that of the earlier half.",
+        help="Make --search find the fewest GPUs with which 95% of jobs wait no longer "
+        "than this. Default: the p95 wait of the earlier half.",
     ),
 ]
 
@@ -66,11 +74,12 @@ def run(
     output: options.Output = None,
     site: options.PricedSite,
 ) -> None:
-    """Compare scheduling policies on the recorded jobs.
+    """Replay past jobs under other scheduling policies.
 
     \b
-    Example:
-      gpuledger replay sacct.txt nodes.txt --policy today.yaml shared.yaml
+    Examples:
+      gpuledger replay --policy today.yaml shared.yaml
+      gpuledger replay sacct.txt nodes.txt --policy today.yaml --search
     """
     from gpuledger.cli.output import save, show_document
     from gpuledger.replay.command import Options, answer, without_cycle_collector

@@ -15,24 +15,40 @@ def run(
     *,
     named: NamedSources,
     every: Annotated[
-        str | None, Option(metavar="INTERVAL", help="From one round to the next. Default: 1m.")
+        str | None,
+        Option(
+            metavar="INTERVAL",
+            help="The time from one round of collecting to the next. Default: "
+            "`service.every_s` in the configuration, or 1m.",
+        ),
     ] = None,
     host: Annotated[
         str | None,
-        Option(metavar="ADDRESS", help="Default: 127.0.0.1. Any other needs a way to sign in."),
+        Option(
+            metavar="ADDRESS",
+            help="The address to listen on. Any other than loopback needs a way to sign in. "
+            "Default: `service.host`, or 127.0.0.1.",
+        ),
     ] = None,
     port: Annotated[
-        int | None, Option(metavar="N", min=0, max=65535, help="Default: 8650. 0 takes a free one.")
+        int | None,
+        Option(
+            metavar="N",
+            min=0,
+            max=65535,
+            help="The port to listen on. 0 takes a free one. Default: `service.port`, or 8650.",
+        ),
     ] = None,
     site: options.PricedSite,
 ) -> None:
     """Collect, alert and serve the dashboard, in one process.
 
-    It sends messages and frees GPUs only where gpuledger.yaml asks for that.
+    It sends messages and frees GPUs only if the configuration asks for that.
 
     \b
-    Example:
-      gpuledger service --slurm --prometheus http://prometheus:9090
+    Examples:
+      gpuledger service --slurm
+      gpuledger service --kubernetes --prometheus http://prometheus:9090
     """
     from gpuledger.cli.dashboard import announce
     from gpuledger.ingest import collecting

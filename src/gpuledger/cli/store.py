@@ -13,7 +13,7 @@ def log(
     output: options.Output = None,
     site: options.Site,
 ) -> None:
-    """List the imports, the collected days, and what was done to the store.
+    """List the store's imports, collected days and changes.
 
     \b
     Example:
@@ -29,7 +29,12 @@ def log(
 
 
 def undo(
-    origin: Annotated[str, Argument(metavar="ID", help="From `store log`, such as 3 or c12.")],
+    origin: Annotated[
+        str,
+        Argument(
+            metavar="ID", help="The import or collected day, as `store log` numbers it: 3 or c12."
+        ),
+    ],
     *,
     site: options.Stored,
 ) -> None:
@@ -58,15 +63,17 @@ def undo(
 
 
 def backup(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder for the copy.")],
     *,
     site: options.Stored,
 ) -> None:
-    """Copy the store, also while others write to it, and check the copy.
+    """Copy the store, and check the copy.
+
+    Other commands may write to the store meanwhile.
 
     \b
     Example:
-      gpuledger store backup /backups/gpuledger-2026-03-31
+      gpuledger store backup /backups/2026-03-31
     """
     from gpuledger.config.settings import store_of
     from gpuledger.store.backup import back_up
@@ -78,10 +85,15 @@ def backup(
 
 def forget(
     *,
-    user: Annotated[str, Option(metavar="NAME", help="As `report --by user` shows it.")],
+    user: Annotated[
+        str,
+        Option(metavar="NAME", help="The user to remove, as `report --by user` shows the name."),
+    ],
     site: options.Stored,
 ) -> None:
-    """Remove a person's name and job names for good, and keep the totals.
+    """Remove a person's name from the store for good.
+
+    The names of their jobs go too. The totals stay as they are.
 
     \b
     Example:
@@ -109,12 +121,16 @@ def _say(text: str) -> None:
 def import_files(
     *,
     files: Annotated[
-        list[Path] | None, Argument(metavar="FILE...", help="Files or folders.")
+        list[Path] | None, Argument(metavar="FILE...", help="The files or folders to add.")
     ] = None,
     format: options.AnyDataFormat = options.DataFormat.table,
     cluster: options.Cluster = None,
     new_cluster: Annotated[
-        bool, Option("--new-cluster", help="The cluster is new, though it resembles a stored one.")
+        bool,
+        Option(
+            "--new-cluster",
+            help="Confirm that this is a new cluster, although it resembles one in the store.",
+        ),
     ] = False,
     node: options.Node = None,
     covers: options.Covers = None,
@@ -123,13 +139,15 @@ def import_files(
     ray: options.Ray = None,
     site: options.Site,
 ) -> None:
-    """Keep files in the store. Repeats count once, and a later record corrects a job.
+    """Add files to the store, for later commands to read.
 
-    Given --covers and no file, it states that the store lacks no job of that time.
+    A record that is imported twice counts once, and a later record of a job corrects an earlier
+    one. With --covers and no file, it states that the store lacks no job of that period.
 
     \b
-    Example:
-      gpuledger import sacct.txt nodes.txt dcgm/ && gpuledger report --by week
+    Examples:
+      gpuledger import sacct.txt nodes.txt dcgm/
+      gpuledger import sacct.txt --covers 2026-03-01..2026-04-01
     """
     from gpuledger.cli.output import show_document
     from gpuledger.config.settings import zone_of
@@ -152,11 +170,13 @@ def compact(
     ray: options.Ray = None,
     site: options.Site,
 ) -> None:
-    """Check the store, rebuild its rollups, and expire old samples.
+    """Check the store, and expire its old samples.
+
+    It also rebuilds the rollups, which are the sums that make reports quick.
 
     \b
     Example:
-      gpuledger compact && gpuledger report
+      gpuledger compact
     """
     from gpuledger.ingest import compaction
     from gpuledger.records.times import from_ms
@@ -181,6 +201,6 @@ COMMANDS = [
     Group(
         "store",
         [command(one) for one in (log, undo, backup, forget)],
-        help="List, undo or back up what the store holds.",
+        help="List, undo, back up or anonymize what the store holds.",
     ),
 ]

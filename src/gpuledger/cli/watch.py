@@ -20,21 +20,39 @@ def run(
     *,
     command: Annotated[
         list[str] | None,
-        Argument(metavar="[-- COMMAND]", help="Given none, it records until stopped."),
+        Argument(
+            metavar="[-- COMMAND]",
+            help="The command to run. If you give none, it records until you press Ctrl-C.",
+        ),
     ] = None,
     format: options.AnyFormat = options.Format.table,
     output: options.Output = None,
     save: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the readings to this new CSV file.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Write the readings to this new CSV file as they come, so that a kill loses "
+            "none. `report` and `import` can read it.",
+        ),
     ] = None,
-    keep: Annotated[bool, Option("--keep", help="Add the readings to the store.")] = False,
+    keep: Annotated[
+        bool,
+        Option(
+            "--keep",
+            help="Add the readings to the store at the end, under a job id that is printed. "
+            "--store implies this.",
+        ),
+    ] = False,
     site: options.PricedSite,
 ) -> None:
     """Measure this machine's GPUs while a command runs.
 
+    The command shares standard output with the report, so give --output with JSON or CSV.
+
     \b
-    Example:
-      gpuledger watch --rate 2.50 -- python train.py
+    Examples:
+      gpuledger watch -- python train.py
+      gpuledger watch --rate 2.50 --save run.csv -- python train.py
     """
     from gpuledger.cli.output import complain
     from gpuledger.config.settings import zone_of
