@@ -86,7 +86,8 @@ def test_the_name_of_a_policy_stays_in_its_comment():
 
 def test_slurm_conf_lines():
     policy = {"order": "fair_share", "fair_share_half_life_s": 90000, "default_time_limit_s": 61}
-    lines = export(policy | {"placement_policy": {"whole_node": True}}, "--slurm").out.split("\n")
+    policy |= {"backfill": "none", "placement_policy": {"whole_node": True}}
+    lines = export(policy, "--slurm").out.split("\n")
     assert {
         "#   SchedulerType=sched/builtin",
         "#   PriorityType=priority/multifactor",
@@ -94,6 +95,13 @@ def test_slurm_conf_lines():
         "#   PartitionName=DEFAULT OverSubscribe=EXCLUSIVE",
         "#   PartitionName=DEFAULT DefaultTime=00:02:00",
     } <= set(lines)
+
+
+def test_a_quota_alone_does_not_turn_off_backfill_or_fair_share():
+    script = export({"queues": [{"name": "a", "teams": ["a"], "max": 8}]}, "--slurm").out
+    assert "#   AccountingStorageTRES=gres/gpu\n" in script
+    assert "#   SchedulerType" not in script
+    assert "#   PriorityType" not in script
 
 
 @pytest.mark.parametrize(

@@ -190,6 +190,21 @@ def test_reclaiming_and_slicing_by_measured_use(replay):
     assert found.json["nearest"]["mean_wait_error"] == 0
 
 
+def test_a_policy_that_gives_the_same_waits_to_other_jobs_is_not_taken_for_todays(replay):
+    rows = [("first", 0, 0, 2, "a"), ("second", 1, 2, 3, "a"), ("third", 1, 3, 4, "b")]
+    lines = (
+        ",".join([name, *(str(MONDAY_S + hour * HOUR_S) for hour in at), team, "8", "n1"])
+        for name, *at, team in rows
+    )
+    jobs = write("jobs.csv", "job_id,submit,start,end,team,gpus,nodes", *lines)
+    swap = "{order: priority, queues: [{name: b, priority: high}]}"
+    found = replay(jobs, nodes(), swap=swap, today="order: fifo")
+    assert hours(found, "swap") == {"first": 0, "second": 2, "third": 1}
+    assert found.json["nearest"]["name"] == "today"
+    alone = run("replay", jobs, nodes(), "--policy", "today.yaml")
+    assert alone.out.startswith("The replay of today is close to what happened.")
+
+
 def test_replayed_jobs_keep_their_cluster(replay):
     found = replay(trace(("only", 0, 2, 4, "a")), nodes(), "--cluster", "east", p="name: p")
     assert [row["cluster"] for row in found.rows["p"]] == ["east"]

@@ -59,7 +59,7 @@ def sentence(text: str) -> str:
 def section(found: Expansion, currency: str, prefix: str = "") -> Section:
     have, sizing = gpus(found.in_hand.gpus), found.sizing
     blocks: list[str | Table] = [
-        f"You have {have} GPUs, whose cost is spent. In this scenario "
+        f"You have {have} GPUs, which are already paid for. In this scenario "
         + (
             f"you are short of {gpus(sizing.mean_gpus)} on average, and of "
             f"{gpus(sizing.peak_gpus)} at the peak, allowing for downtime."
@@ -69,7 +69,7 @@ def section(found: Expansion, currency: str, prefix: str = "") -> Section:
     ]
     if sizing.options:
         rows = [Row([way_to_pay(o), money(o.cost_per_year, currency)]) for o in sizing.options]
-        blocks.append(Table(["for the rest, cheapest first", "a year"], rows))
+        blocks.append(Table(["for the shortfall, cheapest first", "a year"], rows))
     if waits := found.waits:
         rows = []
         for step in waits.steps:

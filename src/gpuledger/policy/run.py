@@ -78,6 +78,8 @@ def export_policy(
     if where.scheduler == "slurm":
         plan = slurm.translate(policy, None)
         limits = budget_limits(config, to_ms(now), plan) if with_budgets else None
+        plan.conf, unasked = slurm.asked_for(plan.conf, policy)
+        plan.omissions += unasked
         text = shell_script(title, plan, policy, limits)
     elif where.gpus is None:
         cause = "Kueue lends only GPUs that are in a quota, so it must know how many there are"

@@ -22,6 +22,8 @@ _APART = Policy(name="plain own nodes", backfill="skip", pooling=False)
 
 _MOST_JOBS_FOR_PLAIN = 100_000
 _CLOSE_SHARE, _CLOSE_S = 0.25, 5
+# Today's policy is usually named first, and a proposal can come a little nearer by chance.
+_CLEARLY_NEARER = 1.25
 
 
 def _find_nearest(history: Column, given: Sequence[Column]) -> Nearest | None:
@@ -32,13 +34,22 @@ def _find_nearest(history: Column, given: Sequence[Column]) -> Nearest | None:
     if len(workload.jobs) > _MOST_JOBS_FOR_PLAIN:
         plain = [] if candidates else plain[:1]
     as_asked = workload.as_requested() if plain else workload
-    candidates += [column_of(try_policy(as_asked, policy)) for policy in plain]
+    recorded_s = waits_s(history.trial)
 
-    def distance(column: Column) -> tuple[int, float]:
-        apart_s = np.subtract(column.wait_percentiles_s, history.wait_percentiles_s)
-        return len(column.never_finished), round(float(np.abs(apart_s).mean()), 3)
+    def distance(column: Column, times: float = 1) -> tuple[int, float]:
+        # Percentiles alone would let a proposal that only moves waits between jobs pass for today.
+        by_rank_s = np.abs(np.subtract(column.wait_percentiles_s, history.wait_percentiles_s))
+        by_job_s = np.abs(waits_s(column.trial) - recorded_s)
+        by_job_s = by_job_s[~np.isnan(by_job_s)]
+        apart_s = float(by_rank_s.mean() + by_job_s.sum() / max(len(by_job_s), 1))
+        return len(column.never_finished), round(times * apart_s, 3)
 
-    best = min((c for c in candidates if c.waits.jobs), key=distance, default=None)
+    yours = sorted(
+        (column for column in candidates if column.waits.jobs),
+        key=lambda column: distance(column, 1 if column is given[0] else _CLEARLY_NEARER),
+    )
+    others = (column_of(try_policy(as_asked, policy)) for policy in plain)
+    best = min([*yours[:1], *(c for c in others if c.waits.jobs)], key=distance, default=None)
     if best is None:
         return None
     real_s, own_s = history.waits.mean_wait_s or 0, best.waits.mean_wait_s or 0
@@ -46,7 +57,7 @@ def _find_nearest(history: Column, given: Sequence[Column]) -> Nearest | None:
         best,
         own_s / real_s - 1 if real_s else None,
         best.makespan_s / history.makespan_s - 1 if history.makespan_s else None,
-        float(np.nanmedian(np.abs(waits_s(best.trial) - waits_s(history.trial)))),
+        float(np.nanmedian(np.abs(waits_s(best.trial) - recorded_s))),
         close=is_close(own_s, real_s),
     )
 

@@ -101,8 +101,11 @@ def _headline(replay: Replay) -> str:
         base = _wait(nearest.column.waits.mean_wait_s)
         if (replay.mean_wait_change(best) or 0) <= -_LEAST_GAIN:
             return f"{best.name} would cut the mean wait from {base} to {own}{_price(best)}."
+        if len(replay.policies) == 1 and best is nearest.column:
+            return f"The replay of {best.name} is close to what happened."
         if nearest.column.waits.mean_wait_s:
-            return f"No usable policy here cuts the mean wait of {base}."
+            usable = "" if len(fair) == len(replay.policies) else "usable "
+            return f"No {usable}policy here cuts the mean wait of {base}."
     if len(fair) == 1:
         return f"The mean wait under {best.name} is {own}{_price(best)}."
     others = "" if len(fair) == len(replay.policies) else " of the usable policies"
@@ -182,6 +185,11 @@ def _outcomes(replay: Replay) -> Table:
     columns = replay.columns
     notes = ["* Knows the future: it orders jobs by their true length, which no scheduler knows."]
     notes *= any(column.knows_future for column in columns)
+    if any(column.name.startswith("plain ") for column in columns):
+        notes.append(
+            "A plain policy has no quotas; easy and skip are kinds of backfill, and fifo has none. "
+            "--policy FILE tries your own."
+        )
     if any(column.preemptions or column.node_failures for column in columns):
         notes.append("A wait ends at a job's first start. Turnaround counts its later waits too.")
     if any(column.guarantee_missed_gpu_hours for column in columns):

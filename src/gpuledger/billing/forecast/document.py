@@ -72,7 +72,7 @@ def document(result: Forecast, warnings: list[str]) -> Document:
     tested = (
         "" if plans[0].model.as_is.backtest else " That is too little for more than a rough guide."
     )
-    expected = f"{when}, expect demand for {', '.join(amounts)} GPUs on average."
+    expected = f"{when}, expect demand for {' and '.join(amounts)} GPUs on average."
     headline, *lead = _decision(result)
     lead += dict.fromkeys(
         text for plan in plans for text in assumed_costs(plan.prices, result.currency)

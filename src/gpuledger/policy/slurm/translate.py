@@ -25,7 +25,7 @@ _NO_GUARANTEE = "Slurm has no guarantees: accounts and QOS only have a maximum."
 _SLICES = "Shards and MIG are set up for each node, in gres.conf."
 _REASONS = {
     "order": "Slurm does not know how long a job will run. It gets first come, first served.",
-    "backfill": "Slurm's backfill never delays an earlier job, as `easy` here. It gets that.",
+    "backfill": "Slurm has no `skip`. It gets its own backfill, which works as `easy` does.",
     "pooling": "Give each team a partition of its own nodes, with AllowAccounts.",
     "queues.guaranteed": _NO_GUARANTEE,
     "queues.timetable.guaranteed": _NO_GUARANTEE,
