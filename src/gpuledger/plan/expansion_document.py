@@ -89,7 +89,8 @@ def _how(waits: Waits) -> str:
     if waits.recorded_p95_wait_s is None:
         text += " The records have no starts to check that against."
     else:
-        text += f" On these GPUs the recorded p95 wait is {duration(waits.recorded_p95_wait_s)}."
+        where = "On these GPUs" if waits.demand_factor == 1 else "Before that growth,"
+        text += f" {where} the recorded p95 wait is {duration(waits.recorded_p95_wait_s)}."
     if not waits.trusted:
         text += " The replay is far from the recorded waits, so nothing is advised on it."
     if stranded := waits.steps[0].stranded_jobs:

@@ -124,10 +124,12 @@ def _lead(replay: Replay) -> Iterator[str]:
         return
     real, own = _wait(history.waits.mean_wait_s), _wait(nearest.column.waits.mean_wait_s)
     error = "" if nearest.mean_wait_error is None else f" ({_change(nearest.mean_wait_error)})"
+    apart_s = nearest.median_job_error_s
+    jobs_match = f"are within {_wait(apart_s)} of" if apart_s else "equal"
     yield (
         f"The policy nearest to the history is {nearest.column.name}: its mean wait is {own} "
-        f"against the recorded {real}{error}, and half of its waits are within "
-        f"{_wait(nearest.median_job_error_s)} of the real ones. "
+        f"against the recorded {real}{error}, and half of its waits {jobs_match} "
+        "the real ones. "
         + ("Gains are quoted against it." if nearest.close else "That is too far to trust a gain.")
     )
 
