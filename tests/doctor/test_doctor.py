@@ -2,16 +2,17 @@ import json
 import re
 from pathlib import Path
 
+import pynvml
 import pytest
 
 from gpuledger.config import load_config
-from gpuledger.doctor.setup import history
+from gpuledger.doctor.setup import check_machine, history
 from gpuledger.doctor.telemetry import likely_nodes
 from gpuledger.ingest.source_state import Health
 from gpuledger.records.hostlist import expand_hosts, fold_hosts
 from gpuledger.service.parts import PARTS, Site
 from gpuledger.sources.live import Check
-from tests.commands import run, write
+from tests.commands import ledger, run, write
 from tests.sources.nvml.stand_in import Gpu, install, recorded
 
 START, DAY_MS = 1_772_409_600, 86_400_000
@@ -102,6 +103,28 @@ def test_with_no_configuration_it_prints_a_starter_that_loads(monkeypatch, slurm
     assert {"alerts", "digest", "habits", "job mail"} < opted_in
 
 
+@pytest.mark.parametrize(
+    ("has_sacct", "statuses"), [(True, ["ok"] * 3), (False, [*["warning"] * 3, "problem"])]
+)
+def test_a_login_node_is_not_warned_of_what_it_does_not_need(monkeypatch, has_sacct, statuses):
+    def without_a_driver():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+    monkeypatch.setattr(pynvml, "nvmlInit", without_a_driver)
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()))
+    monkeypatch.setenv("KUBECONFIG", "none")
+    if has_sacct:
+        write("bin/sacct", "#!/bin/sh").chmod(0o755)
+    assert [check.status for check in check_machine()] == statuses
+
+
+def test_many_nodes_in_good_order_are_counted_and_not_named():
+    hosts = [f"ip-10-0-{n}-7.ec2.internal" for n in range(40)]
+    rows = [f"{START + 60 * m},{host},0,80" for m in range(3) for host in hosts]
+    checks = doctor(write("samples.csv", "time,node,gpu,utilization", *rows))[1]
+    assert checks["GPU numbering"]["finding"].startswith("It is not needed on 40 nodes, where")
+
+
 def test_the_starter_has_the_sources_that_were_named(monkeypatch):
     monkeypatch.setattr("gpuledger.doctor.setup.check_source", lambda *_: [])
     named = "--kubernetes", "--prometheus", "http://127.0.0.1:1/graph"
@@ -125,6 +148,17 @@ def test_a_source_that_is_down_is_a_problem_with_its_cure(monkeypatch):
         "source,subject,status,finding,cure",
         "slurm east,accounting,problem,It is down.,Start it.",
         "slurm east,collection,warning,It was never collected.,Run `gpuledger collect`.",
+    ]
+    shown = run("doctor").out
+    assert ("cure: Start it." in shown, "timezone:" in shown) == (True, False)
+
+
+def test_empty_exports_get_one_warning_between_them():
+    empty = '{"status":"success","data":{"resultType":"matrix","result":[]}}'
+    files = [write(f"day{n}.json", empty) for n in range(5)]
+    warnings = ledger(*cluster(["gpu07", "gpu08"]), *files)["warnings"]
+    assert [text for text in warnings if "no samples" in text] == [
+        "5 files hold no samples: day0.json, day1.json, day2.json and 2 more. Check their periods."
     ]
 
 

@@ -308,12 +308,12 @@ def test_doctor_gives_each_nodes_state():
         ("warning", "Unknown on n4, so jobs that share a node there are pooled."),
         (
             "ok",
-            "It differs on n3, by earlier jobs: the scheduler's 0 is 1, 1 is 0. "
+            "It differs on n3, according to earlier jobs: the scheduler's 0 is 1, 1 is 0. "
             "That is allowed for.",
         ),
         ("ok", "It is not needed on k1, where labels name each GPU's holder."),
         ("ok", "It is not needed on n[6-7], where no job held only part of the node."),
-        ("ok", "The scheduler and the driver agree on n[1-2], by earlier jobs."),
+        ("ok", "The scheduler and the driver agree on n[1-2], according to earlier jobs."),
     ]
 
 

@@ -24,6 +24,7 @@ _INDENT = 11  # of a finding, after its status
 class Diagnosis:
     checks: dict[str, list[Check]]  # by source
     starter: Starter | None = None
+    has_failing_source: bool = False
 
     def count(self, status: str) -> int:
         return sum(check.status == status for checks in self.checks.values() for check in checks)
@@ -53,10 +54,13 @@ def _blocks(diagnosis: Diagnosis) -> Blocks:
     counts = [(diagnosis.count(status), status) for status in ("problem", "warning")]
     summary = ", ".join(f"{n or 'no'} {status}{'s' * (n != 1)}" for n, status in counts)
     yield Section("", [Text(f"{summary.capitalize()}.", "strong")])
-    if diagnosis.starter:
+    if diagnosis.starter and diagnosis.has_failing_source:  # it would scroll the cures away
+        yield "Once the sources work, doctor also prints a gpuledger.yaml to start from."
+    elif diagnosis.starter:
         yield "Save this as gpuledger.yaml, then run doctor again to test each source:"
         yield Listing(diagnosis.starter.config)
-        yield "To install the service with it, run these in a clone of gpuledger:"
+        yield "For a first report, run `gpuledger collect` and then `gpuledger report`."
+        yield "To install the service with that file, run these in a clone of gpuledger:"
         yield Listing("\n".join(diagnosis.starter.steps) + "\n")
 
 

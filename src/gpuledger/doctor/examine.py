@@ -34,6 +34,7 @@ def examine(
     window_ms = None if question.start_ms is None else max(now_ms - question.start_ms, 0)
     parts = {one.name: list(setup.check_source(one, window_ms)) for one in collectors}
     names = list(parts)
+    is_failing = any(check.status == "problem" for checks in parts.values() for check in checks)
     if channels := list(setup.check_channels(config)):
         parts["messages"] = channels
     if inputs.paths is not None:
@@ -57,7 +58,7 @@ def examine(
         parts = {"this machine": setup.check_machine()} | parts
     elif not collectors or config.location.file:
         return Diagnosis(parts)
-    return Diagnosis(parts, setup.starter_for(config, named))
+    return Diagnosis(parts, setup.starter_for(config, named), is_failing)
 
 
 def _joins(inputs: Inputs, config: Config, question: Question) -> Iterator[Check]:

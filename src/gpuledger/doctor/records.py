@@ -12,7 +12,7 @@ from gpuledger.ledger.recorded import is_notable
 from gpuledger.ledger.results import Report
 from gpuledger.ledger.selection import Selection
 from gpuledger.ledger.warnings import price_warnings
-from gpuledger.ledger.wording import listing
+from gpuledger.ledger.wording import NODE_LISTS, listing
 from gpuledger.records.times import DAWN_MS, Window, to_ms
 from gpuledger.render import numbers
 from gpuledger.render.dates import duration
@@ -37,12 +37,13 @@ def jobs(book: Book, report: Report) -> Iterator[Check]:
             yield Check("jobs", "problem", finding, _UNKNOWN_CURES[code])
     elif held is None:
         cure = "Collect from Slurm or Kubernetes, or add a sacct export or a jobs table."
-        yield Check("jobs", "problem", "What jobs held is unknown.", cure)
+        yield Check("jobs", "problem", "There are no job records that say who held GPUs.", cure)
     elif _subjects_of_issue(book, report, "holders_inferred"):
         cure = "Collect from Slurm or Kubernetes, or add a jobs table."
-        yield Check("jobs", "warning", "Holders are inferred from telemetry alone.", cure)
+        finding = "There are no job records, so who held each GPU is inferred from telemetry."
+        yield Check("jobs", "warning", finding, cure)
     else:
-        yield Check("jobs", "ok", f"They held {numbers.quantity(held)} GPU-hours.")
+        yield Check("jobs", "ok", f"Jobs held {numbers.quantity(held)} GPU-hours.")
 
 
 def recorded_time(book: Book, report: Report) -> Iterator[Check]:
@@ -55,11 +56,11 @@ def recorded_time(book: Book, report: Report) -> Iterator[Check]:
 
 def nodes(book: Book, report: Report) -> Iterator[Check]:
     """Whether the capacity is known."""
-    cure = "Collect from the scheduler, or add `scontrol show node` output or a nodes table."
+    cure = f"Collect from the scheduler, or add {NODE_LISTS}."
     if (capacity := report.total.gpu_hours["capacity"]) is None:
         yield Check("nodes", "warning", "No node is listed, so occupancy is unknown.", cure)
     elif unlisted := _subjects_of_issue(book, report, "capacity_telemetry"):
-        yield Check("nodes", "warning", f"No listing has {listing(unlisted)}.", cure)
+        yield Check("nodes", "warning", f"The node lists lack {listing(unlisted)}.", cure)
     else:
         yield Check("nodes", "ok", f"Capacity is {numbers.quantity(capacity)} GPU-hours.")
 
@@ -75,7 +76,7 @@ def coverage(book: Book, report: Report) -> Iterator[Check]:
         return
     cure = " ".join(step.action for step in report.next_steps if step.line == "unmeasured")
     if _subjects_of_issue(book, report, "host_unmatched"):
-        cure = "Mend the host names first."
+        cure = "Fix the host names first."
     yield Check("coverage", "warning" if share >= LEAST_COVERAGE else "problem", finding, cure)
 
 
@@ -100,7 +101,10 @@ def gpu_models(book: Book, report: Report) -> Iterator[Check]:
         finding = f"The catalog lacks {listing(unknown)}, so peak and power rating are unknown."
         yield Check("GPU models", "problem", finding, "Add each under `gpus:` in gpuledger.yaml.")
     elif "unknown" in known:
-        cure = "Give GPUs a type in Slurm's Gres=, or `gpu_model` in a nodes table."
+        cure = (
+            "Give GPUs a type in Slurm's Gres=, run GPU Feature Discovery on Kubernetes, or add "
+            "`gpu_model` to a nodes table."
+        )
         yield Check("GPU models", "warning", "Some GPUs have no stated model.", cure)
     elif known:
         yield Check("GPU models", "ok", f"{listing(known)}.")
@@ -177,5 +181,7 @@ def unmatched_entries(book: Book, report: Report) -> Iterator[Check]:
             f"Correct the name, or remove the entry{dating}. `report --by KEY` lists the names.",
         )
     if config.location.file and not found:
-        finding = f"No rate, price, budget, quota or credit of {config.location.file} is unmatched."
+        finding = (
+            f"Every name in the prices and budgets of {config.location.file} is in the records."
+        )
         yield Check("configuration", "ok", finding)

@@ -24,12 +24,13 @@ from gpuledger.notify.delivery import fault_of
 from gpuledger.records.times import DAY_MS, to_ms
 from gpuledger.render.dates import duration
 from gpuledger.sources.live import Check, Collector
-from gpuledger.sources.local_gpus import find_cards
+from gpuledger.sources.local_gpus import NO_DRIVER, find_cards
 from gpuledger.sources.prometheus import PrometheusCollector
 
 STALE_MS = 2 * DAY_MS  # a daily cron job has missed a run
 RECENT_DAYS = 30
 _MOST_NAMED = 20
+_TO_WATCH = "use a machine where `nvidia-smi` works"
 _UNIT_PATH = "/usr/local/bin:/usr/bin:/bin"  # as in deploy/gpuledger.service
 
 
@@ -49,7 +50,7 @@ def history(health: Health | None, configured: bool, now_ms: int) -> Check:
     subject, health = "collection", health or Health()
     if health.last_error_ms and health.last_error_ms >= (health.last_success_ms or 0):
         finding = f"The last run, {ago(health.last_error_ms)}, failed: {health.last_error}"
-        cure = "Mend that and run `gpuledger collect`, which fills the gap."
+        cure = "Fix that and run `gpuledger collect`, which fills the gap."
     elif health.last_success_ms is None:
         return Check(subject, "warning", "It was never collected.", "Run `gpuledger collect`.")
     elif now_ms - health.last_success_ms > STALE_MS:
@@ -68,20 +69,25 @@ def history(health: Health | None, configured: bool, now_ms: int) -> Check:
 
 
 def check_machine() -> list[Check]:
-    """Which schedulers and GPUs it can read."""
-    sacct, kubeconfig = shutil.which("sacct"), _kubeconfig()
+    """Which schedulers and GPUs it can read. One of them is enough."""
+    sacct, kubeconfig, gpus = shutil.which("sacct"), _kubeconfig(), _gpus()
+    is_usable = bool(sacct or kubeconfig or (gpus and gpus.status == "ok"))
+
+    def absent(subject: str, finding: str, user: str, cure: str) -> Check:
+        if is_usable:
+            return Check(subject, "ok", f"{finding}, which only {user} needs.")
+        return Check(subject, "warning", f"{finding}.", f"For {user}, {cure}.")
+
     checks = [
         Check("Slurm", "ok", f"sacct is at {sacct}.")
         if sacct
-        else Check("Slurm", "warning", "sacct is not on the path.", "For Slurm, use a login node."),
+        else absent("Slurm", "The path has no sacct", "Slurm", "use a login node"),
         Check("Kubernetes", "ok", f"There is a kubeconfig at {kubeconfig}.")
         if kubeconfig
-        else Check(
-            "Kubernetes", "warning", "There is no kubeconfig.", "For Kubernetes, set KUBECONFIG."
-        ),
-        _gpus(),
+        else absent("Kubernetes", "There is no kubeconfig", "Kubernetes", "set KUBECONFIG"),
+        gpus or absent("GPUs", "There is no NVIDIA driver", "`watch`", _TO_WATCH),
     ]
-    if all(check.status != "ok" for check in checks):
+    if not is_usable:
         cure = "Name a Prometheus below, give exported files, or try `gpuledger demo`."
         checks.append(Check("sources", "problem", "There is nothing to read here.", cure))
     return checks
@@ -93,13 +99,15 @@ def _kubeconfig() -> str | None:
     return next((path for path in paths if os.access(path, os.R_OK) and Path(path).is_file()), None)
 
 
-def _gpus() -> Check:
+def _gpus() -> Check | None:
+    """None where no driver is installed."""
     try:
         cards = find_cards()
     except InputError as error:
+        if error.cause == NO_DRIVER:
+            return None
         finding = f"{error.cause[0].upper()}{error.cause[1:]}."
-        cure = "For `watch`, use a machine where `nvidia-smi` works."
-        return Check("GPUs", "warning", finding, cure)
+        return Check("GPUs", "warning", finding, f"For `watch`, {_TO_WATCH}.")
     if failed := [f"GPU {card.index} ({card.fault})" for card in cards if card.fault]:
         return Check("GPUs", "problem", f"{listing(failed)} cannot be read.", "See `nvidia-smi`.")
     models = Counter(card.model for card in cards)
@@ -177,6 +185,6 @@ def _is_wanted(config: Config) -> bool:
 
 def _check_channel(notify: Notify, subject: str, address: str) -> Check:
     if fault := fault_of(notify, address):
-        cure = "Mend that for the user that runs `collect`, `digest` and `reclaim`."
+        cure = "Fix that for the user that runs `collect`, `digest` and `reclaim`."
         return Check(subject, "problem", f"It cannot be used: {fault}.", cure)
     return Check(subject, "ok", "Its settings can be used; no message was sent to try them.")

@@ -33,22 +33,22 @@ class Starter:
         return list(_with_helm() if self.kubernetes and not self.slurm else self._with_systemd())
 
     def _prices(self) -> Iterator[str]:
-        yield f"timezone: {self.zone}  # of days, weeks and bills"
+        yield f"timezone: {self.zone}  # where days, weeks and billing periods begin"
         yield "currency: USD"
         yield "# rate: 2.50  # the price of a GPU-hour"
-        yield "# keep_samples_days: 90  # older samples go, and their sums stay"
+        yield "# keep_samples_days: 90  # delete older samples, and keep their sums"
 
     def _sources(self) -> Iterator[str]:
         yield "collect:"
         if self.slurm:
             yield "  slurm: {}"
         if self.kubernetes:
-            yield "  kubernetes: {}  # the kubeconfig's context; in a pod, its own cluster"
+            yield "  kubernetes: {}  # or {team_label: KEY}, if your teams are not namespaces"
         if self.prometheus:
             yield "  prometheus:"
             yield from (f"    - url: {json.dumps(url)}" for url in self.prometheus)
         else:
-            yield "  # prometheus: {url: 'http://HOST:9090'}  # that scrapes the GPU exporter"
+            yield "  # prometheus: {url: 'http://HOST:9090'}  # the one that scrapes your GPUs"
 
     def _messages(self) -> Iterator[str]:
         yield "# notify:  # nothing is sent without it"
@@ -56,7 +56,7 @@ class Starter:
         yield "#   operator: admin@example.org"
         yield "#   user_template: '{user}@example.org'"
         yield "#   team_template: '{team}-leads@example.org'"
-        yield "#   job_end: wasteful  # a mail to the owner of such a job; or `all`"
+        yield "#   job_end: wasteful  # mail the owner when a wasteful job ends; or `all`"
         yield "#   habits: true  # tell owners once of a script that keeps wasting GPUs"
         yield "# alerts: [idle_job, hung_job, budget, stale_collector]"
 
@@ -66,7 +66,7 @@ class Starter:
         yield "  # digest: monday 08:00"
         if self.slurm:
             yield "  # reclaim: warn-only  # tell the owners of idle jobs; `enforce` frees them"
-            yield "  # host: 0.0.0.0  # for other machines. It is plain HTTP: put TLS ahead of it"
+            yield "  # host: 0.0.0.0  # for other machines. It is plain HTTP: put TLS in front"
             yield "dashboard:"
             yield "  munge: true  # users see their own jobs, and coordinators their accounts'"
             yield f"  admins: [{json.dumps(self.admin or 'root')}]  # or group:NAME"

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.results import Report
-from gpuledger.ledger.wording import listing
+from gpuledger.ledger.wording import MOST_NAMES, listing
 from gpuledger.records.hostlist import fold_hosts
 from gpuledger.records.metrics import METRICS
 from gpuledger.records.times import Window, to_ms
@@ -27,7 +27,7 @@ _TO_NAME = (
     "Run `gpuledger collect --slurm --every 1m`, which records GPU indices, or have the exporter "
     "label its samples with the job or pod."
 )
-_TO_TRUST = "Remove `trust_gpu_indices: false`, so that indices count once evidence bears them out."
+_TO_TRUST = "Remove `trust_gpu_indices: false`, so that indices count once they are confirmed."
 
 
 def metrics(book: Book, report: Report) -> Iterator[Check]:
@@ -119,10 +119,10 @@ _NODES = """
     FROM seen JOIN node_names USING (node_id) LEFT JOIN listed USING (node_id)
     LEFT JOIN held USING (node_id) LEFT JOIN latest USING (node_id)"""
 _GROUNDS = {
-    "trusted": "by `trust_gpu_indices: true`",
-    "autodetect": "by AutoDetect=nvml",
-    "minor_numbers": "by the GPUs' minor numbers",
-    "jobs": "by earlier jobs",
+    "trusted": "according to `trust_gpu_indices: true`",
+    "autodetect": "according to AutoDetect=nvml",
+    "minor_numbers": "according to the GPUs' minor numbers",
+    "jobs": "according to earlier jobs",
 }
 _TO_SETTLE = (
     "It is learnt from jobs that hold part of a node, soonest with memory readings. To settle it "
@@ -137,15 +137,20 @@ class _State(NamedTuple):
     before: str
     after: str
     cure: str = ""
+    is_routine: bool = False  # nobody needs to know every node that is in it
 
 
 def numbering(book: Book, report: Report) -> Iterator[Check]:
-    """One check for each state, which names all the nodes that are in it."""
+    """One check for each state, which names the nodes that are in it."""
     names = defaultdict(list)
     for row in book.db.rows(_NODES, {"start": to_ms(report.start), "end": to_ms(report.end)}):
         names[_state(row, book.config.trust_gpu_indices)].append(row["name"])
     for state in sorted(names, key=lambda state: (not state.cure, state)):
-        finding = f"{state.before} {', '.join(fold_hosts(names[state]))}{state.after}"
+        folded = fold_hosts(names[state])
+        # Cloud nodes' names do not fold, and would fill the screen.
+        counted = state.is_routine and len(folded) > MOST_NAMES
+        nodes = f"{len(names[state]):,} nodes" if counted else ", ".join(folded)
+        finding = f"{state.before} {nodes}{state.after}"
         yield Check("GPU numbering", "warning" if state.cure else "ok", finding, state.cure)
 
 
@@ -158,12 +163,16 @@ def _state(row: dict[str, Any], trust: bool | None) -> _State:
         if pairs:
             differs = f", {ground}: the scheduler's {pairs}. That is allowed for."
             return _State("It differs on", differs)
-        return _State("The scheduler and the driver agree on", f", {ground}.")
+        return _State("The scheduler and the driver agree on", f", {ground}.", is_routine=True)
     if row["labelled"] and row["scheme"] != "label":
-        return _State("It is not needed on", ", where labels name each GPU's holder.")
+        return _State(
+            "It is not needed on", ", where labels name each GPU's holder.", is_routine=True
+        )
     nobody = row["smallest_job"] is None and not row["scheme"]
     if nobody or row["node_gpus"] <= (row["smallest_job"] or 1):
-        return _State("It is not needed on", ", where no job held only part of the node.")
+        return _State(
+            "It is not needed on", ", where no job held only part of the node.", is_routine=True
+        )
     if known:
         return _State(
             f"Known for {len(known)} of {row['gpus']} GPUs on", "; the rest are pooled.", _TO_SETTLE

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from gpuledger.ledger import pricing
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.wording import NODE_LISTS
 
 _PRESENT = """
     SELECT EXISTS (FROM holders WHERE NOT inferred) AS jobs,
@@ -26,7 +27,7 @@ _SOURCES = {
     "nodes": Unconnected(
         "a node listing",
         "what was free or down",
-        "Collect from the scheduler, or import `scontrol show node` output or a nodes table.",
+        f"Collect from the scheduler, or import {NODE_LISTS}.",
     ),
     "telemetry": Unconnected(
         "GPU telemetry",

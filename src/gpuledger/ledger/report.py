@@ -85,7 +85,7 @@ def window_of(book: Book, question: Question) -> Window:
         book.store.files("traces")
     )
     raise InputError(
-        " ".join(["nothing here spans any time.", *causes]),
+        "\n- ".join(["nothing here spans any time.", *causes]),
         "Add jobs that have start and end times, or telemetry; or give --start and --end.",
     )
 

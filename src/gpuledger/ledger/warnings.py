@@ -10,7 +10,7 @@ from gpuledger.ledger.pricing import rates_vary
 from gpuledger.ledger.recorded import is_notable
 from gpuledger.ledger.results import NextStep
 from gpuledger.ledger.selection import Row, Selection
-from gpuledger.ledger.wording import listing, money, size
+from gpuledger.ledger.wording import NODE_LISTS, listing, money, size
 from gpuledger.records.caveats import (
     CAPACITY,
     Bearing,
@@ -203,6 +203,11 @@ def of_sources(book: Book, window: Window | None) -> list[str]:
         ):
             by_code.setdefault(notice.code, {})[notice.text] = None
     texts = list(of_store(book, window))
+    # A month's daily exports often reach past what Prometheus keeps.
+    if len(empty := by_code.get("no_samples", {})) > 1:
+        names = listing([text.partition(" holds no samples")[0] for text in empty], 3)
+        text = f"{len(empty):,} files hold no samples: {names}. Check their periods."
+        by_code["no_samples"] = {text: None}
     for code, found in by_code.items():
         texts += [as_caveat(code, text) for text in list(found)[:_MOST_NOTICES_OF_A_KIND]]
         if (more := len(found) - _MOST_NOTICES_OF_A_KIND) > 0:
@@ -252,12 +257,12 @@ def next_steps(entries: Selection, total: Row) -> Iterator[NextStep]:
     """What to connect, to learn what these sums leave unknown."""
     least_s = total["allocated_s"] * _LEAST_UNKNOWN_SHARE
     if not entries.knowledge.capacity and not entries.book.of_logs_alone:
-        yield NextStep("capacity", None, "Add `scontrol show node` output or a nodes table.")
+        yield NextStep("capacity", None, f"Add {NODE_LISTS}.")
     if total["unmeasured_s"] > least_s:
         action = (
             f"Check the GPU exporter on {_worst_nodes(entries, 'unmeasured_s')}."
             if total["measured_s"]
-            else "Add dcgm-exporter, AMD exporter or nvidia-smi data for these nodes."
+            else "Add GPU telemetry from dcgm-exporter, AMD's exporter or nvidia-smi."
         )
         if entries.book.of_logs_alone:
             action = "To tell idle time from busy, run it as `gpuledger watch -- COMMAND`."

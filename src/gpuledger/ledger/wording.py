@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from gpuledger.config.billing import SYMBOLS
 
 MOST_NAMES = 8
+NODE_LISTS = "`scontrol show node` output, `kubectl get nodes -o json` output or a nodes table"
 
 
 def size(gpu_s: float, cost: float | None = None, currency: str = "") -> str:

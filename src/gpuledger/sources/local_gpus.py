@@ -149,9 +149,10 @@ class Card:
         return {} if self.others and self.others.are_working() else reading
 
 
+NO_DRIVER = "no NVIDIA driver was found on this machine"
 _CURES = {
     nvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
-        "no NVIDIA driver was found on this machine",
+        NO_DRIVER,
         f"Run this where `nvidia-smi` works; a container needs `--gpus all`. {_ELSEWHERE}",
     ),
     nvml.NVML_ERROR_DRIVER_NOT_LOADED: (

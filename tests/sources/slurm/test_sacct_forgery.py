@@ -101,7 +101,7 @@ def test_a_control_character_is_not_taken_for_a_long_delimiter(read):
 
 
 def test_the_manual_gives_the_command_that_errors_give():
-    assert EXPORT_COMMAND in (Path(__file__).parents[3] / "docs" / "slurm.md").read_text()
+    assert EXPORT_COMMAND in (Path(__file__).parents[3] / "docs/guides/slurm.md").read_text()
 
 
 @pytest.mark.xdist_group("slurm")

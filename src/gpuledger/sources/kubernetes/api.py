@@ -26,7 +26,7 @@ _VERSIONS = ("v1", "v1beta2", "v1beta1")  # of the kinds that a cluster may lack
 _KUEUE = "kueue.x-k8s.io"
 _CURES = {
     401: "Log in again, or renew the token in the kubeconfig.",
-    403: "Use a kubeconfig with this right. The Helm chart has a ClusterRole for collecting.",
+    403: "Ask for this right. docs/guides/kubernetes.md makes a ClusterRole for collecting.",
     404: "Check that the kubeconfig's server is a Kubernetes API server.",
 }
 

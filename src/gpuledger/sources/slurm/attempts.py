@@ -115,7 +115,8 @@ class Attempts:
             yield from self.bad.finish(0, self.cure)
             if self._steps.listed:
                 raise self.file.error("it lists job steps but none of their jobs", self.cure)
-            yield Notice("no_jobs", f"{self.file.path.name} lists no jobs. {self.cure}")
+            hint = "Check its period, and that you may see all users' jobs (-a, PrivateData)."
+            yield Notice("no_jobs", f"{self.file.path.name} lists no jobs. {hint}")
             return
         table = self._steps.count_into(pa.concat_tables(self._tables))
         if self.bad.count:
