@@ -54,6 +54,28 @@ def test_only_jobs_that_are_surely_idle_are_freed():
     assert result["unjudged_share"] == pytest.approx(unjudged / (21 * 360))
 
 
+def test_another_idle_time_is_tried_and_the_output_says_which_jobs_and_where():
+    site = Site().add("slow", between(0, 110, IDLE, WORK)).add("other", always(IDLE), queue="cpu")
+    jobs, samples = site.add("hangs", between(0, 99, WORK, SPIN)).files()
+    header, *lines = jobs.read_text().splitlines()
+    write("jobs.csv", f"{header},name", *(f"{line},notebook" for line in lines))
+    write("gpuledger.yaml", "reclaim: {grace_s: 1790, enforce: {queues: 'gp*'}}")
+    asked = "reclaim", jobs, samples, "--backtest", "--idle", "15m"
+    result = answer(*asked)
+    # An hour to start, 15 minutes idle, and a grace that the next minute's run finds over.
+    assert decisions(result) == [("hangs", at(115), None), ("slow", at(75), at(105))]
+    assert {(a["queue"], a["name"]) for a in result["actions"]} == {("gpu", "notebook")}
+    usual = answer(*asked[:-2])["thresholds"]
+    rows = [
+        [row | {"configured": None} for row in t] for t in (result["thresholds"][2:], usual[:3])
+    ]
+    assert rows[0] == rows[1]
+    shown = " ".join(run(*asked).out.split())
+    assert "Only what reclaim.enforce lists: queue gp*." in shown
+    assert "Hung jobs that were only warned: 1." in shown
+    assert "slow ada gpu notebook 2026-03-02 01:45 resumed work" in shown
+
+
 @pytest.mark.parametrize("cut", [149, 150])
 def test_cutting_the_data_off_changes_no_earlier_decision(cut):
     # This freeze is told 3 minutes in. The ledger, looking ahead, dates it from its beginning.
@@ -161,7 +183,7 @@ def test_a_back_test_says_where_a_live_run_would_suspect_a_freeze():
     samples.write_text(samples.read_text().replace("energy_j", "unread"))
     result = answer("reclaim", jobs, samples, "--backtest")
     assert decisions(result) == [("idle", at(120), at(150))]
-    assert "For 1 of these jobs, power stood quite still" in result["warnings"][-1]
+    assert "For 1 of these jobs, power was constant" in result["warnings"][-1]
 
 
 def test_samples_without_job_records_free_nothing():
@@ -175,6 +197,8 @@ def test_samples_without_job_records_free_nothing():
     [
         (["jobs.csv", "--enforce"], "", "FILE does not go with --enforce"),
         (["jobs.csv", "--warn-only"], "", "FILE does not go with --warn-only"),
+        (["--enforce", "--idle", "1m"], "", "--idle does not go with --enforce"),
+        (["--backtest", "--idle", "0s"], "", "--idle"),
         (["--enforce", "--backtest"], "", "exclude each other"),
         (["--warn-only"], "", "no Slurm or Kubernetes cluster is configured"),
         (["--enforce"], "collect: {slurm: {}}", "none is listed"),

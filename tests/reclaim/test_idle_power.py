@@ -60,7 +60,7 @@ def test_a_back_test_names_why_time_went_unjudged():
     result = answer("reclaim", *site.files(), "--backtest")
     assert result["unjudged_causes"] == pytest.approx(dict.fromkeys(causes, 1 / 7), abs=0.005)
     assert sum(result["unjudged_causes"].values()) == pytest.approx(result["unjudged_share"])
-    assert "14.2% as power is not reported" in run("reclaim", *site.files(), "--backtest").out
+    assert "14.2% because power is not reported" in run("reclaim", *site.files(), "--backtest").out
 
 
 @pytest.mark.parametrize(("reading", "stops"), [(WORK, False), ((0, ""), True), (None, True)])

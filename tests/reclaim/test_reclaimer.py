@@ -129,6 +129,12 @@ def test_a_pilots_warning_is_no_ground_for_acting(world):
     assert (world.run(180), world.freed) == (["warned"], [])
 
 
+def test_a_deadline_that_passed_while_only_warning_is_announced_again(world):
+    assert [world.run(120), world.run(150, enforce=False)] == [["warned"], ["waiting"]]
+    assert (world.run(180), world.freed) == (["warned"], [])
+    assert world.run(210) == ["reclaimed"]
+
+
 @pytest.mark.parametrize(("minute", "outcome"), [(150, "cleared"), (210, "warned")])
 def test_a_minute_of_work_clears_a_warning_even_between_runs(world, minute, outcome):
     world.jobs = {"blip"}

@@ -90,7 +90,8 @@ def reopened_document(was: Heading) -> Document:
     invoice = "" if was.invoice is None else f" --invoice {export.text(was.invoice)}"
     lead = (
         "Its bill now follows today's records and rates, and any adjustments that it carried are "
-        f"due again. It had been closed with --share {was.share}{invoice}."
+        f"due again. It had been closed with --share {was.share}{invoice}. When it is right, "
+        "close it again with --close."
     )
     row = {
         "period": was.period.name,

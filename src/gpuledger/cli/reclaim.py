@@ -19,6 +19,10 @@ def run(
             "Nothing is sent or changed.",
         ),
     ] = False,
+    idle: Annotated[
+        str | None,
+        Option(metavar="TIME", help="Try this in place of reclaim.idle_s, in a list or back-test."),
+    ] = None,
     warn_only: Annotated[
         bool, Option("--warn-only", help="Warn the owners of idle jobs, and free nothing.")
     ] = False,
@@ -47,13 +51,19 @@ def run(
       gpuledger reclaim --warn-only
     """
     from gpuledger.cli.output import show_document
+    from gpuledger.parsing.durations import duration_s
     from gpuledger.reclaim import document
     from gpuledger.reclaim import run as reclaim
 
     modes = {"--backtest": backtest, "--warn-only": warn_only, "--enforce": enforce, "--log": log}
     given = {"FILE": source.files, "--cluster": source.cluster, "--node": source.node}
-    _check(modes, given | {"--where": asked.where, "--start": asked.start, "--end": asked.end})
+    window = {"--start": asked.start, "--end": asked.end}
+    _check(modes, given | window | {"--where": asked.where, "--idle": idle})
     settings = site.settings()
+    if idle is not None:
+        idle_s = duration_s(idle, "--idle", within=("1s", "31d"), short=True)
+        rules = settings.reclaim.model_copy(update={"idle_s": idle_s})
+        settings = settings.model_copy(update={"reclaim": rules})
     question = asked.question(settings)
     inputs = source.inputs()
     needs_attention = False
@@ -79,7 +89,7 @@ def _check(modes: dict[str, bool], given: dict[str, object]) -> None:
     allowed = {
         "--backtest": set(given),
         "--log": {"--start", "--end"},
-        "a report": {"FILE", "--cluster", "--node", "--where", "--end"},
+        "a report": {"FILE", "--cluster", "--node", "--where", "--end", "--idle"},
     }.get(mode, set())
     for name, value in given.items():
         if value and name not in allowed:

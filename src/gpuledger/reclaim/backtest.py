@@ -57,10 +57,10 @@ def replay_window(book: Book, question: Question, window: Window) -> Backtest:
     activity = read_activity(book, recorded, round(max(_MULTIPLES) * rules.idle_s * 1000))
     everything = workloads_of(attempts_in(book, window))
     workloads = [workload for workload in everything if not workload.is_exempt(rules)]
-    step_ms = 1000 * int(min(max(rules.idle_s / 60, 1), 60))
     actions, thresholds, flat = [], [], set()
     for multiple in _MULTIPLES:
         varied = rules.model_copy(update={"idle_s": rules.idle_s * multiple})
+        step_ms = _step_ms(varied.idle_s)
         episodes, stopped_runs = _replay(workloads, activity, varied, recorded, step_ms)
         if question.where:
             episodes = [each for each in episodes if each.workload.holders & rates.keys()]
@@ -84,8 +84,13 @@ def replay_window(book: Book, question: Question, window: Window) -> Backtest:
     }
     causes = _unjudged_shares(activity, held)
     share = min(sum(causes.values()), 1.0) if any(held.values()) else None
-    currency = book.config.currency
-    return Backtest(window, book.zone.key, currency, actions, thresholds, share, causes, len(flat))
+    heading = window, book.zone.key, book.config.currency
+    return Backtest(*heading, actions, thresholds, share, causes, len(flat), rules.enforce)
+
+
+def _step_ms(idle_s: float) -> int:
+    """The time between runs. It rests on `idle_s` alone, so a row is the same in every table."""
+    return 1000 * next((step_s for step_s in (60, 30, 15, 5) if 15 * step_s <= idle_s), 1)
 
 
 def _unjudged_shares(activity: Activity, held_gpu_s: Mapping[int, float]) -> dict[str, float]:

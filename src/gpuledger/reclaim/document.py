@@ -5,6 +5,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+from gpuledger.config.reclaim import Place
 from gpuledger.reclaim.results import Action, Backtest, Entry, Round
 from gpuledger.records.times import from_ms, iso_utc
 from gpuledger.render import dates, numbers
@@ -25,10 +26,10 @@ _MOST_SHOWN, _MOST_NAMED = 15, 5
 _RESUMED = {True: "resumed work", False: "never worked", None: "unknown"}
 _CAUSES = {
     "missing": "readings are missing or stale",
-    "frozen": "power or the energy counter stands still, as from a frozen exporter",
+    "frozen": "power or the energy counter does not change, which suggests a frozen exporter",
     "no_power": "power is not reported",
-    "contradictory": "power, memory or other counters do not bear out the utilization",
-    "pooled": "nothing tells which readings are whose (`gpuledger doctor` shows GPU numbering)",
+    "contradictory": "power, memory or other counters contradict the utilization",
+    "pooled": "readings cannot be matched to jobs (`gpuledger doctor` shows GPU numbering)",
     "no_record": "no job record names the holder",
 }
 
@@ -74,7 +75,8 @@ def of_backtest(result: Backtest, warnings: Sequence[str]) -> Document:
 
     def blocks(_: bool) -> Blocks:
         start, end = from_ms(result.window.start_ms), from_ms(result.window.end_ms)
-        yield Headline(f"Back-test of {dates.period(start, end, result.timezone)}")
+        period = dates.period(start, end, result.timezone)
+        yield Headline(f"Back-test of {period}", _scope(result.places))
         yield _threshold_table(result)
         yield Section("", list(_backtest_notes(result)))
         yield _freed_table(result)
@@ -98,12 +100,37 @@ def of_log(entries: Sequence[Entry]) -> Document:
 
 
 def _action_table(actions: Sequence[Action]) -> Table:
+    header, jobs = _job_columns(actions)
     rows = [
-        Row([a.job_id, a.user or a.team or "", a.finding, a.outcome, numbers.quantity(a.gpus)])
-        for a in actions
+        Row([*job, a.finding, a.outcome, numbers.quantity(a.gpus)])
+        for job, a in zip(jobs, actions, strict=True)
     ]
     notes = [f"{a.job_id}: {a.detail}" for a in actions if a.detail]
-    return Table(["job", "owner", "found", "outcome", "GPUs"], rows, notes, text_columns=4)
+    return Table([*header, "found", "outcome", "GPUs"], rows, notes, text_columns=len(header) + 2)
+
+
+def _job_columns(actions: Sequence[Action]) -> tuple[list[str], list[list[str]]]:
+    """The header and each job's cells. An operator exempts jobs by their queue and name."""
+    columns = {
+        "job": [a.job_id for a in actions],
+        "owner": [a.user or a.team or "" for a in actions],
+        "queue": [a.queue or "" for a in actions],
+        # A pod's id already holds its name.
+        "name": [a.name if a.name and a.name not in a.job_id else "" for a in actions],
+    }
+    filled = {title: cells for title, cells in columns.items() if any(cells)}
+    return list(filled), [list(cells) for cells in zip(*filled.values(), strict=True)]
+
+
+def _scope(places: Sequence[Place]) -> list[str]:
+    """Says so where `reclaim.enforce` narrows a back-test."""
+    names = [
+        f"{kind} {name}" + (f" on {place.cluster}" if place.cluster else "")
+        for place in places
+        for kind, listed in (("queue", place.queues), ("namespace", place.namespaces))
+        for name in listed
+    ]
+    return [f"Only what reclaim.enforce lists: {', '.join(names)}."] if names else []
 
 
 def _round_notes(result: Round) -> Blocks:
@@ -112,7 +139,7 @@ def _round_notes(result: Round) -> Blocks:
     for cause, words in _CAUSES.items():
         if jobs := [each.job_id for each in result.unjudged if each.cause == cause]:
             more = f" and {len(jobs) - _MOST_NAMED:,} more" * (len(jobs) > _MOST_NAMED)
-            yield Text(f"Unjudged, as {words}: {', '.join(jobs[:_MOST_NAMED])}{more}.", "note")
+            yield Text(f"Unjudged, because {words}: {', '.join(jobs[:_MOST_NAMED])}{more}.", "note")
     if result.mode == "report":
         yield Text(
             "Nothing was sent or changed. See --backtest, --warn-only and --enforce.", "note"
@@ -138,12 +165,13 @@ def _threshold_table(result: Backtest) -> Table:
         )
         for each in result.thresholds
     ]
-    note = (
-        "* As configured. A false cancel is a freed job that later resumed work. Unknown: it still "
-        "ran at the end, or was not measured afterwards."
-    )
+    notes = [
+        "* The setting in use. To list the jobs of another row, give its time as --idle.",
+        "A false cancel is a freed job that later resumed work. A job is unknown if it still ran "
+        "at the end, or was not measured afterwards.",
+    ]
     header = ["idle for", "warned", "freed", "GPU-hours", "worth", "false cancels", "unknown"]
-    return Table(header, rows, [note])
+    return Table(header, rows, notes)
 
 
 def _backtest_notes(result: Backtest) -> Blocks:
@@ -151,9 +179,15 @@ def _backtest_notes(result: Backtest) -> Blocks:
         share = numbers.percent(result.unjudged_share, 1)
         yield f"{share} of held GPU time could not be judged, and never counts as idle."
     for cause, part in result.unjudged_causes.items():
-        yield Text(f"as {_CAUSES[cause]}", "note", label=f"{numbers.percent(part, 1):>7} ")
+        yield Text(f"because {_CAUSES[cause]}", "note", label=f"{numbers.percent(part, 1):>7} ")
     if stopped_s := next(each.stopped_s for each in result.thresholds if each.configured):
-        yield f"It stood still for {dates.duration(stopped_s)}, as too much looked idle."
+        span = dates.duration(stopped_s)
+        yield f"Reclaim would have paused for {span}, because implausibly many jobs looked idle."
+    if hung := sum(a.finding == "hung" and a.outcome == "warned" for a in result.actions):
+        yield (
+            f"Hung jobs that were only warned: {hung:,}. Freeing them takes `hung: true` in "
+            "reclaim.enforce."
+        )
 
 
 def _freed_table(result: Backtest) -> Table | None:
@@ -161,25 +195,27 @@ def _freed_table(result: Backtest) -> Table | None:
     freed = [action for action in result.actions if action.reclaimed_ms is not None]
     freed.sort(key=lambda action: (not action.resumed, -(action.gpu_hours or 0)))
     hours = max(each.gpu_hours for each in result.thresholds)
+    if not (shown := freed[:_MOST_SHOWN]):
+        return None
+    header, jobs = _job_columns(shown)
     rows = [
         Row(
             [
-                action.job_id,
-                action.user or action.team or "",
-                dates.moment(from_ms(action.reclaimed_ms or 0), result.timezone),
+                *job,
+                dates.moment(from_ms(action.reclaimed_ms or 0), result.timezone)[:16],
                 _RESUMED[action.resumed],
                 numbers.quantity(action.gpus),
                 numbers.hours(action.gpu_hours, hours),
             ]
         )
-        for action in freed[:_MOST_SHOWN]
+        for job, action in zip(jobs, shown, strict=True)
     ]
-    header = ["job", "owner", "freed at", "afterwards", "GPUs", "GPU-hours"]
-    return Table(header, rows, more_note(len(freed) - len(rows)), text_columns=4) if rows else None
+    titles = [*header, "freed at", "afterwards", "GPUs", "GPU-hours"]
+    return Table(titles, rows, more_note(len(freed) - len(rows)), text_columns=len(header) + 2)
 
 
 def _rows(actions: Sequence[Action], *more_keys: str) -> list[dict[str, Any]]:
-    keys = ("cluster", "user", "team", "gpus", "finding", "outcome", *more_keys)
+    keys = ("cluster", "user", "team", "gpus", "finding", "outcome", *more_keys, "queue", "name")
     return [
         {
             "job_id": action.job_id,

@@ -84,6 +84,9 @@ class Reclaimer:
         case.borne_out_ms = found.at_ms
         if status.fate and status.fate != case.fate:  # nothing is done that was not announced
             case.notice = None
+        if not enforce and case.notice and case.notice.is_due(found.at_ms):
+            # The announced time passed with no action, so enforcing again needs a new warning.
+            case.notice = replace(case.notice, deadline_ms=None)
         if outcome := self._hear(workload, case, status):
             return outcome
         # By the readings' clock: work in the last minute of grace must have had time to show.
@@ -180,7 +183,7 @@ class Reclaimer:
                     acted_ms = self._journal.acted_ms(workload)
                     if acted_ms and now_ms() - acted_ms < LONGEST_RELEASE_MS:
                         return "releasing", "The scheduler has yet to free its GPUs."
-                    words = "It still holds its GPUs, and an action is never repeated: see to it."
+                    words = "It still holds its GPUs. No action is repeated, so end it by hand."
                     return self._noted(workload, "unconfirmed", words)
                 time.sleep(0.5)
         except SourceError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from gpuledger.config.reclaim import Place
 from gpuledger.records.times import Window
 
 
@@ -17,6 +18,8 @@ class Action:
     gpus: float
     finding: str  # idle or hung
     outcome: str
+    queue: str | None = None
+    name: str | None = None
     detail: str = ""
     warned_ms: int | None = None
     reclaimed_ms: int | None = None
@@ -63,6 +66,7 @@ class Backtest:
     unjudged_share: float | None
     unjudged_causes: Mapping[str, float]  # each one's share of held time, largest first
     flat_jobs: int  # among the actions; a live run would take their telemetry for frozen
+    places: Sequence[Place]  # that it kept to; empty for the whole cluster
 
 
 @dataclass(frozen=True)

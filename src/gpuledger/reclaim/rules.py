@@ -62,6 +62,10 @@ class Notice:
     warned_ms: int
     deadline_ms: int | None  # None: it said that nothing would be done
 
+    def is_due(self, now_ms: int) -> bool:
+        """Whether it named a deadline, and that has come."""
+        return self.deadline_ms is not None and now_ms >= self.deadline_ms
+
 
 def judge(workload: Workload, activity: Activity, rules: Reclaim, at_ms: Array) -> Verdicts:
     """Judge a workload at each of the sorted moments `at_ms`, from what was known by then."""
@@ -168,8 +172,7 @@ def next_step(
         return "wait"
     if notice is None or (may_free and notice.deadline_ms is None):
         return "warn"
-    due = notice.deadline_ms is not None and now_ms >= notice.deadline_ms
-    return "free" if may_free and due else "wait"
+    return "free" if may_free and notice.is_due(now_ms) else "wait"
 
 
 def allows_freeing(finding: str | None, place: Place | None) -> bool:
@@ -183,9 +186,8 @@ def is_implausible(jobs: float, gpus: float, judged_gpus: float, rules: Reclaim)
 
 def action_of(workload: Workload, finding: str, outcome: str) -> Action:
     lead = workload.lead
-    return Action(
-        lead.job_id, lead.cluster or None, lead.user, lead.team, workload.gpus, finding, outcome
-    )
+    whose = lead.job_id, lead.cluster or None, lead.user, lead.team
+    return Action(*whose, workload.gpus, finding, outcome, lead.queue, lead.name)
 
 
 def held_until_ms(attempt: Attempt) -> int:

@@ -28,9 +28,9 @@ from gpuledger.store.permissions import try_lock
 
 _CURES = {
     "missing": "It has no utilization readings: `gpuledger doctor` shows what is lacking.",
-    "frozen": "The exporters' energy counters or power readings stood still: restart them.",
+    "frozen": "The exporters' energy counters or power readings did not change: restart them.",
     "no_power": "Power is not reported: export it, or set `reclaim.require_power: false`.",
-    "contradictory": "Power, memory or other counters do not bear out the utilization. If these "
+    "contradictory": "Power, memory or other counters contradict the utilization. If these "
     "GPUs do rest at that power, give their `resting_w` under `gpus:`.",
     "pooled": "Nothing tells which GPUs were whose: that takes job labels or GPU indices, and a "
     "known numbering, which `gpuledger doctor` shows.",
@@ -51,8 +51,8 @@ def backtest(inputs: Inputs, config: Config, question: Question) -> tuple[Backte
         texts.append(f"Most held time could not be judged. {_CURES[cause]}")
     if result.flat_jobs:
         texts.append(
-            f"For {result.flat_jobs:,} of these jobs, power stood quite still at times, with no "
-            "energy counter. A live run takes that for a frozen exporter, so it may spare them."
+            f"For {result.flat_jobs:,} of these jobs, power was constant at times and there is no "
+            "energy counter. A live run would suspect a frozen exporter, and might spare them."
         )
     return result, texts
 

@@ -49,10 +49,12 @@ def budget_table(budgets: Budgets) -> Table:
         cells = [standing.period.name, amount, spent, projected, _end(standing)]
         rows.append(Row([standing.owner, *cells]))
     notes = ["Projected to the end of the period, at the pace of the last 7 days."]
+    if any(not one.complete and one.spent is not None for one in budgets.standings):
+        notes.append("> marks a lower bound: some time is unrecorded or has no price.")
     if weighted := [one.owner for one in budgets.standings if one.weighted]:
         notes.append(f"Hours are weighted by GPU model for {', '.join(weighted)}.")
     notes += [_never_matched(one) for one in budgets.standings if one.spent is None]
-    header = ["of", "period", "budget", "spent", "projected", "runs out"]
+    header = ["owner", "period", "budget", "spent", "projected", "runs out"]
     return Table(header, rows, list(dict.fromkeys(notes)), text_columns=2)
 
 
