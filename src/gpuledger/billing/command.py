@@ -41,7 +41,8 @@ class Answer:
         if not (self.bill and self.bill.heading.closed_at):
             return None
         name = self.bill.heading.period.name
-        return f"{name} is closed: it keeps the rates and sharing that it was closed with."
+        cure = "Corrections go on the next bill; new rates or sharing need --reopen."
+        return f"{name} is closed. {cure}"
 
     def write_statements(self) -> None:
         """Write each line's statement, if the options name a folder."""
