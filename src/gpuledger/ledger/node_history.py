@@ -149,7 +149,7 @@ def _with_needed_labels(records: pa.Table, rates: Sequence[Rate]) -> pa.Table:
     needed = [one for one in labels.unique().to_pylist() if bare(one.partition("=")[0]) in keys]
     kept = to_mask(pc.is_in(labels, pa.array(needed, _TEXT)))
     counts = np.bincount(pc.list_parent_indices(lists).to_numpy()[kept], minlength=len(lists))
-    offsets = pa.array(np.append(0, counts.cumsum()), pa.int32())
+    offsets = pa.array(np.append([0], counts.cumsum()), pa.int32())
     fewer = pa.ListArray.from_arrays(offsets, labels.filter(kept), mask=lists.is_null())
     return records.drop_columns("labels").append_column("labels", fewer)
 

@@ -40,7 +40,7 @@ def is_null(cells: pa.Array) -> np.ndarray:
 
 def spread(distinct: np.ndarray, encoded: pa.Array, blank: float) -> np.ndarray:
     """One result for each row of a dictionary-encoded column, from one for each distinct value."""
-    results: np.ndarray = np.append(distinct, blank)[encoded.indices.fill_null(-1).to_numpy()]
+    results: np.ndarray = np.append(distinct, [blank])[encoded.indices.fill_null(-1).to_numpy()]
     return results
 
 

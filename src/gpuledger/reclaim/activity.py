@@ -202,7 +202,7 @@ def holds_until_ms(time_ms: Array, stale_s: float) -> Array:
     usual_ms[0] = 0
     hold_ms = np.minimum(MAX_INTERVALS * usual_ms, np.maximum(stale_s * 1000, 1.5 * usual_ms))
     # Several scrapers of one GPU leave a few short gaps and then a long one, over and over.
-    short = np.flatnonzero(np.append(gaps_ms[3:], np.inf) > hold_ms)
+    short = np.flatnonzero(np.append(gaps_ms[3:], [np.inf]) > hold_ms)
     recent_ms = sliding_window_view(np.append(np.zeros(_RECENT_GAPS), gaps_ms[3:]), _RECENT_GAPS)
     typical_ms, recurring_ms = np.sort(recent_ms[short])[:, [-_RECENT_GAPS // 2, -3]].T
     recurring_ms = np.where(are_outages(recurring_ms, typical_ms), typical_ms, recurring_ms)
@@ -297,7 +297,7 @@ class _Tracks:
         """Rows of start, end and state, with the dark runs that the track leaves out."""
         from_ms, until_ms, state, _ = states
         firsts = run_starts(state, np.cumsum(np.append(False, from_ms[1:] > until_ms[:-1])))
-        lasts = np.append(firsts[1:], len(state)) - 1
+        lasts = np.append(firsts[1:], [len(state)]) - 1
         runs = np.array([from_ms[firsts], until_ms[lasts], state[firsts]], np.int64)
         self._runs[holder, key].append(runs[:, runs[2] > Live.DARK])
         self._gpus[holder, key] = max(self._gpus.get((holder, key), 0), gpus)

@@ -164,7 +164,7 @@ class PartActivity:
             start_ms, end_ms, state = timeline.start_ms, timeline.end_ms, found.state
             breaks = np.ones(state.shape, bool)
             breaks[..., 1:] = (state[..., 1:] != state[..., :-1]) | (start_ms[1:] > end_ms[:-1])
-            edges = np.append(np.flatnonzero(breaks), state.size)
+            edges = np.append(np.flatnonzero(breaks), [state.size])
             row, first = np.divmod(edges[:-1], len(end_ms))
             shift_ms = (self._cells.device[chosen.start] + row) * _DEVICE_MS
             runs_ms = start_ms[first] + shift_ms, end_ms[first + np.diff(edges) - 1] + shift_ms

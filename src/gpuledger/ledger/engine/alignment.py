@@ -77,7 +77,7 @@ def _with_near_readings(time_ms: Array, metrics: dict[str, Array]) -> dict[str, 
         if not len(rows):
             continue
         own_ms = time_ms[rows]
-        starts = np.append(0, np.flatnonzero(np.diff(own_ms) >= _PAUSE_MS) + 1)
+        starts = np.append([0], np.flatnonzero(np.diff(own_ms) >= _PAUSE_MS) + 1)
         lengths = np.diff(starts, append=len(rows))
         near = (lengths > 1) & (own_ms[starts + lengths - 1] - own_ms[starts] < _SAME_INSTANT_MS)
         if not near.any():
@@ -168,7 +168,7 @@ class Aligned:
     def start_ms(self) -> Array:
         """Since when each sample stands: the one before, but at most a few usual intervals."""
         time_ms = self.time_ms
-        start_ms = np.append(DAWN_MS, time_ms[:-1])
+        start_ms = np.append([DAWN_MS], time_ms[:-1])
         gaps_ms = time_ms - start_ms
         doubtful = np.flatnonzero(gaps_ms > MAX_INTERVALS * min(gaps_ms.min(), *self._usuals_ms))
         edges = time_ms.searchsorted(self._day_edges_ms)

@@ -89,7 +89,7 @@ def expand(first: Array, end: Array) -> tuple[Array, Array]:
 
 def at(values: Array, position: Array, missing: Any) -> Array:
     """The values at these positions, with `missing` for NONE."""
-    return np.asarray(np.append(values, missing)[position])
+    return np.asarray(np.append(values, [missing])[position])
 
 
 def distinct(*columns: Array) -> Array:

@@ -135,7 +135,7 @@ def _stack(pieces_of_devices: Sequence[Sequence[Readings]]) -> Readings | None:
 def _labelled_spans(timeline: Timeline) -> Iterator[tuple[int, int, str]]:
     readings = timeline.aligned.readings
     start_ms, end_ms, device = timeline.start_ms, timeline.end_ms, timeline.device
-    gap_ms = np.append(DUSK_MS, start_ms[1:] - end_ms[:-1])
+    gap_ms = np.append([DUSK_MS], start_ms[1:] - end_ms[:-1])
     follows = gap_ms <= (LONGEST_BRIDGE_MS if device.infers else 0)
     named = np.zeros(len(end_ms), bool)
     if (labelled := readings.label > 0).any():

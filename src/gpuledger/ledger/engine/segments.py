@@ -125,7 +125,7 @@ class Cells:
         self._devices, self.device_node = segments.part.devices, device_node
         first, end = (segments.node.searchsorted(device_node, side) for side in ("left", "right"))
         self.device, self.segment = expand(first, end)
-        self.edges = np.append(0, np.cumsum(end - first))  # of each device's cells
+        self.edges = np.append([0], np.cumsum(end - first))  # of each device's cells
         self._first = first
         # The devices of one GPU follow each other, and the first stands for the whole board.
         boards = run_starts(device_node, self.of_devices("slot", object))

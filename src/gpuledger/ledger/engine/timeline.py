@@ -139,7 +139,7 @@ class Timeline:
         index = self.end_ms.searchsorted([spans.start_ms, spans.end_ms], "right")
         position, used_mib = index + len(self.end_ms) * spans.row, self.value("memory_used_mib")
         cuts = distinct(*position)
-        peaks = np.append(np.fmax.reduceat(used_mib.ravel(), cuts[cuts < used_mib.size]), np.nan)
+        peaks = np.append(np.fmax.reduceat(used_mib.ravel(), cuts[cuts < used_mib.size]), [np.nan])
         return np.where(index[0] < index[1], peaks[cuts.searchsorted(position[0])], np.nan)
 
 
@@ -293,7 +293,7 @@ def _counted_watts(time_ms: Array, start_ms: Array, energy_j: Array, power_w: Ar
     rise_j = np.diff(energy_j, prepend=np.nan)
     rise_j = np.where(rise_j < 0, energy_j, rise_j)  # it restarted from zero
     watts = rise_j * 1000 / np.maximum(time_ms - start_ms, 1)
-    unbroken = start_ms == np.append(np.nan, time_ms[:-1])
+    unbroken = start_ms == np.append([np.nan], time_ms[:-1])
     unbroken = unbroken & ((rise_j > 0) | (power_w > 0))  # a still counter is no reading of 0 W
     return np.where(
         unbroken & (energy_j > 0) & (watts <= METRICS["power_w"].maximum), watts, power_w

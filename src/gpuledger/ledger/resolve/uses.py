@@ -90,7 +90,7 @@ def _stretches(
     series: Array, time_ms: Array, in_use: Array, by_memory: Array, energy_j: Array
 ) -> Iterator[Array]:
     """The columns of SCHEMA. A stretch also ends at a gap, and where the energy counter falls."""
-    gap_ms = np.append(0, np.diff(time_ms))
+    gap_ms = np.append([0], np.diff(time_ms))
     gap_ms[run_starts(series)] = np.iinfo(np.int32).max
     step_ms = np.minimum(np.roll(gap_ms, 1), np.roll(gap_ms, -1))
     breaks = gap_ms > np.maximum(SHORTEST_REBOOT_MS, 1.5 * step_ms)
@@ -99,7 +99,7 @@ def _stretches(
 
     def edges(in_use: Array) -> tuple[Array, Array]:
         firsts = run_starts(series, unbroken, in_use)
-        return firsts, np.append(firsts[1:], len(series)) - 1
+        return firsts, np.append(firsts[1:], [len(series)]) - 1
 
     firsts, lasts = edges(in_use)
     pause = ~by_memory[firsts] & (time_ms[lasts] - time_ms[firsts] < _SHORTEST_PAUSE_MS)

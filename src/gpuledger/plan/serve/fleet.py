@@ -171,7 +171,7 @@ def continuous(replica: Replica, traffic: Traffic, held_tokens: float | None = N
 def _loads(replica: Replica, held_tokens: float) -> np.ndarray:
     # Random arrivals put the mean two standard deviations under what the cache holds.
     most = (np.sqrt(most_running(replica, held_tokens) + 1) - 1) ** 2
-    return np.append(0, np.geomspace(most / 1e5, most, _POINTS))
+    return np.append([0], np.geomspace(most / 1e5, most, _POINTS))
 
 
 def _curve(service: speed.Service, reader: Replica, lengths: speed.Lengths) -> LoadCurve:
@@ -193,7 +193,7 @@ def decoding_capacity_per_s(replica: Replica, work: "Workload") -> float:
 def static(replica: Replica, traffic: Traffic) -> LoadCurve:
     """What is waiting forms a batch, which runs until its longest answer ends."""
     can, lengths = efficiencies(replica), traffic.lengths
-    in_flight = np.append(0, np.geomspace(1e-3, most_running(replica, lengths.held), _POINTS))
+    in_flight = np.append([0], np.geomspace(1e-3, most_running(replica, lengths.held), _POINTS))
     batch = np.maximum(in_flight, 1)
     prompts_s, itl_s = speed.static_steps_s(replica, can, lengths, batch)
     wave_s = prompts_s + traffic.longest_answer(batch) * itl_s

@@ -245,7 +245,7 @@ def _with_means(attempts: pa.Table, means: np.ndarray, table: Table) -> pa.Table
     if not (known := ~np.isnan(means)).any():
         return attempts
     averages = pa.array(({"utilization": mean} for mean in means[known]), AVERAGE)
-    offsets = pa.array(np.append(0, np.cumsum(known)), pa.int32())
+    offsets = pa.array(np.append([0], np.cumsum(known)), pa.int32())
     column = pa.ListArray.from_arrays(offsets, averages, mask=pa.array(~known))
     return with_column(attempts, "averages", column)
 
@@ -407,5 +407,5 @@ def _placement(rows: Rows, nodes: pa.Array, gpus: np.ndarray, held: np.ndarray) 
         [nodes.filter(placed).flatten(), pa.array(per_node[job]), indices.take(job)],
         fields=list(PLACEMENT),
     )
-    offsets = pa.array(np.append(0, np.cumsum(counts)), pa.int32())
+    offsets = pa.array(np.append([0], np.cumsum(counts)), pa.int32())
     return pa.ListArray.from_arrays(offsets, entries, mask=pa.array(~placed))
