@@ -10,9 +10,11 @@ from importlib import import_module
 
 import click
 
+from gpuledger.cli.commands import Group, write_commands
+from gpuledger.cli.overview import commands_by_audience
 from gpuledger.errors import NO_ROOM, InputError
 
-# The module of this package that holds each command, in the order of --help.
+# The module of this package that holds each command. overview.py says where --help lists it.
 _MODULES = {
     "demo": "demo",
     **dict.fromkeys(["report", "job", "findings", "sql"], "ledger"),
@@ -23,11 +25,11 @@ _MODULES = {
     **dict.fromkeys(["bill", "budgets", "reconcile", "energy", "forecast"], "billing"),
     **{name: name for name in ("watch", "replay", "service", "dashboard", "digest", "reclaim")},
     "login": "remote",
-    **{name: name for name in ("plan", "policy")},
+    **{name: name for name in ("plan", "policy", "completion")},
 }
 
 
-class _Commands(click.Group):
+class _Commands(Group):
     """Builds only the command that runs."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -40,11 +42,19 @@ class _Commands(click.Group):
                 self.add_command(command)
         return self.commands.get(cmd_name)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_commands(formatter, commands_by_audience(self))
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="`gpuledger COMMAND --help` explains a command's options. To see it all work on made-up "
+    "records, run `gpuledger demo`.",
+)
 @click.version_option(package_name="gpuledger", message="gpuledger %(version)s")
 def command_line() -> None:
-    """Where every GPU-hour and dollar of a cluster went. Start with: gpuledger demo"""
+    """Find out where every GPU-hour and dollar of a cluster went."""
 
 
 @contextmanager
@@ -68,6 +78,8 @@ def _room_to_write() -> Iterator[None]:
 
 def run(arguments: list[str]) -> None:
     """Run one command. It always ends in SystemExit, with the code 2 for bad input."""
+    if "_GPULEDGER_COMPLETE" in os.environ:  # a shell asks, and Click answers it
+        import_module(f"{__name__}.completion")
     try:
         with _room_to_write():
             command_line(arguments, prog_name="gpuledger")
