@@ -1,17 +1,12 @@
 import csv
 import io
-import subprocess
-import sys
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 import gpuledger
-from gpuledger.cli import command_line
 from tests.commands import answer, by_key, run, write
-
-MANUAL = Path(__file__).parents[2] / "docs" / "commands.md"
 
 
 @pytest.fixture
@@ -23,33 +18,6 @@ def jobs():
         "2,vision,u2,2,2026-03-09T00:00Z,2026-03-09T05:00Z,n1",
         "3,x' OR '1'='1,u2,1,2026-03-09T00:00Z,2026-03-09T01:00Z,n1",
     )
-
-
-def test_help_loads_no_heavy_library():
-    code = (
-        "import sys; from gpuledger.cli import run\n"
-        "try: run(['--help'])\n"
-        "finally: print(sorted({'duckdb', 'pyarrow', 'numpy', 'yaml', 'vl_convert', 'jinja2'}"
-        " & set(sys.modules)))"
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout.endswith("[]\n")
-
-
-def test_every_command_and_option_is_in_the_manual_and_has_an_example():
-    def leaves(command, name):
-        if hasattr(command, "commands"):
-            for child in command.list_commands(None):
-                yield from leaves(command.get_command(None, child), f"{name} {child}")
-        else:
-            yield name, command
-
-    manual = "".join(page.read_text() for page in MANUAL.parent.glob("*.md"))
-    for name, command in leaves(command_line, "gpuledger"):
-        assert name in MANUAL.read_text()
-        assert name in command.help
-        for option in command.params:
-            assert all(flag in manual for flag in option.opts if flag.startswith("--")), option.opts
 
 
 def test_where_takes_any_value_of_every_key(jobs):

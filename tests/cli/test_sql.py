@@ -74,7 +74,9 @@ def test_sums_over_the_ledger_are_the_reports(in_store, rates, by):
     amounts = [name for name in expected[0] if name.endswith(("_gpu_hours", "_cost", "_kwh"))]
     columns = ", ".join([*by, *(f"sum({name}) AS {name}" for name in amounts)])
     found = rows(f"SELECT {columns} FROM ledger GROUP BY ALL")
-    assert {tuple(row[key] or "" for key in by): [row[n] for n in amounts] for row in found} == {
+    assert {
+        tuple(row[key] or "(no job)" for key in by): [row[n] for n in amounts] for row in found
+    } == {
         tuple(row[key].lstrip("'") for key in by): [number(row[n]) for n in amounts]
         for row in expected
     }

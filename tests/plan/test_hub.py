@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from gpuledger.errors import InputError
+from gpuledger.errors import InputError, how_to_install
 from gpuledger.plan.names import read_model
 from tests.commands import answer
 
@@ -86,4 +86,4 @@ def test_each_refusal_says_what_to_pass(asked, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(InputError) as error:
         read_model("org/small")
-    assert "[hub]" in error.value.cure
+    assert how_to_install("hub") in error.value.cure

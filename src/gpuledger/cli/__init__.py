@@ -10,6 +10,7 @@ from importlib import import_module
 
 import click
 
+from gpuledger.cli import progress_lines
 from gpuledger.cli.commands import Group, write_commands
 from gpuledger.cli.overview import commands_by_audience
 from gpuledger.errors import NO_ROOM, InputError
@@ -81,7 +82,7 @@ def run(arguments: list[str]) -> None:
     if "_GPULEDGER_COMPLETE" in os.environ:  # a shell asks, and Click answers it
         import_module(f"{__name__}.completion")
     try:
-        with _room_to_write():
+        with _room_to_write(), progress_lines.shown():
             command_line(arguments, prog_name="gpuledger")
     except (InputError, MemoryError) as error:
         from gpuledger.cli.output import complain

@@ -1,10 +1,11 @@
 """gpuledger collect and doctor"""
 
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
+from gpuledger import progress
 from gpuledger.cli import options
 from gpuledger.cli.commands import Option, command
 
@@ -96,7 +97,7 @@ def collect(
         settings, slurm=named.slurm, kubernetes=named.kubernetes, prometheus=named.prometheus or ()
     )
     with closing(_Log()) as log:
-        for results in rounds(sources, settings, start_ms, every_s, log.progress, log.done, end_ms):
+        for results in rounds(sources, settings, start_ms, every_s, log.doing, log.done, end_ms):
             log.alerted(fire_alerts(settings, sources, time.time_ns() // 1_000_000))
             log.alerted(job_mail.mail_guarded(settings, time.time_ns() // 1_000_000))
             if every_s is None and any(result.error for result in results):
@@ -107,27 +108,23 @@ class _Log:
     """A terminal gets one line of progress that is redrawn; a log, a line now and then."""
 
     def __init__(self) -> None:
-        from rich.console import Console
-
-        self._console, self._told_s = Console(stderr=True), time.monotonic()
-        self._status = self._console.status("")
+        self._told_s, self._under_way = time.monotonic(), ExitStack()
+        self._task: progress.Task | None = None
         self._warnings: dict[str, list[str]] = {}
 
-    def progress(self, source: str, what: str) -> None:
-        from rich.text import Text
-
+    def doing(self, source: str, what: str) -> None:
         from gpuledger.cli.output import tell
-        from gpuledger.render.text import printable
 
-        if self._console.is_terminal:
-            self._status.update(Text(printable(f"{source}: {what}")))
-            self._status.start()
+        if progress.watcher():
+            self._task = self._task or self._under_way.enter_context(progress.task(""))
+            self._task.what = f"{source}: {what}"
         elif time.monotonic() - self._told_s >= _LOGGED_PROGRESS_S:
             tell(f"{source}: {what}")
             self._told_s = time.monotonic()
 
     def close(self) -> None:
-        self._status.stop()
+        self._under_way.close()
+        self._task = None
 
     def done(self, result: "Collected") -> None:
         from gpuledger.cli.output import tell, warn

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+from gpuledger import progress
 from gpuledger.cli import options
 from gpuledger.cli.commands import Option, command
 from gpuledger.cli.dashboard import PORT, Port, serve
@@ -69,7 +70,8 @@ def run(
     # The two clusters must not end up in one store.
     folder = folder or Path("gpuledger-demo-kubernetes" if kubernetes else "gpuledger-demo")
     try:
-        paths = (write_cloud_demo if kubernetes else write_demo)(folder)
+        with progress.task("Making up a cluster's records"):
+            paths = (write_cloud_demo if kubernetes else write_demo)(folder)
     except OSError as error:
         cause = f"the demo's files cannot be written: {error.strerror}"
         raise InputError(cause, "Choose another folder with --dir.", file=folder) from error

@@ -45,7 +45,7 @@ def run(
     Example:
       gpuledger digest --dry-run --team nlp
     """
-    from gpuledger.cli.output import tell
+    from gpuledger.cli.output import say, tell
     from gpuledger.config.settings import zone_of
     from gpuledger.ingest.files import Inputs, open_inputs
     from gpuledger.notify.digest import choose_week, post, preview
@@ -65,10 +65,10 @@ def run(
             for addresses, message in drafts:
                 to = ", ".join(addresses) or "nobody (`notify` gives no address)"
                 head = f"To: {printable(to)}\nSubject: {printable(message.title)}"
-                print(f"{'=' * 72}\n{head}\n\n{message.body}\n", flush=True)
+                say(f"{'=' * 72}\n{head}\n\n{message.body}\n")
             return
         outcomes = post(book, period, now_ms, team or (), department or ())
-        rows = [_tell(outcome, print if format == "table" else tell) for outcome in outcomes]
+        rows = [_tell(outcome, say if format == "table" else tell) for outcome in outcomes]
     if format != "table":
         _show(rows, format)
     if any(row["failed"] for row in rows):

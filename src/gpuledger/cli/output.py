@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuledger import progress
 from gpuledger.errors import InputError
 from gpuledger.render import saving
 from gpuledger.render.text import printable
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from gpuledger.render.document import Document
 
 
+@progress.paused()
 def show_document(document: "Document", format: str, output: Path | None = None) -> None:
     """Write a document as `table`, `html`, `json` or `csv`."""
     from gpuledger.render import forms
@@ -45,6 +47,7 @@ def warn(warnings: Sequence[str]) -> None:
     show_warnings(caveats.grave, caveats.notes)
 
 
+@progress.paused()
 def show_warnings(warnings: Sequence[str], notes: str) -> None:
     said = [("warning: ", text, "yellow") for text in warnings]
     said += [("notes: ", notes, "dim")] if notes else []
@@ -61,8 +64,15 @@ def show_warnings(warnings: Sequence[str], notes: str) -> None:
         screen.say(text, "dim" * (style == "dim"), lead=screen.text(lead, style))
 
 
+@progress.paused()
 def tell(text: str) -> None:
     print(printable(text), file=sys.stderr)
+
+
+@progress.paused()
+def say(text: str) -> None:
+    """Write to standard output at once, while work may go on."""
+    print(text, flush=True)
 
 
 def complain(error: InputError) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpuledger import progress
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of
 from gpuledger.errors import InputError
@@ -52,12 +53,13 @@ def ask(
         cause = f"job {job_id} has no trace" if job_id else "the folder holds no profiler trace"
         raise InputError(cause, _HOW, file=None if job_id else paths[0])
     capture, warnings = one_capture(given.traces)
-    return explain(capture, config, stated, job, [*given.warnings, *warnings])
+    with progress.task("Finding the causes"):
+        return explain(capture, config, stated, job, [*given.warnings, *warnings])
 
 
 def _read(paths: Sequence[Path]) -> _Given:
-    given, without_gpu = _Given(), []
-    for path, is_named in list_files(paths):
+    given, without_gpu, listed = _Given(), [], list(list_files(paths))
+    for path, is_named in progress.each(listed, lambda one: f"Reading {one[0].name}"):
         file = InputFile(path, ReadOptions())
         with file.reading():
             if file.is_parquet or refusals.binary(file) or not is_trace(file):

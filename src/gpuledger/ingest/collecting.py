@@ -20,6 +20,7 @@ from gpuledger.ingest.source_state import Notices
 from gpuledger.ledger import rollups
 from gpuledger.parsing.durations import DURATION, YEAR_S, duration_s
 from gpuledger.parsing.times import parse_moment
+from gpuledger.progress import task
 from gpuledger.records.batch import Batch
 from gpuledger.records.caveats import as_caveat
 from gpuledger.records.times import DAY_MS
@@ -284,7 +285,9 @@ def rounds(
     while True:
         began_s, results = time.monotonic(), []
         for source in sources:
-            results.append(collect_source(source, config, start_ms, budget_s, progress, end_ms))
+            with task(f"Collecting from {source.name}"):
+                result = collect_source(source, config, start_ms, budget_s, progress, end_ms)
+            results.append(result)
             done(results[-1])
         # A day must not expire while a source still owes records of it.
         try:

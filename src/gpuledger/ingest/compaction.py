@@ -8,6 +8,7 @@ from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError
 from gpuledger.ledger import expiry, rollups
+from gpuledger.progress import task
 from gpuledger.store import damage, format_1_spans, inbox
 from gpuledger.store.expired import Expired
 from gpuledger.store.snapshot import Snapshot
@@ -33,7 +34,7 @@ def filled_store(config: Config) -> Path:
 
 def compact(config: Config, workers: Workers | None = None) -> Compacted:
     """Check every file, rebuild what is damaged or out of date, and expire old samples."""
-    with writing(filled_store(config), workers) as transaction:
+    with task("Checking the store"), writing(filled_store(config), workers) as transaction:
         rebuilt_files = damage.drop_damaged_rollups(transaction)
         merged_rows = sum(file.row_count for file in transaction.files(inbox.KIND))
         merge(transaction, config)

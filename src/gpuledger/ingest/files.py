@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from gpuledger import progress
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError, Notice
@@ -23,6 +24,7 @@ from gpuledger.store.writer import FileRead, RecordWriter, Staged
 
 # Records beside which a job that is made from a log could count twice, or pass for all the use.
 _OF_CLUSTERS = ("attempts", "nodes", "outages", "samples", "serving_samples", "usage")
+_ADDING = "Working out the ledger"
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def open_inputs(inputs: Inputs, config: Config) -> Iterator[Book]:
             read, _ = read_into(transaction, inputs, config)
             refuse_ambiguous(transaction)
             _add_jobs_of_lone_logs(transaction, read, inputs, config)
-            with open_book(transaction, config, zone_of(config)) as book:
+            with progress.task(_ADDING), open_book(transaction, config, zone_of(config)) as book:
                 yield book
         return
     if inputs.cluster or inputs.node:
@@ -78,7 +80,7 @@ def open_inputs(inputs: Inputs, config: Config) -> Iterator[Book]:
             "or try `gpuledger demo`.",
             file=store.folder,
         )
-    with open_book(store, config, zone_of(config)) as book:
+    with progress.task(_ADDING), open_book(store, config, zone_of(config)) as book:
         yield book
 
 
@@ -132,7 +134,8 @@ def read_into(
         if store_folder not in p[0].resolve().parents
     ]
     found = _read_all(transaction, writer, [path for path, _ in listed], options, inputs.cluster)
-    for (path, named), outcome in zip(listed, found, strict=True):
+    reading = progress.each(listed, lambda file: f"Reading {file[0].name}")
+    for (path, named), outcome in zip(reading, found, strict=True):
         if not isinstance(outcome, InputError):
             read.append(outcome)
         elif named:

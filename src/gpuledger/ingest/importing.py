@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from gpuledger import progress
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.ingest.compaction import merge
@@ -52,7 +53,7 @@ def import_files(
     inputs: Inputs, config: Config, workers: Workers | None = None, *, new_cluster: bool = False
 ) -> Imported:
     """Add all the files to the store, or none. `covers` may also be stated without any file."""
-    with writing(store_of(config), workers) as transaction:
+    with progress.task("Importing"), writing(store_of(config), workers) as transaction:
         listed = transaction.manifest
         before, origin = Snapshot(transaction.folder, listed.copy()), new_origin(listed)
         read, covers = read_into(transaction, inputs, config, only(origin.id))

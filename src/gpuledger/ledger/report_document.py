@@ -139,10 +139,13 @@ def _all_warnings(report: Report) -> list[str]:
     """With those that only the compared period has."""
     of_other = report.comparison.warnings if report.comparison else []
     return report.warnings + [
-        Caveat(f"In the compared period: {text}", bearing_of(text))
-        for text in of_other
-        if text not in report.warnings
+        _of_other_period(text) for text in of_other if text not in report.warnings
     ]
+
+
+def _of_other_period(text: str) -> Caveat:
+    bearing, lead = bearing_of(text), "In the compared period: "
+    return Caveat(lead + text, replace(bearing, brief=bearing.brief and lead + bearing.brief))
 
 
 def _group_table(report: Report, groups: Sequence[Group], by: Sequence[str], limit: int) -> Table:

@@ -17,6 +17,7 @@ from zoneinfo import ZoneInfo
 import duckdb
 import pyarrow as pa
 
+from gpuledger import progress
 from gpuledger.config import Config
 from gpuledger.ledger import frozen
 from gpuledger.ledger.engine.activity import ACTIVITY_COLUMNS
@@ -34,6 +35,7 @@ from gpuledger.ledger.resolve.tables import (
     split_days,
     view_resolved,
 )
+from gpuledger.records import times
 from gpuledger.records.metrics import METRICS
 from gpuledger.records.times import DAWN_MS, DAY_MS, DUSK_MS, Window
 from gpuledger.store.damage import naming_damage
@@ -106,7 +108,7 @@ def refresh(transaction: Transaction, config: Config, zone: ZoneInfo) -> None:
     """Call after adding records, in the same transaction."""
     rules, former = _rules_digest(config), Snapshot(transaction.folder, transaction.manifest.copy())
     expired = Expired.of(transaction.manifest)
-    with naming_damage(transaction), Database() as db:
+    with progress.task("Matching jobs to GPUs"), naming_damage(transaction), Database() as db:
         tables = update_resolved(db, transaction, config, zone, rules)
         changed = frozen.changed_days(db, transaction, tables)
         frozen.set_aside(db, former, transaction, changed)
@@ -135,13 +137,18 @@ def refresh(transaction: Transaction, config: Config, zone: ZoneInfo) -> None:
     windows = [_within(days, whole) for days in _stretches(transaction, stale)]
     build = partial(_build, config=config, digests=digests)
     if transaction.workers:
-        list(transaction.workers.run(transaction, build, windows))
+        built = transaction.workers.run(transaction, build, windows)
+        list(zip(progress.each(windows, _rolling_up), built, strict=True))
     else:
-        for window in windows:
+        for window in progress.each(windows, _rolling_up):
             build(transaction, window)
             if len(windows) > 1:  # else freed memory piles up over a long import
                 gc.collect()
                 pa.default_memory_pool().release_unused()
+
+
+def _rolling_up(window: Window) -> str:
+    return f"Adding up the days from {times.from_ms(window.start_ms):%Y-%m-%d}"
 
 
 def jobs_digest(db: Database, store: Snapshot, end_ms: int) -> str:

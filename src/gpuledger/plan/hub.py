@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from gpuledger.catalog.models import find_model
-from gpuledger.errors import InputError
+from gpuledger.errors import InputError, how_to_install
 
 _INSTEAD = "pass --model a copy of its config.json, a preset, or a size such as 8B."
 
@@ -25,7 +25,7 @@ def fetch_config(name: str) -> Path:
         from huggingface_hub.utils.tqdm import disable_progress_bars
     except ImportError as error:
         cause = f"--model {name} is no preset or file, and fetching it needs huggingface_hub"
-        cure = f"In gpuledger's folder, run: pip install '.[hub]'. Or {_INSTEAD}"
+        cure = f"{how_to_install('hub')}\nOr {_INSTEAD}"
         raise InputError(cause, cure) from error
     constants.HF_HUB_DISABLE_TELEMETRY = True
     if not constants.HF_HUB_DISABLE_PROGRESS_BARS:

@@ -8,6 +8,7 @@ from statistics import fmean
 
 import numpy as np
 
+from gpuledger import progress
 from gpuledger.config import Config
 from gpuledger.errors import InputError
 from gpuledger.ingest.files import Inputs, open_inputs
@@ -42,10 +43,11 @@ def replay(
     blocks = {team: gpus for team, gpus in blocks.items() if team in teams}
     policies, notes = guarantee_blocks(policies, blocks, may_preempt=may_preempt)
     policies = policies or PLAIN_POLICIES
-    if search:
-        result = _tune(workload, policies, p95_target_s, config.currency, blocks)
-    else:
-        result = compare(workload, policies, config.currency)
+    with progress.task("Comparing policies"):
+        if search:
+            result = _tune(workload, policies, p95_target_s, config.currency, blocks)
+        else:
+            result = compare(workload, policies, config.currency)
     result.warnings += notes
     return result
 
@@ -102,7 +104,8 @@ class _Tuner:
 
     def run(self, policy: Policy) -> Trial:
         self.simulations += 1
-        return try_policy(self._workload, policy)
+        with progress.task(f"Searching: trial {self.simulations}"):
+            return try_policy(self._workload, policy)
 
     def tune(self, policy: Policy, trial: Trial) -> tuple[Policy, Trial]:
         """Take the first move that helps, again and again. No move may strand a job."""

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuledger import progress
 from gpuledger.errors import InputError
 from gpuledger.store import damage, manifest, permissions
 from gpuledger.store.manifest import Manifest, StoredFile
@@ -37,7 +38,8 @@ def back_up(store: Path, folder: Path) -> Backup:
     is_new = not folder.exists()
     try:
         permissions.make_folder(folder)
-        return _copy(store, folder)
+        with progress.task("Copying the store"):
+            return _copy(store, folder)
     except BaseException as error:
         shutil.rmtree(folder / "data", ignore_errors=True)
         for path in folder.glob("*.sqlite*"):

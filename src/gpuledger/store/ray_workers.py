@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gpuledger.errors import InputError
+from gpuledger.errors import InputError, how_to_install
 from gpuledger.store.manifest import Manifest
 from gpuledger.store.threads import Item, Result
 from gpuledger.store.transaction import Transaction, Workers
@@ -46,7 +46,7 @@ def on_ray(address: str | None) -> Iterator[Workers | None]:
     try:
         import ray
     except ImportError:
-        raise InputError("--ray needs Ray", "Install it: pip install 'gpuledger[ray]'") from None
+        raise InputError("--ray needs Ray", how_to_install("ray")) from None
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError) as error:

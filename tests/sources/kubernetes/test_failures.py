@@ -58,7 +58,7 @@ def test_a_missing_or_broken_kubeconfig_is_named_and_not_quoted():
 
 def test_a_missing_client_comes_with_its_cure(monkeypatch):
     monkeypatch.setitem(sys.modules, "kubernetes", None)
-    assert "gpuledger[kubernetes]" in failure()
+    assert "'kubernetes>=" in failure()
 
 
 def test_reading_is_tried_again_and_changing_is_not():

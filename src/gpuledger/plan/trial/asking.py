@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import cached_property, partial
 
+from gpuledger import progress
 from gpuledger.errors import InputError
 from gpuledger.plan.trial.endpoint import Endpoint, NoReplyError, Reply, TooLongError
 from gpuledger.plan.trial.material import Question
@@ -140,8 +141,9 @@ class Asker:
         if rung.name == RAG and not rung.index and not self._index_by(self._purse.buy):
             return None
         failures, keys = 0, []
-        for number, question in enumerate(self._setup.questions):
-            self._show_progress(rung, number)
+        questions = progress.each(self._setup.questions, f"Trying {NAMES[rung.name]}")
+        for number, question in enumerate(questions):
+            self._log_progress(rung, number)
             get = self._purse.buy if failures < _FAILURES_IN_A_ROW else self._purse.recall
             try:
                 asked = self._ask(rung.name, question, get)
@@ -261,8 +263,9 @@ class Asker:
     def _all_phrases(self) -> str:
         return "\n".join(self._phrases.values())
 
-    def _show_progress(self, rung: Tried, done: int) -> None:
-        if time.monotonic() - self._said_s > _SAY_EVERY_S:
+    def _log_progress(self, rung: Tried, done: int) -> None:
+        """Where no terminal shows it."""
+        if not progress.watcher() and time.monotonic() - self._said_s > _SAY_EVERY_S:
             self._said_s = time.monotonic()
             self._say(f"Trying {NAMES[rung.name]}: {done:,} of {len(self._setup.questions):,}")
 

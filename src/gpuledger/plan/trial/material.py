@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuledger.errors import InputError
+from gpuledger.errors import InputError, how_to_install
 from gpuledger.parsing.cells import read_rows
 from gpuledger.parsing.text import as_text
 from gpuledger.plan.trial.scoring import words
@@ -109,7 +109,7 @@ def _pages(path: Path) -> list[str]:
         _check_size(path.stat().st_size)
         return _READERS[path.suffix.lower()](path.read_bytes())
     except ImportError:
-        cure = "Install them: pip install 'gpuledger[documents]'"
+        cure = how_to_install("documents")
         raise InputError("HTML, PDF and Word need more packages", cure, file=path) from None
     except Exception as error:  # each library has errors of its own
         cause = f"it cannot be read: {getattr(error, 'strerror', None) or error}"

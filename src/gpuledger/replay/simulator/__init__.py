@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import or_
 
+from gpuledger import progress
 from gpuledger.replay.policy import Policy, Queue
 from gpuledger.replay.simulator.machine import Machine
 from gpuledger.replay.simulator.model import Job, Node, NodeChange, Outcome, QuotaChange
@@ -36,7 +37,7 @@ def simulate(
 
 class _Simulation:
     def __init__(self, jobs: Sequence[Job], nodes: Sequence[Node], policy: Policy) -> None:
-        self._jobs, self._machine = jobs, Machine(nodes, policy)
+        self._jobs, self._machine, self._name = jobs, Machine(nodes, policy), policy.name
         self._quotas: dict[str | None, Quota] = {q.name: Quota(q) for q in policy.queues}
         self._quotas[None] = Quota(Queue(name=""), named=False)
         self._tasks = make_tasks(jobs, policy, self._machine.shapes, self._quotas)
@@ -49,7 +50,8 @@ class _Simulation:
         outcome.queue_of = [task.batch.quota.name for task in self._tasks]
         sampler = _Sampler(jobs, machine.fleet.free_gpus)
         outcome.sampled = sampler.skips
-        arrivals = iter(sorted(self._tasks, key=lambda task: jobs[task.job].submit_s))
+        in_order = sorted(self._tasks, key=lambda task: jobs[task.job].submit_s)
+        arrivals = progress.each(in_order, f"Replaying the jobs under {self._name}")
         changes, ends, unscheduled = iter(all_changes), machine.ends, machine.unscheduled
         arrival, change = next(arrivals, None), next(changes, None)
         # A quota can span lines, so that an end in one lets a job start in another.

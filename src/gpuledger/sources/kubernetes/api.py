@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from gpuledger.config.collect import KubernetesSource
+from gpuledger.errors import how_to_install
 from gpuledger.retrying import TransientError, is_transient, retried
 from gpuledger.sources.kubernetes.objects import MALFORMED, Object
 from gpuledger.sources.live import SourceError
@@ -55,7 +56,7 @@ class Api:
         try:
             from kubernetes import client
         except ImportError:
-            cure = "Install it with: pip install 'gpuledger[kubernetes]'"
+            cure = how_to_install("kubernetes")
             raise SourceError("The Kubernetes client is not installed.", cure) from None
         self._settings = client.Configuration()
         _load_credentials(source, self._settings)

@@ -8,6 +8,7 @@ from urllib.parse import quote, urlencode
 import httpx
 
 from gpuledger.config.collect import AwsLogin, GoogleLogin, PrometheusSource
+from gpuledger.errors import how_to_install
 from gpuledger.sources.live import SourceError
 
 Signer = Callable[[httpx.Request], httpx.Request]
@@ -41,7 +42,7 @@ def cloud_login(source: PrometheusSource, hide: Hide) -> Signer | None:
         return _google(login, hide) if login else None
     except ImportError:
         extra = "aws" if isinstance(login, AwsLogin) else "google"
-        cure = f"In gpuledger's folder, run: pip install '.[{extra}]'"
+        cure = how_to_install(extra)
         raise SourceError("The library that signs in to it is not installed.", cure) from None
 
 
