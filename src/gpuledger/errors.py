@@ -14,7 +14,7 @@ NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG  # a full disk, a quota, or `u
 def how_to_install(extra: str) -> str:
     """A cure, which ends in the command that adds an extra to the Python that is running.
 
-    It names the extra's packages and not gpuledger, which is on no registry, so it works in any folder.
+    It names the extra's packages, since gpuledger itself is on no registry.
     """
     import shlex
     from importlib import metadata, util

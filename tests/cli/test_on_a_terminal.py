@@ -100,7 +100,7 @@ def test_a_real_shell_completes_a_line(shell, tmp_path):
 def terminal(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     ours, theirs = pty.openpty()
-    with open(ours, "rb") as _, open(theirs, "w", encoding="utf-8") as stream:
+    with os.fdopen(ours, "rb"), os.fdopen(theirs, "w", encoding="utf-8") as stream:
         yield ours, stream
 
 

@@ -76,11 +76,16 @@ class _Zsh(shell_completion.ZshComplete):
 
 @shell_completion.add_completion_class
 class _Fish(shell_completion.FishComplete):
-    """Click's script would cut a value, or its description, at a comma."""
+    """Click's script would cut a value at a comma, and fish matches the whole of `--by=te`."""
 
     source_template = shell_completion.FishComplete.source_template.replace(
         'string split ","', 'string split --max 1 ","'
     )
+
+    def format_completion(self, item: CompletionItem) -> str:
+        if option := re.match(r"--[\w-]+=", self.get_completion_args()[1]):
+            item.value = option[0] + item.value
+        return super().format_completion(item)
 
 
 _SCRIPTS = {Shell.bash: _Bash, Shell.zsh: _Zsh, Shell.fish: _Fish}

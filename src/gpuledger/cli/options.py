@@ -88,7 +88,8 @@ Month = Annotated[
     str | None,
     Option(
         metavar="YYYY-MM",
-        help="Use this calendar month in the local time zone, up to now. `last` means last month.",
+        help="Use this month of the local time zone, up to now, in place of --start and "
+        "--end. `last` means last month.",
     ),
 ]
 Compare = Annotated[

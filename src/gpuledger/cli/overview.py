@@ -7,7 +7,7 @@ import click
 # Under each heading, the commands with the page of docs/ that explains each.
 AUDIENCES = {
     "To get started": {
-        "demo": "index",
+        "demo": "ledger",
         "doctor": "doctor",
         "report": "ledger",
         "findings": "findings",
