@@ -21,7 +21,11 @@ def run(
     ] = False,
     idle: Annotated[
         str | None,
-        Option(metavar="TIME", help="Try this in place of reclaim.idle_s, in a list or back-test."),
+        Option(
+            metavar="TIME",
+            help="Count a job as idle after this long, in a list or a back-test. Default: "
+            "`reclaim.idle_s` in the configuration.",
+        ),
     ] = None,
     warn_only: Annotated[
         bool, Option("--warn-only", help="Warn the owners of idle jobs, and free nothing.")

@@ -148,7 +148,7 @@ def refresh(transaction: Transaction, config: Config, zone: ZoneInfo) -> None:
 
 
 def _rolling_up(window: Window) -> str:
-    return f"Adding up the days from {times.from_ms(window.start_ms):%Y-%m-%d}"
+    return f"Adding up days from {times.from_ms(window.start_ms):%Y-%m-%d}"
 
 
 def jobs_digest(db: Database, store: Snapshot, end_ms: int) -> str:

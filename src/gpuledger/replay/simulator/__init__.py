@@ -51,7 +51,7 @@ class _Simulation:
         sampler = _Sampler(jobs, machine.fleet.free_gpus)
         outcome.sampled = sampler.skips
         in_order = sorted(self._tasks, key=lambda task: jobs[task.job].submit_s)
-        arrivals = progress.each(in_order, f"Replaying the jobs under {self._name}")
+        arrivals = progress.each(in_order, f"Replaying {self._name}")
         changes, ends, unscheduled = iter(all_changes), machine.ends, machine.unscheduled
         arrival, change = next(arrivals, None), next(changes, None)
         # A quota can span lines, so that an end in one lets a job start in another.
