@@ -36,11 +36,17 @@ class Inbox:
 
 
 @contextmanager
-def mail_server():
+def mail_server(**settings):
+    """`settings` are those of aiosmtpd."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         inbox = Inbox(probe.getsockname()[1])
     controller = Controller(
-        inbox, hostname="127.0.0.1", port=inbox.port, server_hostname="test", ready_timeout=60
+        inbox,
+        hostname="127.0.0.1",
+        port=inbox.port,
+        server_hostname="test",
+        ready_timeout=60,
+        **settings,
     )
     controller.start()
     try:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from gpuledger.findings import wording
+from gpuledger.findings.results import Evidence
 from tests.commands import answer, run, write
 
 T0 = 1_772_481_600
@@ -71,3 +73,8 @@ def test_each_threshold_from_both_sides():
 def test_records_that_serve_no_rule_are_not_called_clean():
     shown = run("findings", write("jobs.csv", "job_id,gpus,start,end", f"1,8,{T0},{T0 + 9000}")).out
     assert "No rule could be checked" in shown and "No waste" not in shown
+
+
+@pytest.mark.parametrize(("share", "shown"), [(0.24, "24%"), (0.297, "29.7%"), (0.2997, "29.97%")])
+def test_a_value_is_not_rounded_to_its_threshold(share, shown):
+    assert wording.value(Evidence("mfu", "", share, "share", "under", 0.3)) == shown

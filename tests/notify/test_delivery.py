@@ -1,11 +1,16 @@
 import logging
+import shutil
 import socket
+import ssl
+import subprocess
 
 import pytest
+from aiosmtpd.smtp import AuthResult
 
 from gpuledger.config import Config
 from gpuledger.notify import Message, send
 from tests.inboxes import mail_server, webhook_server
+from tests.rigs.rig import require
 
 ODD = '<b>"x"</b> \x1b[31m @channel <!here> <@U1> x@everyone'
 
@@ -50,6 +55,37 @@ def test_mail_is_not_sent_in_the_clear_unless_that_is_asked_for():
         result = send(config, ["a@example.org"], Message("t", "b"), retry=False)
     assert result.error == "a@example.org: the mail server offers no STARTTLS"
     assert inbox.received == []
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data", "ignore:Requiring AUTH")
+@pytest.mark.parametrize("tls", ["starttls", "implicit"])
+def test_a_password_goes_only_to_a_server_whose_certificate_is_trusted(monkeypatch, tls):
+    require(shutil.which("openssl"), "openssl is not installed")
+    make = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=test -addext"
+    subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
+    context, passwords = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    context.load_cert_chain("cert", "key")
+
+    def check(server, session, envelope, mechanism, given):
+        passwords.append(given.password)
+        return AuthResult(success=given.password == b"right", handled=False)
+
+    def error(password):
+        monkeypatch.setenv("PASSWORD", password)
+        server = inbox.server | {"tls": tls, "user": "gpus", "password": {"env": "PASSWORD"}}
+        config = Config.model_validate({"notify": {"mail": server}})
+        return send(config, ["a@example.org"], Message("t", "b"), retry=False).error
+
+    secure = {"tls_context" if tls == "starttls" else "ssl_context": context}
+    with mail_server(
+        authenticator=check, auth_required=True, auth_require_tls=False, **secure
+    ) as inbox:
+        assert error("right") == "a@example.org: the server's certificate is not trusted"
+        assert passwords == []
+        monkeypatch.setenv("SSL_CERT_FILE", "cert")
+        assert error("wrong") == "a@example.org: the mail server answered 535"
+        assert error("right") is None
+    assert len(inbox.received) == 1
 
 
 def test_a_webhook_arrives_and_mentions_nobody(monkeypatch):

@@ -246,3 +246,12 @@ def test_an_arrays_id_shows_all_its_tasks_and_fits_the_greediest(job):
     assert (answer["job_id"], answer["gpu_hours"]["allocated"]) == ("20", approx(3))
     assert options(answer) == ["--gres=gpu:h100:1", "--mem=15G", "--time=03:00:00"]
     assert job(22)["job_id"] == "20_1"
+
+
+def test_lines_to_copy_are_shown_only_if_one_changes_and_findings_follow_them(job):
+    same, fewer = job(5), job(8)["text"]
+    assert same["next_request"]
+    assert "#SBATCH" not in same["text"]
+    assert "calls for a different request" in same["text"]
+    assert fewer.index("#SBATCH") < fewer.index("What to do: Ask for") < fewer.index("allocated")
+    assert "Its use of" not in fewer

@@ -49,6 +49,7 @@ def token(isolated, monkeypatch):
         ({}, ("budgets", "--format", "json", "--month", "2026-03")),
         ({}, ("budgets", "--month", "2026-03", "--end", "2026-03-05")),
         ({}, ("report", "--full")),
+        ({}, ("job", "--where", "team=nlp")),
         ({}, ("report", "--where", "tem=nlp")),
     ],
 )
@@ -67,6 +68,8 @@ def test_a_team_gets_its_own_part(url, token):
         outcome = run(*command, "--server", url)
         assert (outcome.code, OTHERS.findall(outcome.said)) == (0, []), outcome.err
     assert answer("job", "1", "--server", url)["gpu_hours"]["allocated"] == approx(20)
+    listed = answer("job", "--server", url)["jobs"]
+    assert [(one["job_id"], one["team"]) for one in listed] == [(i, "nlp") for i in "251"]
     theirs, none = (run("job", job_id, "--server", url) for job_id in ("secretjob", "404"))
     assert (theirs.code, theirs) == (2, none)
     assert "not yours" in run("report", "--where", "team=secretteam", "--server", url).err

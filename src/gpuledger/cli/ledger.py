@@ -79,8 +79,9 @@ def show_report(
 
 def job(
     job_id: Annotated[
-        str, Argument(metavar="ID", help="The job or array, such as 4711, 4711_3 or namespace/pod.")
-    ],
+        str | None,
+        Argument(metavar="[ID]", help="The job or array, such as 4711, 4711_3 or namespace/pod."),
+    ] = None,
     *,
     source: options.SourceWithLogs,
     live: options.Live,
@@ -93,22 +94,28 @@ def job(
     """Show what a job used, and what to ask for next time.
 
     If you give no files, it asks the service or reads the store. A job that is in neither is looked
-    up in Slurm or Kubernetes.
+    up in Slurm or Kubernetes. Without an id, it lists your latest jobs, or those of the user or
+    team that --where names.
 
     \b
     Examples:
       gpuledger job 4711
+      gpuledger job
       gpuledger job 4711 sacct.txt dcgm/ --rate 2.50
     """
     named = live if any(vars(live).values()) else source
     if remote.answered("job", server, site, named, format, output, **vars(asked), job_id=job_id):
         return
     from gpuledger.cli.output import show_document
-    from gpuledger.review.asking import ask, plain_id
+    from gpuledger.review.asking import ask, ask_latest, plain_id
 
     settings = live.settle(site.settings())
-    answer = ask(source.inputs(), settings, plain_id(job_id), asked.question(settings))
-    show_document(answer.document(settings), format, output)
+    inputs, question = source.inputs(), asked.question(settings)
+    if job_id is None:
+        document = ask_latest(inputs, settings, question, format)
+    else:
+        document = ask(inputs, settings, plain_id(job_id), question).document(settings)
+    show_document(document, format, output)
 
 
 Top = Annotated[

@@ -157,7 +157,8 @@ def _memory(profile: Profile, _: Hardware) -> Advice:
     action = " ".join(actions) if by_family[first] else _COMPILE
     if any(one.has_compiled_backward for one in profile.summaries):
         action = action.replace(_COMPILE, _UNFUSED)
-    return Advice(f"The longest are {_named(kernels[:3], profile)}.", action)
+    longest = _named(kernels[:3], profile)
+    return Advice(f"Of the kernels that do no matrix math, the longest are {longest}.", action)
 
 
 def _recompute(profile: Profile, _: Hardware) -> Advice:
@@ -319,7 +320,10 @@ def _host(profile: Profile, _: Hardware) -> Advice:
                 "Find that CPU work (with_stack=True shows it), and take it off the GPU's path."
             )
         part = percent(1 - short_ms / idle_ms)
-        evidence = f"{part} of it is in gaps of over 1 ms, the longest {milliseconds(longest_ms)}."
+        evidence = (
+            f"The GPU waits for the CPU, and {part} of that is in gaps of over 1 ms, the longest "
+            f"{milliseconds(longest_ms)}."
+        )
         return Advice(evidence + during, action)
     usual_us = median(one.median_kernel_us or 0 for one in ranks)
     kernels = _often(sum(one.kernels for one in ranks), profile, "kernel")

@@ -36,7 +36,7 @@ _MFU_SOURCES = {
     "counters": "the job's tensor activity",
 }
 _BASES = {
-    "allocation": "all that job {} held",
+    "allocation": "the whole of job {}",
     "steps": "the time of job {} in steps, without its start, checkpoints and stalls",
 }
 
@@ -160,9 +160,8 @@ def _cause_table(found: Explanation) -> Table:
         rows.append(Row([one.cause, *shown], bar, MEANINGS[one.cause]))
     notes = []
     if found.job_id:
-        notes.append(
-            f"Scaled from the profiled steps to {_BASES[found.basis].format(found.job_id)}."
-        )
+        whole = _BASES[found.basis].format(found.job_id)
+        notes.append(f"GPU-hours and costs are scaled from the profiled steps to {whole}.")
     if prediction := found.prediction:
         header.append("predicted ms")
         layout = prediction.layout._asdict()

@@ -184,9 +184,13 @@ def job_part(found: Findings) -> Document:
             f"Dismissed: {kind_name(one.kind)}, {wording.dismissal(one)}" for one in found.dismissed
         ]
         summary = [
-            f"{kind_name(one.kind)} ({wording.amount(one, found.currency)}): "
-            f"{wording.evidence_line(one)} {one.action}"
+            line
             for one in ours
+            for line in (
+                f"{kind_name(one.kind)} ({wording.amount(one, found.currency)}): "
+                f"{wording.evidence_line(one)}",
+                f"What to do: {one.action}",
+            )
         ]
         notes = [Text(text, "note") for text in (wording.headline(found), *dismissed)]
         listed = [*notes, _issues(replace(found, findings=ours)) if ours else None]

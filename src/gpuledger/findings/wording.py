@@ -103,8 +103,8 @@ def _spell(number: float | str, evidence: Evidence) -> str:
         return number
     if evidence.unit == "share":
         # Rounding must not make a value look equal to its threshold.
-        close = 0 < abs(number - (evidence.threshold or -1)) < 0.01 and number > 0
-        return numbers.percent(number, int(close))
+        gap = abs(number - (evidence.threshold or -1)) if number > 0 else 0
+        return numbers.percent(number, sum(0 < gap < step for step in (0.01, 0.0005, 0.00005)))
     if evidence.unit == "s":
         return dates.duration(number)
     return numbers.quantity(number, _UNITS[evidence.unit])

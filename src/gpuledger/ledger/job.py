@@ -234,7 +234,7 @@ def _find(book: Book, job_id: str, question: Question) -> tuple[Match, list[str]
     if not matches:
         cure = f"Name one of the parts of {whole}, such as {parts}."
         cure += f" {whole} itself shows them all." * ("_" in parts)
-        cure = cure if parts else "`report --by job` lists them."
+        cure = cure if parts else "Check the id. `gpuledger report --by job` lists the jobs."
         raise InputError(f"there is no job {job_id!r} in these records", cure)
     if len(clusters := sorted({match.cluster for match in matches})) > 1:
         raise InputError(

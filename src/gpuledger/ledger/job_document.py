@@ -59,16 +59,17 @@ def _blocks(report: JobReport, parts: Sequence[Document], title: str, page: bool
     yield Headline(title, [*verdict, *[held_in_words(report)] * (has_run or not verdict)])
     yield Facts(_facts(report))
     yield from opening
+    # What to fix stands before the detail.
+    first = [one for one in added if isinstance(one, Section) and one.name == "findings"]
+    added = [one for one in added if one not in first]
     if page:
         yield blocks.cards(figures, report.timeline, currency, held_only=True)
         yield Warnings()
-        # What to fix stands before the detail that a page goes into.
-        first = [one for one in added if isinstance(one, Section) and one.name == "findings"]
-        added = [one for one in added if one not in first]
         yield from first
         yield blocks.over_time(report.timeline, report.timezone)
         yield blocks.where_time_went(figures, currency, held_only=True) if held else None
     else:
+        yield from first
         yield blocks.tree_table(figures, currency, page, held_only=True) if held else None
         yield Warnings()
         yield Figures(ratios.key_figures(figures, held_only=True)) if held else None

@@ -1,15 +1,17 @@
 """Finding and listing jobs among those of some teams."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any
 
 from gpuledger.ledger import pricing
 from gpuledger.ledger.book import Book
+from gpuledger.ledger.export import JOB_FACTS
 from gpuledger.ledger.job import Match, jobs_of_id, summarise_jobs
 from gpuledger.ledger.owners import date_owners
 from gpuledger.ledger.question import Question
-from gpuledger.ledger.results import Attempt, JobSummary
+from gpuledger.ledger.results import Attempt, Figures, JobSummary
 from gpuledger.ledger.selection import Selection
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window, from_ms, to_ms
 from gpuledger.store.database import Database, literal
@@ -50,6 +52,7 @@ _LATEST = """
 class ListedJob:
     job: JobSummary
     before: datetime | None  # picks it among the jobs that have had its id
+    first_ms: int | None = None  # its first start
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,15 @@ class JobList:
     currency: str
     jobs: list[ListedJob]
     total: int
+
+    def rows(self, spell: Callable[[Figures], dict[str, Any]]) -> list[dict[str, Any]]:
+        """Each job's facts, and its figures as `spell` gives them."""
+        return [
+            {fact: getattr(one.job, fact) for fact in JOB_FACTS}
+            | {"gpu_count": one.job.gpus}
+            | spell(one.job.figures)
+            for one in self.jobs
+        ]
 
 
 @dataclass(frozen=True)
@@ -152,7 +164,11 @@ class TeamJobs:
         summaries = summarise_jobs(entries, sums)
         latest = self.latest([job.job_id for job in summaries])
         jobs = [
-            ListedJob(seen.shown(job), None if seen.next_ms is None else from_ms(seen.next_ms))
+            ListedJob(
+                seen.shown(job),
+                None if seen.next_ms is None else from_ms(seen.next_ms),
+                seen.first_ms,
+            )
             for row, job in zip(sums, summaries, strict=True)
             if (seen := latest.get(row["job_key"]))
         ]

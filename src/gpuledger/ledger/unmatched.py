@@ -40,6 +40,8 @@ class Unmatched:
 
 def rates(book: Book, window: Window) -> Iterator[Unmatched]:
     """Those in force at some time in the window. A bare rate sets `rates` aside."""
+    if book.of_logs_alone:  # a run's log says nothing of which GPUs the site has
+        return
     config = book.config
     for number, rate in enumerate(config.rates if config.rate is None else ()):
         if rate.holds_in(window, book.zone) and not _rate_matched(book, rate, number):

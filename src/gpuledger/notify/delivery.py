@@ -1,4 +1,4 @@
-"""Where an owner's messages go, and sending them by mail, chat or webhook, through Apprise."""
+"""Where an owner's messages go, and sending them: by mail, or to a channel through Apprise."""
 
 import logging
 import re
@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from gpuledger.config import Config
 from gpuledger.config.globs import closest
-from gpuledger.config.notify import PLACEHOLDER, Notify, is_mailbox
+from gpuledger.config.notify import PLACEHOLDER, MailServer, Notify, is_mailbox
 from gpuledger.errors import InputError
 from gpuledger.notify import markup
 from gpuledger.render import mail
@@ -20,7 +20,6 @@ from gpuledger.retrying import TransientError, retried
 
 _CURE = "Check `notify` in gpuledger.yaml."
 _MAIL = "E-Mail"
-_TLS = {"starttls": ("starttls", 587), "implicit": ("ssl", 465), "none": ("insecure", 25)}
 ANNOTATION = "gpuledger/notify"
 _MOST_ANNOTATED = 5
 
@@ -100,6 +99,8 @@ def send(
 
 def _try_once(notify: Notify, address: str, message: Message) -> str | None:
     """Why it did not arrive, or None if it did. Raises InputError if no other try can help."""
+    if address not in notify.channels:
+        return _try_mail(notify, address, message)
     with _PRIVATE_LOG.listening() as records:
         service = _service(notify, address, "html" if message.html else "text")
         try:
@@ -108,7 +109,22 @@ def _try_once(notify: Notify, address: str, message: Message) -> str | None:
                 return None
         except Exception as error:  # a plug-in may raise anything, and quote its URL
             return f"the delivery failed ({type(error).__name__})"
-    log = "\n".join(record.getMessage() for record in records)
+    return _cause_in("\n".join(record.getMessage() for record in records))
+
+
+def _try_mail(notify: Notify, address: str, message: Message) -> str | None:
+    from gpuledger.notify import smtp
+
+    server = _mail_server(notify, address)
+    whole = smtp.compose(server.sender, address, *_printable(message), message.html)
+    try:
+        smtp.hand_over(server, address, whole, notify.timeout_s)
+    except (OSError, UnicodeError) as error:  # smtplib takes a password only in ASCII
+        return _cause_in(str(error))
+    return None
+
+
+def _cause_in(log: str) -> str:
     for pattern, cause in _CAUSES:
         if match := re.search(pattern, log):
             return cause.format(*match.groups())
@@ -118,16 +134,23 @@ def _try_once(notify: Notify, address: str, message: Message) -> str | None:
 def fault_of(notify: Notify, address: str) -> str | None:
     """What can be told about an address without sending to it."""
     try:
-        with _PRIVATE_LOG.listening():
-            _service(notify, address, "text")
+        if address in notify.channels:
+            with _PRIVATE_LOG.listening():
+                _service(notify, address, "text")
+        elif password := _mail_server(notify, address).password:
+            password.read()
     except InputError as error:
         return error.cause
     return None
 
 
+def _printable(message: Message) -> tuple[str, str]:
+    return printable(message.title), "\n".join(map(printable, message.body.split("\n")))
+
+
 def _posts(service: Any, message: Message) -> list[dict[str, str]]:
     """The arguments of each call to the service, in which all of the message is text."""
-    title, body = printable(message.title), "\n".join(map(printable, message.body.split("\n")))
+    title, body = _printable(message)
     if service.service_name == _MAIL:
         title, body = markup.in_subject(title), message.html or body
         return [{"title": title, "body": body, "overflow": "upstream"}]
@@ -149,7 +172,7 @@ def _chat_of(service: Any) -> markup.Chat | None:
     return next((markup.CHATS[name] for name in names if name in markup.CHATS), None)
 
 
-def _service(notify: Notify, address: str, mail_format: str) -> Any:
+def _service(notify: Notify, channel: str, mail_format: str) -> Any:
     from apprise import Apprise, AppriseAsset
 
     # No logo, which a reader's client would fetch from outside.
@@ -157,47 +180,25 @@ def _service(notify: Notify, address: str, mail_format: str) -> Any:
         app_id="gpuledger", app_desc="gpuledger", app_url="", image_url_mask="", image_url_logo=""
     )
     try:
-        if address in notify.channels:
-            secret = notify.channels[address]
-            service = Apprise.instantiate(url := secret.read().strip(), asset=asset)
-            chat = _chat_of(service)
-            is_mail = service is not None and service.service_name == _MAIL
-            if form := mail_format if is_mail else chat and chat.format:
-                url += f"{'&' if '?' in url else '?'}format={form}"  # the last one counts
-                service = Apprise.instantiate(url, asset=asset)
-            if service is None:
-                raise InputError(f"{secret.place} does not hold an Apprise URL", _CURE)
-        else:
-            service = _mail(notify, address, mail_format, asset)
+        secret = notify.channels[channel]
+        service = Apprise.instantiate(url := secret.read().strip(), asset=asset)
+        chat = _chat_of(service)
+        is_mail = service is not None and service.service_name == _MAIL
+        if form := mail_format if is_mail else chat and chat.format:
+            url += f"{'&' if '?' in url else '?'}format={form}"  # the last one counts
+            service = Apprise.instantiate(url, asset=asset)
+        if service is None:
+            raise InputError(f"{secret.place} does not hold an Apprise URL", _CURE)
     except (TypeError, ValueError):
         raise InputError("Apprise does not accept its settings", _CURE) from None
     service.socket_connect_timeout = service.socket_read_timeout = notify.timeout_s
     return service
 
 
-def _mail(notify: Notify, address: str, form: str, asset: Any) -> Any:
-    from apprise.plugins.email import NotifyEmail
-
-    server = notify.mail
-    if server is None or not is_mailbox(address):
+def _mail_server(notify: Notify, address: str) -> MailServer:
+    if notify.mail is None or not is_mailbox(address):
         raise InputError("it is no channel, and no address that `notify.mail` can reach", _CURE)
-    mode, port = _TLS[server.tls]
-    service = NotifyEmail(  # type: ignore[no-untyped-call]
-        host=server.host,
-        smtp_host=server.host,
-        port=server.port or port,
-        secure=server.tls != "none",
-        secure_mode=mode,
-        user=server.user,
-        password=server.password and server.password.read(),
-        from_addr=server.sender,
-        headers={"Auto-Submitted": "auto-generated"},  # RFC 3834: no out-of-office replies
-        format=form,
-        asset=asset,
-    )
-    # Set directly: Apprise's parser would send o'neil's mail to neil.
-    service.targets = [(False, address)]
-    return service
+    return notify.mail
 
 
 class _PrivateLog(logging.Handler):

@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError
+from gpuledger.findings.wording import kind_name
 from gpuledger.ingest import source_state
 from gpuledger.ingest.collecting import explained
 from gpuledger.ledger.book import Book, open_book
@@ -20,7 +21,7 @@ from gpuledger.notify.alerting import SENDING_S, Fired
 from gpuledger.notify.delivery import Message, Owner, addresses_of, send
 from gpuledger.notify.receipts import Receipt, Receipts, sole_sender
 from gpuledger.records.times import DAY_MS, HOUR_MS
-from gpuledger.render.document import Blocks, Document, Headline, Section, Text
+from gpuledger.render.document import Blocks, Document, Headline, Item, Items, Section, Text
 from gpuledger.review import asking
 from gpuledger.review.document import review_part
 from gpuledger.review.verdict import Review
@@ -218,9 +219,12 @@ def _document(answer: asking.Answer, review: Review, config: Config) -> Document
     job, url = answer.report.job, (config.dashboard.url or "").rstrip("/")
     name = f"Job {job.job_id} ({job.name})" if job.name else f"Job {job.job_id}"
     title = f"{name} has ended" + ", and left GPUs idle" * review.is_wasteful
-    fixes = [Text(finding.action) for finding in asking.owners_findings(answer.findings)]
+    fixes = [
+        Item(kind_name(finding.kind), finding.action)
+        for finding in asking.owners_findings(answer.findings)
+    ]
     query = urlencode({"id": job.job_id} | ({"cluster": job.cluster} if job.cluster else {}))
-    more = f"{url}/job?{query}" if url else f"`gpuledger job {job.job_id}`"
+    more = f"{url}/job?{query}" if url else f"`gpuledger job {job.job_id}`."
     stop = f"open {url}/mail or run" if url else "run"
 
     def blocks(page: bool) -> Blocks:
@@ -228,9 +232,9 @@ def _document(answer: asking.Answer, review: Review, config: Config) -> Document
         for block in review_part(review, answer.report).blocks(False):
             if isinstance(block, Section):
                 yield replace(block, title="") if block.bare else block
-        yield Section("What to do", fixes) if fixes else None
-        last = f"For more, see {more}. To get no such mail, {stop} `gpuledger mail off`."
-        yield Section("", [Text(last, "note")])
+        yield Section("What to do", [Items(fixes)]) if fixes else None
+        last = f"For more, see {more}", f"To stop these mails, {stop} `gpuledger mail off`."
+        yield Section("", [Text(line, "note") for line in last])
 
     return Document(title, blocks, subtitle="GPU ledger")
 

@@ -31,7 +31,7 @@ def _lines(blocks: Blocks, document: Document) -> Iterator[str]:
             case model.Text() if block.text:
                 yield " " * block.indent + block.label + "".join(block.text)
             case model.Listing():
-                yield from block.text.splitlines()
+                yield from ("", *block.text.splitlines())
             case model.Facts():
                 yield from map(": ".join, block.values.items())
             case model.Items():

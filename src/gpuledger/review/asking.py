@@ -1,5 +1,6 @@
 """One job from files, the store or the scheduler, with its review."""
 
+import getpass
 import os
 import re
 import time
@@ -35,6 +36,7 @@ from gpuledger.records.times import (
 )
 from gpuledger.render import dates
 from gpuledger.render.document import Document
+from gpuledger.review import latest
 from gpuledger.review.document import review_part
 from gpuledger.review.runs import Run, changes, read_runs, runs_of, with_later_tasks, with_usage
 from gpuledger.review.verdict import Review, review
@@ -162,6 +164,20 @@ def ask(inputs: Inputs, config: Config, job_id: str, question: Question) -> Answ
         )
     with open_found(config, found, question) as (book, warnings):
         return from_book(book, job_id, question).as_live(found, warnings)
+
+
+def ask_latest(inputs: Inputs, config: Config, question: Question, format: str) -> Document:
+    """The latest jobs in the store: those of this account, unless the question says whose."""
+    if not _has_store(config):
+        raise InputError(
+            "no job is named, and there is no store or service that could list yours",
+            "Give its id, as in `gpuledger job 4711`. `sacct` or `kubectl get pods` lists your "
+            "jobs, and `gpuledger now` those that run or wait.",
+        )
+    question = latest.of_user(question, getpass.getuser())
+    with open_inputs(inputs, config) as book:
+        found = latest.latest_jobs(book, question, latest.most_listed(format))
+    return latest.latest_document(found, question.where)
 
 
 def from_book(book: Book, job_id: str, question: Question, view: View = WHOLE) -> Answer:

@@ -110,7 +110,7 @@ def _size(mib: float | None) -> str:
 
 def _request(found: Review, needs: Needs) -> Iterator[Text | Listing]:
     changes = [need for need in vars(needs).values() if need.next is not None]
-    if found.request:
+    if found.request and changes:
         yield Listing("\n".join(["# Next time:", *found.request]))
     elif changes:
         advice = {
@@ -125,12 +125,17 @@ def _request(found: Review, needs: Needs) -> Iterator[Text | Listing]:
         yield Text("How much more it needs is not known. Keep within the cluster's limits.", "note")
     if needs.cpus.next and found.request and not any("cpus" in line for line in found.request):
         yield Text(f"{quantity(needs.cpus.next)} CPUs in all would do.")
+    scaled = {"CPUs": needs.cpus, "memory": needs.memory_mib}
+    unknown = " and ".join(name for name, one in scaled.items() if one.asked and one.used is None)
+    if needs.gpus.next and unknown:
+        yield Text(f"Its use of {unknown} is unknown. On fewer GPUs, it may need less.", "note")
     if found.request and not changes:
-        why = "Nothing that was measured calls for another request."
+        why = "Nothing that was measured calls for a different request."
         if not found.has_completed:
-            why = "Less is advised only once a job has completed, as its peak may come late."
+            why = "A smaller request is advised only once a job has completed."
         elif (needs.time_s.used or 0) < SHORTEST_JUDGED_S:
-            why = f"Less is advised only after {dates.duration(SHORTEST_JUDGED_S)} of running."
+            least = dates.duration(SHORTEST_JUDGED_S)
+            why = f"A smaller request is advised only after {least} of running."
         yield Text(why, "note")
 
 

@@ -66,12 +66,7 @@ def jobs(scope: ViewerScope, query: Annotated[JobsQuery, Query()]) -> Response:
     whole = query.format == "csv"
     page = (0, MOST_ROWS + 1) if whole else (query.offset, query.limit)
     found = scope.jobs(query.question(scope), query.sort, *page)
-    rows = [
-        {fact: getattr(one.job, fact) for fact in export.JOB_FACTS}
-        | {"gpu_count": one.job.gpus}
-        | (export.flat if whole else export.nested)(one.job.figures)
-        for one in found.jobs
-    ]
+    rows = found.rows(export.flat if whole else export.nested)
     if whole:
         return download("jobs", rows)
     return JSONResponse(

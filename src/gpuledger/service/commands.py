@@ -24,7 +24,7 @@ from gpuledger.ledger.report_document import report_document
 from gpuledger.now.document import now_document
 from gpuledger.render import forms
 from gpuledger.render.document import Document
-from gpuledger.review import asking
+from gpuledger.review import asking, latest
 from gpuledger.service import answers, mail, redaction
 from gpuledger.service.errors import NoSuchJob, Refusal
 from gpuledger.service.jobs import seen_job
@@ -134,7 +134,21 @@ def _report(call: Call) -> Document:
     return call.of_store(question, answer)
 
 
+def _latest_jobs(call: Call) -> Document:
+    question = latest.of_user(call.question(), call.viewer.user)
+    question.window(call.scope.extent)  # anyone may be told that theirs is empty
+
+    def answer(book: Book, question: Question, _: reports.View) -> Document:
+        held, most = call.viewer.held_to(question.where), latest.most_listed(call.asked.format)
+        found = answers.list_jobs(book, question, held, "latest", 0, most)
+        return latest.latest_document(found, question.where)
+
+    return call.of_store(question, answer)
+
+
 def _job(call: Call) -> Document:
+    if not call.asked.job_id:
+        return _latest_jobs(call)
     job_id, question, live = (
         asking.plain_id(call.asked.job_id),
         call.question(),

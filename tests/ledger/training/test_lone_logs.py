@@ -79,6 +79,15 @@ def test_each_format_is_a_job_of_its_own():
     assert report["ratios"]["mfu_training"] == approx(0.4, rel=0.01)
 
 
+def test_the_sites_rates_for_other_gpus_are_not_called_mistaken():
+    write(
+        "gpuledger.yaml", "rates: [{gpu_model: H100, reserved: 3}, {gpu_model: A100, reserved: 1}]"
+    )
+    report = answer("report", meter_file("meter.jsonl"), "--gpu", "h100")
+    assert report["cost"]["allocated"] == approx(3 * HOURS)
+    assert not [text for text in report["warnings"] if "matched" in text]
+
+
 def test_logs_of_one_run_count_once_and_others_stay_apart():
     lines = [titan(4000, "Training starts at step 1."), *titan_steps(STEPS, 4000)]
     write("logs/node0.log", *lines)

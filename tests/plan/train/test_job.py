@@ -30,7 +30,7 @@ def test_a_logged_job_is_set_beside_the_best_layout():
     assert job["speedup"] == approx(best["tokens_per_s_per_gpu"] / 3276.8)
     assert job["saved_cost"] == approx(2 * 8 * 2000 / 3600 * (1 - 1 / job["speedup"]))
     # The job keeps its own peak and GPU.
-    assert "Job 1 ran at 19% MFU" in run(*given, "--precision", "fp8").out
+    assert "Job 1 ran at 19% MFU during its steps" in run(*given, "--precision", "fp8").out
     assert "ran on H100" in run(*given, "--gpu", "b200").err
 
 

@@ -46,6 +46,8 @@ _STEP = {
     "recomputation": "redo",
 }
 
+# `job` gives the MFU over all of a job's time, which is lower.
+_MEASURED_WHEN = {"logged": "during its steps", "counters": "while its GPUs were active"}
 _EVIDENCE = {
     "logged": "The job's speed is from its log, within steps: start-up and stalls are left out.",
     "counters": "The job's speed is from tensor counters while active. They count recomputation "
@@ -294,6 +296,7 @@ def _interval_chart(plan: Plan) -> Chart:
 
 def _job_verdict(comparison: JobComparison, rate: float | None, currency: str) -> str:
     ran = f"Job {comparison.job.job_id} ran at {percent(comparison.mfu)} MFU"
+    ran += f" {_MEASURED_WHEN[comparison.job.evidence]}"
     best = percent(comparison.best.mfu)
     if comparison.within_error:
         return f"Keep the layout. {ran}, and the best layout's {best} is no clear gain."
@@ -322,8 +325,8 @@ def _stand_ins_verdict(comparisons: list[JobComparison]) -> str:
     ran, best = [each.mfu for each in comparisons], [each.best.mfu for each in comparisons]
     job = comparisons[0].job
     return (
-        f"Job {job.job_id} ran at {between(min(ran), max(ran), percent)} MFU. "
-        "Its model is not known; dense ones reach "
+        f"Job {job.job_id} ran at {between(min(ran), max(ran), percent)} MFU "
+        f"{_MEASURED_WHEN[job.evidence]}. Its model is not known, but dense models can reach "
         f"{between(min(best), max(best), percent)} on its GPUs."
     )
 
