@@ -38,3 +38,9 @@ def test_scattered_days_leave_standing_idle_unchecked(files):
     needs = {rule["kind"]: rule["needs"] for rule in answer("findings", *options)["not_checked"]}
     assert needs["standing_idle"] == "a filter that keeps one stretch of days"
     assert '"Spare capacity" was not checked' in run("report", *options).said
+
+
+def test_a_filter_on_jobs_is_named_as_what_keeps_pools_unchecked(files):
+    unchecked = answer("findings", *files, "--where", "user=ada")["not_checked"]
+    filtered = {rule["kind"] for rule in unchecked if "a filter on jobs" in rule["needs"]}
+    assert filtered == {"fragmentation", "quota_blocked", "standing_idle"}

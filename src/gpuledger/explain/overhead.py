@@ -153,8 +153,8 @@ def _blocks(found: Overhead, page: bool) -> list[Section]:
     notes = [f"{scaled}."]
     if any(job.hides_recompute for job in found.jobs):
         notes.append(
-            "Counters take repeated multiplications for effective time, so part of `recompute` "
-            "lies there."
+            "The GPUs' counters count recomputation as effective time, so only part of "
+            "`recompute` is overhead."
         )
     if untold := [cause for cause in CAUSES if not found.is_measured(cause)]:
         notes.append(f"Not told apart, and counted under other causes: {listing(untold, 9)}.")

@@ -11,6 +11,7 @@ from gpuledger.store.database import Database
 from gpuledger.store.stages import stage
 
 ONE_STRETCH = "a filter that keeps one stretch of days"
+_WHOLE_POOLS = "the GPUs that no job held, which a filter on jobs leaves out"
 
 _OPTIONAL = """
     SELECT NULL::BIGINT AS job_key, NULL::VARCHAR AS subject, NULL::VARCHAR AS cluster,
@@ -78,7 +79,9 @@ def run_rules(
     found, unchecked, begun = [], [], False
     for rule in rules:
         if not facts.holds(rule.needs.rows, rule):
-            unchecked.append(NotChecked(rule.kind, rule.needs.words))
+            is_filtered_out = facts.chooses_jobs and "pools" in rule.reads.split()
+            needs = _WHOLE_POOLS if is_filtered_out else rule.needs.words
+            unchecked.append(NotChecked(rule.kind, needs))
             continue
         if rule.whole_window and facts.skips_days:
             unchecked.append(NotChecked(rule.kind, ONE_STRETCH))

@@ -71,6 +71,7 @@ class Facts:
     def __init__(self, selection: Selection) -> None:
         self._selection, self._db = selection, selection.db
         self.skips_days = not selection.where.keys().isdisjoint(TIME_KEYS)
+        self.chooses_jobs = selection.chooses_jobs
         self._made: set[str] = set()
         self._chosen = "true"  # SQL for whether an attempt is judged
         self._rows: dict[str, pa.Table] = {}

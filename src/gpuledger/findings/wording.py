@@ -83,7 +83,7 @@ def unjudged(found: Findings) -> str:
     if found.unjudged_gpu_hours <= 0.01 * found.allocated_gpu_hours:
         return ""
     share = numbers.percent(found.unjudged_gpu_hours / found.allocated_gpu_hours)
-    return f"{share} of held time has no sure telemetry of its own, and is not judged by it."
+    return f"For {share} of held time, telemetry is missing or in doubt, so waste may be missed."
 
 
 def not_checked(found: Findings) -> list[tuple[str, str]]:

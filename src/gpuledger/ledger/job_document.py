@@ -154,7 +154,7 @@ def _attempt_table(report: JobReport) -> Table:
     header = ["attempt", f"start ({report.timezone})", "nodes", "waited", "ran", "GPUs"]
     reasons = dict.fromkeys(filter(None, (attempt.wait_reason for attempt in report.attempts)))
     notes = [f"Why it waited: {reason}" for reason in list(reasons)[-3:]]
-    return Table(header, rows, notes, text_columns=3)
+    return Table(header, rows, notes, text_columns=3, if_wide="split")
 
 
 def _nodes(nodes: Sequence[str], before: Sequence[str]) -> str:

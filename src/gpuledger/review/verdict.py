@@ -184,7 +184,7 @@ def _use(
         return f"{gpus} {were} mostly idle: {busy}.", True
     if idle_hours >= _WASTED_SHARE * (figures.gpu_hours.get("allocated") or 0) > 0:
         return f"{gpus} sat idle for long stretches, and {were} {busy}.", True
-    more = f" It could do better: see its finding{'s' * (len(findings) > 1)}." * bool(findings)
+    more = " Its findings show how to do better." * bool(findings)
     return f"{gpus} {were} {busy}.{more}", False
 
 

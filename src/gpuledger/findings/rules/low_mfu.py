@@ -105,7 +105,7 @@ RULE = Rule(
     facts=(
         Fact("mfu_otherwise", "Its MFU was {}", "share", "under", "below"),
         Fact("mfu_overall", ", or {} with the time of its other findings", "share"),
-        Fact("target_mfu", ", and is priced against {}", "share"),
+        Fact("target_mfu", ", against a target of {}", "share"),
         Fact("largest_cause", "The largest cause in its trace is {}", "text"),
         Fact("cause_share", ", with {} of the profiled time", "share"),
         Fact("idle_share", "No kernel ran for {} of the time", "share"),
