@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 DELAY_S = 1.0
 _TICK_S = 0.1
-_BAR_WIDTH, _REST_WIDTH = 15, 29  # the rest is the clock, the count and the gaps
+_CLOCK_WIDTH, _BAR_WIDTH, _COUNT_WIDTH = 11, 15, 18  # the gaps count with the clock
 
 
 @contextmanager
@@ -70,7 +70,9 @@ class _Lines:
             )
             self._live.start()
             self._live.console.show_cursor()  # or a kill would leave it hidden
-        room = max(self._live.console.width - _BAR_WIDTH - _REST_WIDTH, 20)
+        has_bars = any((task.total or 0) > 1 for task in tasks)
+        width = self._live.console.width
+        room = max(width - _CLOCK_WIDTH - (_BAR_WIDTH + _COUNT_WIDTH) * has_bars, 20)
         rows = Table.grid(*(Column(no_wrap=True) for _ in range(4)), padding=(0, 2))
         for task in tasks:
             what = Text(printable(task.what))
