@@ -6,7 +6,7 @@ Each view is worked out only when the query first reads it.
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 import duckdb
@@ -50,10 +50,10 @@ def sealed(timezone: str) -> Iterator[Connection]:
         duckdb.connect(config=settings | {"temp_directory": spill}) as connection,
     ):
         connection.execute("SET TimeZone = ?", [timezone])
-        connection.execute("""
-            SET enable_progress_bar = false;
-            SET enable_external_access = false;
-            SET lock_configuration = true""")
+        # In Jupyter without ipywidgets the bar is off already, and DuckDB refuses to set it.
+        with suppress(duckdb.InvalidInputException):
+            connection.execute("SET enable_progress_bar = false")
+        connection.execute("SET enable_external_access = false; SET lock_configuration = true")
         yield connection
 
 

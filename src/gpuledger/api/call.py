@@ -1,0 +1,120 @@
+"""One call of a function: its keywords as a subject takes them, and its result as a table."""
+
+import re
+import sys
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Self, TypeVar
+
+import pyarrow as pa
+
+from gpuledger.api import pages, values
+from gpuledger.api.tables import Columns, table_of
+from gpuledger.config import Config
+from gpuledger.config.settings import as_options, settle, zone_of
+from gpuledger.errors import InputError
+from gpuledger.ingest.files import Inputs
+from gpuledger.ledger.question import Question
+from gpuledger.render.caveats import Caveats
+from gpuledger.render.document import Document
+from gpuledger.render.text import printable
+
+_Options = TypeVar("_Options")
+_FLAG = re.compile(
+    r"""
+    `[^`]*` | ^[ ]+gpuledger[ ].*  # a command to type, which keeps its flags
+    | (?<![\w'"/-]) --(?P<name>[a-z][a-z0-9-]*)
+      (?:[ ](?: (?P<quoted>'[^']*')
+              | (?P<value>(?:\d|[A-Z]{2}|\w+=) [^\s;]*?) (?=[.,;:]?(?:\s|$)) ))?
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+
+
+class Call:
+    """Made from a function's `locals()`. An InputError that leaves it names keywords, not flags."""
+
+    def __init__(self, keywords: Mapping[str, Any]) -> None:
+        self._given = dict(keywords)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, InputError):
+            cause, cure = (in_keywords(text, self._given) for text in (error.cause, error.cure))
+            InputError.__init__(error, cause, cure, file=error.file, line=error.line)
+
+    def options(self, kind: type[_Options]) -> _Options:
+        return values.options_of(kind, self._given)
+
+    def settings(self, *, with_rate: bool = True) -> Config:
+        get = self._given.get
+        rate: Any = get("rate") if with_rate else None
+        if not isinstance(rate, Real):
+            rate = values.optional_text(rate)
+        return settle(get("config"), get("store"), values.optional_text(get("timezone")), rate)
+
+    def repeated(self) -> str:
+        """The options by which a command in a cure reaches the same store."""
+        return as_options(self._given["config"], self._given["store"])
+
+    def inputs(self) -> Inputs:
+        files = None if (given := self._given["files"]) is None else values.paths(given)
+        return Inputs(files, **self._texts("cluster", "node", "covers"))
+
+    def inputs_with_logs(self) -> Inputs:
+        """For a function whose `job`, `model`, `gpu` and `gpus` describe training logs."""
+        gpus = values.whole(self._given.get("gpus"), "gpus")
+        of_logs = self._texts("job", "model", "gpu")
+        return replace(self.inputs(), logs_alone="gpus" in self._given, gpus=gpus, **of_logs)
+
+    def question(self, settings: Config, *, whole_month: bool = False) -> Question:
+        asked = {name: self._given.get(name) for name in ("start", "end", "by", "where", "month")}
+        return Question.parse(zone_of(settings), **asked, whole_month=whole_month)
+
+    def result(
+        self,
+        document: Document,
+        columns: Columns | pa.Table,
+        *,
+        fuller: Callable[[], Document] | None = None,
+        notice: str | None = None,
+    ) -> pa.Table:
+        """The document's rows with these types, or this table; with its page and its warnings.
+
+        `fuller` makes the page's document, when it is first wanted, if that is not this one.
+        """
+        table = table_of(document.rows(), columns) if isinstance(columns, dict) else columns
+        pages.attach(table, fuller or (lambda: document))
+        caveats = Caveats(document.warnings or ())
+        for text in filter(None, [notice, *caveats.grave, caveats.notes]):
+            warnings.warn(in_keywords(text, self._given), UserWarning, stacklevel=3)
+        return table
+
+    def tell(self, text: str) -> None:
+        """Say how long work goes, on standard error."""
+        print(printable(in_keywords(text, self._given)), file=sys.stderr)
+
+    def _texts(self, *names: str) -> dict[str, Any]:
+        return {name: values.optional_text(self._given.get(name)) for name in names}
+
+
+def in_keywords(text: str, keywords: Collection[str]) -> str:
+    """A message of the command line, with `on_demand=4` in place of `--on-demand 4`."""
+
+    def reworded(match: re.Match[str]) -> str:
+        name, value = (match["name"] or "").replace("-", "_"), match["value"]
+        if name not in keywords:
+            return match[0]
+        if match["quoted"]:
+            return f"{name}={match['quoted']}"
+        if not value:
+            return f"`{name}`"
+        if name == "where" and "=" in value:
+            return "where={{{!r}: {!r}}}".format(*value.split("=", 1))
+        return f"{name}={value if re.fullmatch(r'[0-9]+([.][0-9]+)?', value) else repr(value)}"
+
+    return _FLAG.sub(reworded, text)
