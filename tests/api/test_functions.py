@@ -262,7 +262,7 @@ def test_a_period_is_closed_and_reopened(site):
     closed = gpuledger.bill(**week, close=True, statements="statements")
     assert sum(closed["amount"].to_pylist()) == 8 * 168 * 2
     assert len([*Path("statements").glob("*.html")]) >= 2
-    with pytest.warns(UserWarning, match="keeps the rates"):
+    with pytest.warns(UserWarning, match="is closed"):
         assert gpuledger.bill(**week, rate=9) == closed
     (row,) = gpuledger.bill(**week, reopen=True).to_pylist()
     assert (row["closed_at"], type(row["was_closed_at"])) == (None, datetime)
