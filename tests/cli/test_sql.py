@@ -11,7 +11,7 @@ from pytest import approx
 
 import gpuledger
 from gpuledger.query.answer import sealed
-from gpuledger.query.views import COLUMNS, Views
+from gpuledger.query.views import Views
 from tests.commands import answer, prepared, run, write
 
 pytestmark = pytest.mark.xdist_group("sql")
@@ -259,11 +259,16 @@ def test_duckdb_itself_refuses(query):
     assert not list(Path().glob("new*"))
 
 
-def test_the_manual_names_every_column_and_its_examples_run(in_store):
-    manual = MANUAL.read_text()
-    for view in ("jobs", "samples", "findings"):
-        assert all(f"`{column}`" in manual for column in COLUMNS[view]), view
-    examples = re.findall(r'gpuledger sql "([^"]+)"', manual)
-    assert len(examples) > 2
+def test_the_manuals_examples_run(in_store):
+    reference = MANUAL.parent / "reference" / "sql.md"
+    examples = re.findall(r"```sql\n(.+?)```", MANUAL.read_text() + reference.read_text(), re.S)
+    examples += re.findall(r'(?m)^gpuledger sql "([^"]+)"$', MANUAL.read_text())
+    assert len(examples) > 5
     for query in examples:
         assert rows(query, "--rate=2"), query
+
+
+def test_a_view_that_has_been_worked_out_keeps_its_comments(in_store):
+    query = """SELECT comment, (SELECT count(*) FROM jobs) AS jobs FROM duckdb_columns
+        WHERE table_name = 'jobs' AND column_name = 'attempts'"""
+    assert rows(query) == [{"comment": "How many times it started.", "jobs": 3}]

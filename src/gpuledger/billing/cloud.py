@@ -210,7 +210,7 @@ def reconciliation_document(book: Book, question: Question) -> Document:
     return Document(
         title,
         lambda _: [Headline(title), *cloud_tables(costs, currency), Warnings() if texts else note],
-        lambda: {"period": period, "currency": currency, **data, "warnings": texts},
+        lambda: {"period": period, "currency": currency, **data},
         lambda: [{"step": name, "amount": value} for name, value in steps.items()],
         warnings=texts,
     )

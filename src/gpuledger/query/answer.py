@@ -20,6 +20,7 @@ from gpuledger.ledger import data_issues, unmatched, warnings
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.training.warnings import of_logged_jobs
 from gpuledger.ledger.warnings import price_warnings
+from gpuledger.query import meanings
 from gpuledger.query.sums import Tokens, with_strict_sums
 from gpuledger.query.views import COLUMNS, View, Views
 from gpuledger.records.caveats import CAPACITY, COST, HELD, IDLE, WORK, bearing_on
@@ -122,6 +123,7 @@ def ask(query: str, inputs: Inputs, config: Config, question: Question) -> Answe
             connection.execute(
                 f"CREATE OR REPLACE VIEW {found} AS SELECT {typed} FROM ({view.select})"
             )
+            _comment(connection, found)
         return Answer(found, timezone, _warnings(views, query, made) if views else [])
 
 
@@ -131,6 +133,15 @@ def _stand_in(connection: Connection, name: str) -> None:
     connection.execute(f"""
         CREATE VIEW {name} AS
         SELECT unnest(error('{_WANTED}{name}')::STRUCT({fields})[], max_depth := 2)""")
+    _comment(connection, name)
+
+
+def _comment(connection: Connection, view: str) -> None:
+    """So that a query can look up what a column means, in `duckdb_columns`."""
+    comments = {f"VIEW {view}": meanings.VIEWS[view]} | {
+        f'COLUMN {view}."{column}"': meanings.OF_COLUMNS[view][column] for column in COLUMNS[view]
+    }
+    connection.execute(";".join(f"COMMENT ON {of} IS $${text}$$" for of, text in comments.items()))
 
 
 def _run(connection: Connection, query: str, made: dict[str, View]) -> pa.Table | str:

@@ -39,7 +39,7 @@ class JobsQuery(Sorted, Listed): ...
 
 
 class JobQuery(Parameters, Listed):
-    id: str
+    id: str = Field(description="Such as `4711`, `4711_3` or `namespace/name`.")
 
 
 class BudgetsQuery(Parameters, Listed): ...
@@ -54,7 +54,7 @@ class BillQuery(Grouped, Listed):
 
 @router.get("/report", response_model=schemas.Report)
 def report(scope: ViewerScope, query: Annotated[ReportQuery, Query()]) -> Response:
-    """The ledger: `window`, `gpu_hours`, `cost`, `ratios`, and a page of `groups`."""
+    """The ledger, without the findings and the standing figures. `groups` is paged."""
     found = scope.overview(query.question(scope))
     as_json = partial(export.report_json, parts=parts(found))
     return _reply("report", query, found.report, as_json, export.report_rows, "groups")
@@ -62,7 +62,7 @@ def report(scope: ViewerScope, query: Annotated[ReportQuery, Query()]) -> Respon
 
 @router.get("/jobs", response_model=schemas.Jobs)
 def jobs(scope: ViewerScope, query: Annotated[JobsQuery, Query()]) -> Response:
-    """A page of the `jobs` that held GPUs in the window, each with its figures inside it."""
+    """The jobs that held GPUs in the window. `jobs` is paged, in the order of `sort`."""
     whole = query.format == "csv"
     page = (0, MOST_ROWS + 1) if whole else (query.offset, query.limit)
     found = scope.jobs(query.question(scope), query.sort, *page)
@@ -81,7 +81,10 @@ def jobs(scope: ViewerScope, query: Annotated[JobsQuery, Query()]) -> Response:
 
 @router.get("/job", response_model=schemas.Job)
 def job(scope: JobScope, query: Annotated[JobQuery, Query()]) -> Response:
-    """One job: its facts and figures, `attempts`, `timeline`, `findings`, and a page of `gpus`."""
+    """One job or array. `gpus` is paged.
+
+    If several clusters have a job of this id, add `cluster`.
+    """
     found = scope.job(query.id, query.question(scope))
     first = review_part(found.review(scope.config), found.report)
     as_json = partial(export.job_json, parts=[first, *parts(found)])
@@ -90,7 +93,7 @@ def job(scope: JobScope, query: Annotated[JobQuery, Query()]) -> Response:
 
 @router.get("/findings", response_model=schemas.Findings)
 def findings(scope: ViewerScope, query: Annotated[FindingsQuery, Query()]) -> Response:
-    """Waste: `total`, `causes`, `kinds`, `savings`, and a page each of `habits` and `findings`."""
+    """Waste, the costliest first. `findings` and `habits` are both paged."""
     found, warnings = scope.findings(query.question(scope))
     found = replace(found, findings=query.listed(found))
     if query.format == "csv":
@@ -104,7 +107,7 @@ def findings(scope: ViewerScope, query: Annotated[FindingsQuery, Query()]) -> Re
 
 @router.get("/bill", response_model=schemas.Bill)
 def bill(scope: ViewerScope, query: Annotated[BillQuery, Query()]) -> Response:
-    """Chargeback: `total`, and a page of `lines`. Amounts are decimal strings."""
+    """The bill. `lines` is paged, and amounts are decimal strings."""
     found = scope.bill(query.question(scope, whole_month=True))
     as_rows = bill_data.as_item_rows if query.items else bill_data.as_rows
     return _reply("bill", query, found, bill_data.as_json, as_rows, "lines")
@@ -112,7 +115,10 @@ def bill(scope: ViewerScope, query: Annotated[BillQuery, Query()]) -> Response:
 
 @router.get("/budgets", response_model=schemas.Budgets)
 def budgets(scope: ViewerScope, query: Annotated[BudgetsQuery, Query()]) -> Response:
-    """A page of the `budgets` in force at `end`, or at the end of `month`. Only `team` filters."""
+    """The budgets in force at `end`, or at the end of `month`. `budgets` is paged.
+
+    Of the filters, only `team` applies.
+    """
     found = scope.budgets(query.question(scope, whole_month=True))
     return _reply("budgets", query, found, budgets_data.as_json, budgets_data.as_rows, "budgets")
 

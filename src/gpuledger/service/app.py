@@ -82,6 +82,7 @@ def make_app(config: Config, host: str = "127.0.0.1", *, generated: bool = False
 
     @app.get("/api/v1/openapi.json", include_in_schema=False)
     def openapi(_: middleware.SignedIn) -> Response:
+        """The OpenAPI description of the JSON API."""
         return JSONResponse(app.openapi())
 
     for kind in (Refusal, InputError, RequestValidationError, HTTPException, Exception):

@@ -4,9 +4,9 @@ import codecs
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
@@ -215,8 +215,16 @@ ANSWERS: dict[str, Callable[[Call], Document]] = {
 
 
 @router.post("/command")
-def command(request: Request, viewer: SignedIn, name: str, options: str) -> Response:
-    """The credential vouches for the query, so the command is there and not in a body."""
+def command(
+    request: Request,
+    viewer: SignedIn,
+    name: Annotated[str, Query(description="The command, such as `report`.")],
+    options: Annotated[str, Query(description="Its options, as a JSON object.")],
+) -> Response:
+    """Answers a command that is given `--server`, with `text`, `warnings` and `notes` to print.
+
+    The command is in the query and not in a body, because the credential vouches for the query.
+    """
     try:
         asked = _parsed(name, options)
         document = ANSWERS[name](Call(name, asked, viewer, request))

@@ -47,6 +47,10 @@ Form = Annotated[dict[str, str], Depends(_checked_form)]
 
 @router.get("/dismissals")
 def page(request: Request, viewer: SignedIn) -> Response:
+    """The dismissals in force that you may see, and the form that makes one.
+
+    The **Dismiss…** link beside a finding opens that form, and names the finding in the address.
+    """
     desk: Desk = request.app.state.desk
     asked, today = request.query_params, _today(request)
     viewer.narrow({"team": asked.getlist("team")} if "team" in asked else {})
@@ -78,6 +82,10 @@ def page(request: Request, viewer: SignedIn) -> Response:
 
 @router.post("/dismiss")
 def dismiss(request: Request, viewer: SignedIn, form: Form) -> Response:
+    """Dismisses a finding or a habit. `findings.dismissed_by` says who may.
+
+    The form has `reason`, `until`, and a `form_key` that only the page `/dismissals` gives.
+    """
     desk: Desk = request.app.state.desk
     today, (kind, about) = _today(request), _target(desk, viewer, request.query_params)
     reason = " ".join(form.get("reason", "").split())
@@ -102,6 +110,7 @@ def dismiss(request: Request, viewer: SignedIn, form: Form) -> Response:
 
 @router.post("/take-back")
 def take_back(request: Request, viewer: SignedIn, form: Form) -> Response:
+    """Takes back the dismissal whose `id` is in the form. The same people may."""
     desk: Desk = request.app.state.desk
     for one in _in_force(desk, viewer, _today(request)):
         # Another team's is treated as one that is gone already.

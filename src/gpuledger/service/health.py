@@ -28,9 +28,11 @@ def status_of(parts: Sequence[PartHealth]) -> str:
 
 @dataclass(frozen=True)
 class Probes:
-    """Answers /healthz ahead of all else, since a probe has no token and any host name.
+    """The health of `gpuledger service`, for probes, which have no token and any host name.
 
-    It so tells nothing but the status. That is 503 only for what a restart can cure.
+    The answer has only `status`. It is `ok` if no part is failing, and `degraded` if some part's
+    last round failed, as when a source is down. Both come with HTTP 200, since a restart would not
+    help. It is `stuck`, with 503, if some part is stuck.
     """
 
     app: ASGIApp
@@ -52,7 +54,13 @@ def _sees_all(viewer: Viewer | None) -> bool:
 
 @router.get("/api/v1/health")
 def health(request: Request, viewer: SignedIn) -> Response:
-    """Each part of the service, with its last error. For admins."""
+    """Each part of `gpuledger service`, with its last error. Only admins may call it.
+
+    The answer has `status` as in `/healthz`, `started_ms` and `parts`. Each part has its `name`,
+    its `state` (`starting`, `ok`, `failing` or `stuck`), the numbers of `rounds` and `failures`,
+    `last_success_ms`, `last_round_s`, and the `error` of its last round. Times are milliseconds
+    since 1970.
+    """
     if not _sees_all(viewer):
         raise Refusal(403, "the service's health is shown to admins", "Ask the operator.")
     rounds: Rounds = request.app.state.rounds
@@ -67,18 +75,20 @@ def exposition(request: Request, *, ledger_readable: bool) -> bytes:
     if rounds is None or not _sees_all(getattr(request.state, "viewer", None)):
         return b""
     registry = CollectorRegistry()
-    registry.register(_Metrics(rounds.health(), ledger_readable))
+    registry.register(ServiceMetrics(rounds.health(), ledger_readable))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 
 
 @dataclass(frozen=True, eq=False)
-class _Metrics(Collector):
+class ServiceMetrics(Collector):
     parts: Sequence[PartHealth]
     ledger_readable: bool
 
     def collect(self) -> Iterator[Metric]:
-        yield InfoMetricFamily("gpuledger_build", "The release.", {"version": version("gpuledger")})
+        yield InfoMetricFamily(
+            "gpuledger_build", "The release of gpuledger.", {"version": version("gpuledger")}
+        )
         text = "0 while the store is empty or cannot be read."
         yield GaugeMetricFamily("gpuledger_ledger_readable", text, self.ledger_readable)
         rows = [_figures(part) for part in self.parts]
@@ -92,12 +102,12 @@ class _Metrics(Collector):
 
 
 _HELP = {
-    "up": "1 if its last round worked and it is not stuck.",
-    "stuck": "1 if its round has made no progress for service.stuck_s.",
+    "up": "1 if the part's last round worked and it is not stuck. No sample before that round.",
+    "stuck": "1 if the part's round has made no progress for service.stuck_s.",
     "rounds_total": "Rounds that have ended.",
     "failures_total": "Rounds that have failed.",
     "last_success_timestamp_seconds": "When a round last worked.",
-    "last_round_seconds": "How long its last round took.",
+    "last_round_seconds": "How long the part's last round took.",
 }
 
 

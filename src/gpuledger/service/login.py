@@ -1,9 +1,10 @@
 """Signing in and out; and the style and script, which need no signing in."""
 
 from collections.abc import Awaitable, Callable
+from typing import Annotated
 from urllib.parse import parse_qsl
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 
 from gpuledger.service import frame
@@ -72,6 +73,7 @@ async def read_form(request: Request, cure: str) -> dict[str, str]:
 
 @router.post("/sign-in")
 async def sign_in(request: Request) -> Response:
+    """Signs a browser in with the form's `token`, and sends it on to the page in `then`."""
     form = await read_form(request, "Send just the token.")
     # Whatever follows ./ is a path on this server.
     then = "./" + form.get("then", "").lstrip("./\\")
@@ -84,7 +86,7 @@ async def sign_in(request: Request) -> Response:
 
 @router.post("/api/v1/link")
 def link(request: Request, _: SignedIn) -> Response:
-    """For `gpuledger login`."""
+    """Makes the link that `gpuledger login` prints. The answer has `url`, `path` and `life_s`."""
     code, public = (
         request.app.state.gate.link(request),
         request.app.state.cache.config.dashboard.url,
@@ -95,7 +97,10 @@ def link(request: Request, _: SignedIn) -> Response:
 
 
 @router.get("/enter")
-def enter(request: Request, code: str = "") -> Response:
+def enter(
+    request: Request, code: Annotated[str, Query(description="From that link.")] = ""
+) -> Response:
+    """Signs a browser in with the link of `gpuledger login`, which works once."""
     if (cookie := request.app.state.gate.enter(code)) is None:
         cause = "this link was used already, or is too old"
         raise Refusal(403, cause, "Run `gpuledger login` for a new one.")
@@ -106,6 +111,7 @@ def enter(request: Request, code: str = "") -> Response:
 
 @router.post("/sign-out")
 async def sign_out(request: Request) -> Response:
+    """Signs this browser out."""
     request.app.state.gate.sign_out(request)
     response = RedirectResponse("./", 303)
     response.set_cookie(request.app.state.gate.cookie_name(request), max_age=0, path=None)
@@ -114,9 +120,11 @@ async def sign_out(request: Request) -> Response:
 
 @router.get("/dashboard.css")
 def style() -> Response:
+    """The pages' style sheet."""
     return Response(frame.style(), headers=_KEPT, media_type="text/css")
 
 
 @router.get("/dashboard.js")
 def script() -> Response:
+    """The pages' script."""
     return Response(frame.script(), headers=_KEPT, media_type="text/javascript")

@@ -1,8 +1,8 @@
 """The page on which a person turns the mail at a job's end off or on, for themselves."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from gpuledger.config import Config
@@ -23,6 +23,7 @@ _AS_A_PERSON = "Run `gpuledger mail off` on a login node, or sign in with `gpule
 
 @router.get("/mail")
 def page(request: Request, viewer: SignedIn) -> Response:
+    """Shows whether you get a mail when a job of yours ends."""
     config: Config = request.app.state.cache.config
     words, turn = f"{_NOBODY.capitalize()}.", None
     if viewer.user is not None:
@@ -32,7 +33,12 @@ def page(request: Request, viewer: SignedIn) -> Response:
 
 
 @router.post("/mail")
-def change(request: Request, viewer: SignedIn, turn: Switch) -> Response:
+def change(
+    request: Request,
+    viewer: SignedIn,
+    turn: Annotated[Switch, Query(description="The new setting.")],
+) -> Response:
+    """Turns that mail on or off. It is for a person, so a token gets 403."""
     switch(request.app.state.cache.config, viewer, turn)
     return RedirectResponse("./mail", 303)
 

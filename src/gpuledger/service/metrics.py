@@ -19,12 +19,19 @@ from gpuledger.service.middleware import ViewerScope
 from gpuledger.service.scope import Scope
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_EDGES = {
+    "start": "The start of the window that the ledger's gauges cover.",
+    "end": "The end of that window. If it falls behind, nothing is being collected.",
+}
 router = APIRouter()
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def metrics(request: Request, scope: ViewerScope) -> Response:
-    """Gauges of the last 24 hours of records, in Prometheus's text format."""
+    """Gauges of the last 24 hours of records that you may see, in Prometheus's text format.
+
+    An admin also gets the service's own metrics, even while the store is empty or unreadable.
+    """
     ledger = scope.keep("metrics", lambda: _exposition(scope))
     own = health.exposition(request, ledger_readable=True)
     return Response(ledger + own, media_type=CONTENT_TYPE)
@@ -36,12 +43,12 @@ def _exposition(scope: Scope) -> bytes:
     report = scope.overview(replace(day, by=("team",))).report
     can_count = scope.has_prices or not needs_prices(scope.config)
     standings = scope.budgets(Question()).standings if can_count else []
-    registry.register(_Gauges(report, standings))
+    registry.register(LedgerMetrics(report, standings))
     return generate_latest(registry)
 
 
 @dataclass(frozen=True, eq=False)
-class _Gauges(Collector):
+class LedgerMetrics(Collector):
     report: Report
     standings: list[Standing]
 
@@ -49,9 +56,9 @@ class _Gauges(Collector):
         report, currency = self.report, self.report.currency
         for edge, when in (("start", report.start), ("end", report.end)):
             name = f"gpuledger_window_{edge}_timestamp_seconds"
-            yield GaugeMetricFamily(name, f"The window's {edge}.", when.timestamp())
+            yield GaugeMetricFamily(name, _EDGES[edge], when.timestamp())
         seconds = _family("gpu_seconds", "GPU time on each leaf of the ledger.", "team", "line")
-        cost = _family("cost", "The cost of each leaf.", "team", "line", "currency")
+        cost = _family("cost", "The cost of each leaf of the ledger.", "team", "line", "currency")
         of_team = _family("team_ratio", "The ratios of each team.", "team", "ratio")
         of_all = _family("ratio", "The ratios of all that the caller may see.", "ratio")
         for name, ratio in report.total.ratios.items():
@@ -68,8 +75,10 @@ class _Gauges(Collector):
 
     def _budgets(self) -> Iterator[Metric]:
         money = _family("budget", "A budget's amount, and what is spent and projected.")
-        hours = _family("budget_gpu_hours", "The same of a budget in GPU-hours.")
-        complete = _family("budget_complete", "0 if more may be spent than shows.")
+        hours = _family("budget_gpu_hours", "The same for a budget in GPU-hours.")
+        complete = _family(
+            "budget_complete", "0 if some of a budget's period is unrecorded or unpriced."
+        )
         for one in self.standings:
             owner = {
                 "team": one.team or "",

@@ -28,6 +28,7 @@ _NO_SCHEDULER = (
 
 @router.get("/now", include_in_schema=False)
 def page(request: Request, viewer: SignedIn) -> Response:
+    """The cluster now, straight from the scheduler."""
     frame = frame_of(request)
     try:
         found = seen_now(request.app.state.live, viewer)
@@ -44,9 +45,11 @@ def page(request: Request, viewer: SignedIn) -> Response:
     responses={"default": {"model": schemas.Problem, "description": "Refused"}},
 )
 def now(
-    request: Request, viewer: SignedIn, format: Annotated[Literal["json", "csv"], Query()] = "json"
+    request: Request,
+    viewer: SignedIn,
+    format: Annotated[Literal["json", "csv"], Query(description="CSV has the nodes.")] = "json",
 ) -> Response:
-    """The cluster now: `gpus`, `nodes`, and the `running` and `waiting` jobs that you may see."""
+    """The cluster now, straight from the scheduler. Jobs that you may not see are only counted."""
     document = now_document(seen_now(request.app.state.live, viewer))
     if format == "csv":
         return api.download("now", document.rows())

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.search import MOST_FOUND, containing
@@ -21,33 +21,41 @@ from gpuledger.service.scope import Scope
 
 router = APIRouter(include_in_schema=False)
 
+Back = Annotated[str, Field(description="The window and filters to hand on to the next page.")]
+
 
 class JobQuery(Zoomed):
-    id: str = ""
-    back: str = ""
+    id: str = Field("", description="Such as `4711`, `4711_3` or `namespace/name`.")
+    back: Back = ""
 
 
 class TrendsQuery(Parameters):
-    by: Literal["month", "week", "day"] | None = None
+    by: Literal["month", "week", "day"] | None = Field(None, description="The periods' length.")
 
 
 class FindingsQuery(OfKind):
-    habits: Literal["open", "fixed"] | None = None  # list these in place of the findings
+    habits: Literal["open", "fixed"] | None = Field(
+        None, description="List all these habits in place of the findings."
+    )
 
 
 class SearchQuery(BaseModel):
     model_config = ConfigDict(extra="forbid", str_max_length=2000, str_strip_whitespace=True)
 
-    q: str = ""
-    back: str = ""
+    q: str = Field("", description="The text to look for, in any case.")
+    back: Back = ""
 
 
 class SuggestQuery(SearchQuery):
-    key: str = ""  # of a filter; left out for the search box
+    key: str = Field("", description="The filter, such as `team`. Leave it out for the search box.")
 
 
 @router.get("/")
 def overview(request: Request, scope: ViewerScope, query: Annotated[Grouped, Query()]) -> Response:
+    """The overview: three answers, the latest months, the costliest habits, and the ledger.
+
+    With `team` it is that team's, by user. A user who leads no team gets their own jobs.
+    """
     question = query.page_question(scope)
     one_team = len(question.where.get("team") or scope.teams or ()) == 1
     own = scope.viewer.held_to(question.where).user is not None
@@ -66,6 +74,7 @@ def overview(request: Request, scope: ViewerScope, query: Annotated[Grouped, Que
 
 @router.get("/jobs")
 def jobs(request: Request, scope: ViewerScope, query: Annotated[Sorted, Query()]) -> Response:
+    """Every job that held GPUs in the window."""
     question = query.page_question(scope)
     found = scope.jobs(question, query.sort, query.offset, documents.JOBS_PER_PAGE)
 
@@ -80,6 +89,10 @@ def jobs(request: Request, scope: ViewerScope, query: Annotated[Sorted, Query()]
 
 @router.get("/job")
 def job(request: Request, scope: JobScope, query: Annotated[JobQuery, Query()]) -> Response:
+    """A job's or array's verdict, findings, attempts and timeline, GPU by GPU.
+
+    If several jobs have had the id, the page offers a link to each.
+    """
     job_id, question = query.id.strip(), query.question(scope)
     try:
         found = scope.job(job_id, question, query.rows())
@@ -100,6 +113,7 @@ def job(request: Request, scope: JobScope, query: Annotated[JobQuery, Query()]) 
 
 @router.get("/search")
 def find(request: Request, scope: ViewerScope, query: Annotated[SearchQuery, Query()]) -> Response:
+    """Finds jobs by id or name, arrays, users, teams and nodes. An exact match opens at once."""
     frame, found = frame_of(request, scope), scope.search(query.q)
     if address := search.only_match(frame.links, found):
         return RedirectResponse(address, 303)
@@ -108,6 +122,7 @@ def find(request: Request, scope: ViewerScope, query: Annotated[SearchQuery, Que
 
 @router.get("/suggest")
 def suggest(scope: ViewerScope, query: Annotated[SuggestQuery, Query()]) -> Response:
+    """What the search box or a filter offers as you type: a JSON list of objects with `value`."""
     if not query.key:
         return JSONResponse(search.suggestions(scope.search(query.q)))
     if query.key not in FILTERS:
@@ -120,6 +135,7 @@ def suggest(scope: ViewerScope, query: Annotated[SuggestQuery, Query()]) -> Resp
 def side_by_side(
     request: Request, scope: ViewerScope, query: Annotated[TrendsQuery, Query()]
 ) -> Response:
+    """Six months side by side, or weeks or days, with each team's idle cost."""
     question = query.page_question(scope)
     found = scope.side_by_side(question, query.by)
     shown = Question(found.window.start_ms, found.window.end_ms, (), question.where)
@@ -128,6 +144,7 @@ def side_by_side(
 
 @router.get("/nodes")
 def nodes(request: Request, scope: ViewerScope, query: Annotated[Zoomed, Query()]) -> Response:
+    """A heat map of nodes by time, and their outages."""
     question = query.page_question(scope)
     heat = scope.nodes(question, query.rows())
 
@@ -141,6 +158,7 @@ def nodes(request: Request, scope: ViewerScope, query: Annotated[Zoomed, Query()
 def findings(
     request: Request, scope: ViewerScope, query: Annotated[FindingsQuery, Query()]
 ) -> Response:
+    """Habits, savings and waste, each with its evidence and its fix."""
     found, warnings = scope.findings(query.page_question(scope))
 
     def draw(frame: Frame) -> str:
@@ -155,6 +173,7 @@ def findings(
 
 @router.get("/bills")
 def bills(request: Request, scope: ViewerScope, query: Annotated[Grouped, Query()]) -> Response:
+    """The bill, a team's statement, closed periods and budgets."""
     question = query.question(scope, whole_month=True)
     one_team = len(question.where.get("team") or scope.teams or ()) == 1
     bill, budgets = scope.bill(question, with_jobs=one_team), scope.budgets(question)

@@ -28,24 +28,35 @@ from gpuledger.service.scope import Scope
 FILTER_KEYS = tuple(key for key in KEYS if key != "month")  # `month` sets the window
 MOST_PER_PAGE = 1000
 Values = Annotated[list[str], Field(default_factory=list, max_length=200)]
-Offset = Annotated[int, Field(ge=0, le=10**9)]
+Offset = Annotated[int, Field(ge=0, le=10**9, description="The number of rows to skip.")]
 JobOrder = Literal["cost", "gpu_hours", "idle", "latest", "activity", "coverage", "mfu"]
 
 
 class _Window(BaseModel):
     model_config = ConfigDict(extra="forbid", str_max_length=2000)
 
-    start: str | None = Field(None, description="ISO 8601 or epoch seconds.")
-    end: str | None = Field(None, description="Exclusive.")
+    start: str | None = Field(
+        None, description="ISO 8601 or epoch seconds. The default is the start of the records."
+    )
+    end: str | None = Field(
+        None, description="The same for the end, which is not part of the window."
+    )
     through: date | None = Field(
-        None, lt=date(2200, 1, 1), description="The last local day, in place of `end`."
+        None,
+        lt=date(2200, 1, 1),
+        description="The last local day, such as `2026-03-07`, in place of `end`.",
     )
     last: str | None = Field(
         None,
         pattern=r"^[1-9][0-9]{0,3}[hd]$",
-        description="Such as 24h or 7d: that long, up to `end` or the end of the records.",
+        description="A length such as `24h` or `7d`, up to `end` or the end of the records.",
     )
-    month: list[str] = Field([], max_length=200, description="One, such as 2026-03 or `last`.")
+    month: list[str] = Field(
+        [],
+        max_length=200,
+        description="One local month, such as `2026-03` or `last`, in place of `start` and `end`. "
+        "A month that is under way ends now, except for bills and budgets.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -113,16 +124,20 @@ def window_asked(pairs: Iterable[tuple[str, str]], scope: Scope) -> Window | Non
 
 
 class Grouped(Parameters):
-    by: Values
+    by: Annotated[Values, Field(description="A key to group by. Repeat it for several.")]
 
 
 class Sorted(Parameters):
-    sort: JobOrder = Field("cost", description="Amounts and times sort downwards, ratios upwards.")
+    sort: JobOrder = Field(
+        "cost", description="Amounts and times sort from the highest, ratios from the lowest."
+    )
     offset: Offset = 0
 
 
 class OfKind(Parameters):
-    finding: str | None = Field(None, description="List only this kind, such as idle_holder.")
+    finding: str | None = Field(
+        None, description="List only this kind, such as `idle_holder`. The totals stay whole."
+    )
     offset: Offset = 0
 
     @field_validator("finding")
@@ -137,9 +152,9 @@ class OfKind(Parameters):
 
 
 class Zoomed(Parameters):
-    show: Literal["activity", "mfu"] = "activity"
+    show: Literal["activity", "mfu"] = Field("activity", description="What the heat map shows.")
     offset: Offset = 0
-    count: int | None = Field(None, ge=1, le=10**9)
+    count: int | None = Field(None, ge=1, le=10**9, description="The number of rows to show.")
 
     def rows(self) -> slice:
         return slice(self.offset, self.count and self.offset + self.count)
@@ -148,4 +163,6 @@ class Zoomed(Parameters):
 class Listed(BaseModel):
     format: Literal["json", "csv"] = Field("json", description="CSV has every row, unpaged.")
     offset: Offset = 0
-    limit: int = Field(100, ge=1, le=MOST_PER_PAGE)
+    limit: int = Field(
+        100, ge=1, le=MOST_PER_PAGE, description=f"The rows in a page, at most {MOST_PER_PAGE:,}."
+    )
