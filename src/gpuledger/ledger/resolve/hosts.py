@@ -8,13 +8,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from gpuledger.config.globs import closest, is_glob
+from gpuledger.parsing.hosts import NodeNames, is_address, plain_name, short_name, without_port
 from gpuledger.store.database import Database
 from gpuledger.store.stages import stage
 
 Node = tuple[str, str]  # cluster, name
 
-_PORT = re.compile(r"^([^:]+):[0-9]+$")
-_ADDRESS = re.compile(r"[0-9.]+|.*:.*:.*")
 _NOT_A_NODE = re.compile(r"|localhost(\..*)?|.*(dcgm|metrics)-exporter.*")
 
 _SERIES = """
@@ -49,8 +48,8 @@ class _Series:
 
     @property
     def well_named(self) -> bool:
-        name = _without_port(self.host)
-        return not (self.guessed or _ADDRESS.fullmatch(name) or _NOT_A_NODE.fullmatch(name))
+        name = plain_name(self.host)
+        return not (self.guessed or is_address(name) or _NOT_A_NODE.fullmatch(name))
 
 
 @stage(
@@ -83,21 +82,15 @@ def match_hosts(db: Database, aliases: Mapping[str, str]) -> None:
 
 def _match_by_name(all_series: Iterable[_Series], known: Iterable[Node]) -> None:
     by_name: dict[str, set[Node]] = defaultdict(set)
-    by_short_name: dict[str, set[Node]] = defaultdict(set)
     for node in known:
-        by_name[node[1].lower()].add(node)
-        by_short_name[_short(node[1])].add(node)
-    clusters = {cluster for cluster, _ in known}
+        by_name[node[1]].add(node)
+    clusters, nodes = {cluster for cluster, _ in known}, NodeNames(by_name)
     for series in all_series:
-        name = _without_port(series.host)
-        found = by_name.get(name) or {
-            node
-            for node in by_short_name.get(_short(name), ())
-            # n1.east is not n1.west.
-            if name.startswith(node[1].lower() + ".") or node[1].lower().startswith(name + ".")
-        }
-        if not found and series.guessed:
-            found = {node for part in _word_runs(name) for node in by_short_name.get(part, ())}
+        names = nodes.of_host(series.host)
+        if not names and series.guessed:
+            parts = _word_runs(plain_name(series.host))
+            names = {name for part in parts for name in nodes.with_short_name(part)}
+        found = {node for name in names for node in by_name[name]}
         if series.cluster and series.cluster in clusters:
             found = {node for node in found if node[0] in (series.cluster, "")}
         if len(found) > 1:
@@ -150,7 +143,7 @@ def _name_after_hosts(all_series: list[_Series], cluster: str | None) -> None:
     names = {host.lower(): host for host in sorted({series.host for series in all_series})}
 
     def own_node(series: _Series) -> Node:
-        name = names.get(_short(series.host)) or _PORT.sub(r"\1", series.host) or "unknown"
+        name = names.get(short_name(series.host)) or without_port(series.host) or "unknown"
         return (series.cluster if cluster is None else cluster), name
 
     for series in all_series:
@@ -161,15 +154,6 @@ def _name_after_hosts(all_series: list[_Series], cluster: str | None) -> None:
     for series in sorted(all_series, key=lambda one: (one.guessed, one.first_ms, one.host)):
         if not series.node:
             series.node = first_names.setdefault(series.uuid or series.series, own_node(series))
-
-
-def _without_port(host: str) -> str:
-    return _PORT.sub(r"\1", host.strip().lower())
-
-
-def _short(host: str) -> str:
-    name = _without_port(host)
-    return name if _ADDRESS.fullmatch(name) else name.partition(".")[0]
 
 
 def _word_runs(name: str) -> set[str]:

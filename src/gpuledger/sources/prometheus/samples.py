@@ -1,12 +1,12 @@
 """The GPU samples of one span of time, for an answer that no store keeps."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 
 from gpuledger.config import Config
 from gpuledger.config.collect import PrometheusSource
 from gpuledger.config.globs import closest
+from gpuledger.parsing.hosts import NodeNames, host_of_instance
 from gpuledger.records.batch import Record
 from gpuledger.records.times import Window
 from gpuledger.sources.prometheus import PrometheusCollector
@@ -57,24 +57,21 @@ def _labels_of(
         for label in (name for key in wanted for name in spelled if name.lower() == key):
             yield label, client.listed(f"/api/v1/label/{label}/values", _GPUS, span)
 
-    missing = set(map(_short, nodes))
+    missing = set(nodes)
     for label, values in values_of(PLACE_LABELS):
-        named = {value: _node_of(value, aliases) for value in values}
-        if ours := sorted(value for value, node in named.items() if node in missing):
+        names = NodeNames(missing)
+        named = {value: names.of_host(_host(label, value, aliases)) for value in values}
+        if ours := sorted(value for value, found in named.items() if found):
             yield label, ours
-        if not (missing := missing - set(named.values())):
+        if not (missing := missing.difference(*named.values())):
             return
     for label, values in values_of(POD_LABELS if pods else ()):
         if ours := sorted(set(values) & set(pods)):
             yield label, ours
 
 
-def _node_of(value: str, aliases: Mapping[str, str]) -> str:
-    host = re.sub(r":[0-9]+$", "", value).strip("[]")
-    alias = host if host in aliases else closest(aliases, host)
-    return _short(host if alias is None else aliases[alias])
-
-
-def _short(host: str) -> str:
-    """More than the ledger would match, which does no harm."""
-    return host if re.fullmatch(r"[0-9.]+", host) else host.lower().partition(".")[0]
+def _host(label: str, value: str, aliases: Mapping[str, str]) -> str:
+    """The name by which the ledger will look for the node of a series with this label."""
+    host = host_of_instance(value) if label.lower() == "instance" else value
+    alias = closest(aliases, host)
+    return host if alias is None else aliases[alias]

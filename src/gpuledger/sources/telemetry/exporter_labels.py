@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpuledger.catalog.gpus import MIG_PROFILE
 from gpuledger.parsing.files import InputFile
+from gpuledger.parsing.hosts import host_of_instance
 
 _NODE_LABELS = ("kubernetes_node", "node", "node_name", "nodename", "k8s_node_name")
 _HOST_LABELS = ("exported_hostname", "hostname", "host")
@@ -111,7 +112,7 @@ def _amd_model(labels: Mapping[str, str]) -> str | None:
 def _host(labels: Mapping[str, str], default: Host) -> Host:
     names = [labels[key] for key in _NODE_LABELS + _HOST_LABELS if key in labels]
     if address := labels.get("instance"):
-        names.append(re.sub(r":[0-9]+$", "", address).strip("[]"))
+        names.append(host_of_instance(address))
     names = [name for name in names if name and not _LOOPBACK.fullmatch(name.lower())]
     for name in names:
         if not _EXPORTER_POD.search(name) and name != labels.get("pod"):
