@@ -1,8 +1,12 @@
+import io
 from dataclasses import replace
 
 import pytest
+from rich.console import Console
 
 from gpuledger.ledger.results import LINES, RATIOS, Group
+from gpuledger.render import terminal
+from gpuledger.render.document import Document, Row, Table
 
 
 def row(text, name):
@@ -102,3 +106,32 @@ def test_a_job(drawn, job):
 def test_pooling_is_marked_when_it_could_show(drawn, report, figures, pooled_gpu_hours, marked):
     groups = [Group({"team": "nlp"}, figures(pooled_gpu_hours=pooled_gpu_hours))]
     assert ("*75%" in drawn(replace(report, groups=groups))) == marked
+
+
+def _shown(table, width):
+    console = Console(file=io.StringIO(), width=width, color_system=None)
+    terminal.draw(Document("", lambda page: [table], dict, list), console)
+    return console.file.getvalue()
+
+
+@pytest.mark.parametrize("width", [80, 100])
+@pytest.mark.parametrize("if_wide", [None, "split", "list", "threes"])
+@pytest.mark.parametrize(("texts", "figures"), [(1, 0), (2, 0), (1, 14), (3, 3), (7, 2)])
+def test_no_table_is_wider_than_the_terminal_or_loses_a_word(width, if_wide, texts, figures):
+    cells = [" ".join(f"text-{n}-{word}" for word in range(14)) for n in range(texts)]
+    cells += [f"${n},000,000" for n in range(figures)]
+    header = [f"column-{n}" for n in range(len(cells))]
+    text = _shown(Table(header, [Row(cells)], text_columns=texts, if_wide=if_wide), width)
+    assert max(map(len, text.splitlines())) <= width
+    assert set(text.split()) == set(" ".join([*header, *cells]).split())
+
+
+@pytest.mark.parametrize("width", [80, 100])
+def test_attempts_on_a_clouds_nodes_fit_and_a_reason_names_its_wait(drawn, job, width):
+    nodes = [f"ip-10-0-186-19{n}.ec2.internal" for n in range(4)]
+    (first,) = job.attempts
+    running = replace(first, state="RUNNING", nodes=nodes, gpus=32, pods=4, wait_reason="No quota.")
+    text = drawn(replace(job, attempts=[running]), width=width)
+    assert max(map(len, text.splitlines())) <= width
+    assert all(words in text for words in (nodes[0], "2026-03-02 01:05:00", "32 in 4 pods"))
+    assert "Why it waited to start (5 min): No quota." in text

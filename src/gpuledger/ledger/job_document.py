@@ -138,6 +138,7 @@ def _facts(report: JobReport) -> dict[str, str]:
 def _attempt_table(report: JobReport) -> Table:
     rows: list[Row] = []
     before: list[str] = []
+    waits_by_reason: dict[str, list[str]] = {}
     for attempt in report.attempts:
         cells = [
             attempt.state or numbers.UNKNOWN,
@@ -151,10 +152,17 @@ def _attempt_table(report: JobReport) -> Table:
             absent = numbers.UNKNOWN if attempt.start and not first else numbers.DASH
             cells.append(dates.duration(seconds) if seconds >= 0 else absent)
         rows.append(Row([*cells, _gpus(attempt) or numbers.DASH]))
+        if attempt.wait_reason:
+            waits = waits_by_reason.setdefault(attempt.wait_reason, [])
+            if attempt.submit and attempt.start and attempt.submit < attempt.start:
+                waits.append(cells[3])
     header = ["attempt", f"start ({report.timezone})", "nodes", "waited", "ran", "GPUs"]
-    reasons = dict.fromkeys(filter(None, (attempt.wait_reason for attempt in report.attempts)))
-    notes = [f"Why it waited: {reason}" for reason in list(reasons)[-3:]]
-    return Table(header, rows, notes, text_columns=3, if_wide="split")
+    # With the waits that it explains, so that it does not pass for the state of a running job.
+    notes = [
+        f"Why it waited to start ({listing(waits, 3)}): {why}" if waits else f"Why it waited: {why}"
+        for why, waits in list(waits_by_reason.items())[-3:]
+    ]
+    return Table(header, rows, notes, text_columns=3)
 
 
 def _nodes(nodes: Sequence[str], before: Sequence[str]) -> str:

@@ -222,7 +222,7 @@ class Table(Block):
         """The fewest tables, of even size, that are at most `width` characters wide."""
         lines = [self.header, *(row.cells for row in self.rows)]
         first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-        room = width - min(first, width // 3)
+        room, parts = width - min(first, width // 3), [slice(None)]
         for count in range(1, len(widths) + 1):
             size = -(-len(widths) // count)
             parts = [slice(start, start + size) for start in range(0, len(widths), size)]

@@ -144,19 +144,26 @@ class _Writer:
     def _table(self, table: Table) -> None:
         screen = self._screen
         for part in table.split(screen.width, GAP) if table.if_wide == "split" else [table]:
-            rows = [[self._text(cell, "note") for cell in part.header]]
-            rows += [[self._text(cell, row.style) for cell in row.cells] for row in part.rows]
-            left = [part.is_text(column) for column in range(len(part.header))]
-            if part.tree:
-                self._add_tree(part.rows, rows, left)
-            if part.set_off:
-                screen.gap()
             if part.if_wide == "list":
-                screen.columns_or_lists(rows, left)
-            else:
+                if part.set_off:
+                    screen.gap()
+                screen.columns_or_lists(*self._cells(part))
+                continue
+            for number, (rows, left) in enumerate(screen.in_parts(*self._cells(part))):
+                if part.set_off or number:
+                    screen.gap()
                 screen.columns(rows, left)
         for note in table.notes:
             screen.say(note, "dim")
+
+    def _cells(self, table: Table) -> tuple[list[list[RichText]], list[bool]]:
+        """Its rows, with the header first, and whether each column aligns left."""
+        rows = [[self._text(cell, "note") for cell in table.header]]
+        rows += [[self._text(cell, row.style) for cell in row.cells] for row in table.rows]
+        left = [table.is_text(column) for column in range(len(table.header))]
+        if table.tree:
+            self._add_tree(table.rows, rows, left)
+        return rows, left
 
     def _add_tree(self, tree: Sequence[Row], rows: list[list[RichText]], left: list[bool]) -> None:
         """Put branches before the first cells, and a column of bars after them if there is room."""
