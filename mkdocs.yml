@@ -6,8 +6,14 @@ theme:
   font: false # nothing is fetched from other hosts
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
   palette:
-    - {media: "(prefers-color-scheme: light)", scheme: default}
-    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+    # Without the first entry, a browser keeps the colours of its first visit.
+    - {media: "(prefers-color-scheme)", toggle: {icon: lucide/sun-moon, name: Use light colours}}
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: {icon: lucide/sun, name: Use dark colours}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: {icon: lucide/moon, name: Follow the system}
 extra_css: [site.css]
 
 markdown_extensions:
@@ -49,4 +55,4 @@ nav:
       - reference/python.md
       - gpus.md
       - models.md
-  - About: [methods.md, changelog.md, contributing.md]
+  - About: [methods.md, Changelog: changelog.md, contributing.md]

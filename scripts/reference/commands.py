@@ -11,7 +11,7 @@ from gpuledger.cli.commands import Command, Positional
 from gpuledger.cli.overview import commands_by_audience, topic_page
 from scripts.reference._markdown import code, table
 
-_FEWEST_SHARING = 5
+_FEWEST_SHARING = 4
 _INTRODUCTION = """\
 # Commands
 
@@ -31,33 +31,33 @@ def page() -> str:
         "## Shared options",
         "These options mean the same in every command that links here. Every command also takes "
         "`-h` or `--help`, and `gpuledger --version` prints the version.",
-        _table(shared.values()),
+        _list(shared.values()),
     ]
     for name, one in commands.items():
         parts += _section(name, one, shared)
     return "\n\n".join(parts)
 
 
-def _shared_options(commands: Iterable[Command]) -> dict[tuple[str, str], click.Option]:
+def _shared_options(commands: Iterable[Command]) -> dict[tuple[str, str], click.Parameter]:
     """Those that many commands have, by their flag and help. The most common come first."""
-    options = [one for command in commands for one in _options(command)]
+    options = [one for command in commands for one in command.params]
     examples = {_key(one): one for one in reversed(options)}
     counts = Counter(map(_key, options)).most_common()
     return {key: examples[key] for key, count in counts if count >= _FEWEST_SHARING}
 
 
 def _section(
-    name: str, command: Command, shared: dict[tuple[str, str], click.Option]
+    name: str, command: Command, shared: dict[tuple[str, str], click.Parameter]
 ) -> Iterator[str]:
     yield f"## gpuledger {name}"
     yield _prose(command.description)
     yield code("\n".join(command.examples), "sh")
-    own = [one for one in command.params if isinstance(one, Positional) or _key(one) not in shared]
+    own = [one for one in command.params if _key(one) not in shared]
     if own:
-        yield _table(own)
+        yield _list(own)
     flags = [
-        f"`{_usage(one) if isinstance(one.type, click.Choice) else one.opts[0]}`"
-        for one in _options(command)
+        f"`{one.opts[0] if _is_plain_option(one) else _usage(one)}`"
+        for one in command.params
         if _key(one) in shared
     ]
     takes = f"It {'also ' * bool(own)}takes these [shared options](#shared-options): "
@@ -65,17 +65,20 @@ def _section(
     yield f"{takes}{', '.join(flags)}. {more}" if flags else more
 
 
-def _table(parameters: Iterable[click.Parameter]) -> str:
-    rows = []
+def _list(parameters: Iterable[click.Parameter]) -> str:
+    """Not a table, whose columns are too narrow on a phone, and cannot hold `a|b`."""
+    items = []
     for one in parameters:
-        text = one.meaning if isinstance(one, Positional) else one.help
-        meaning, _, default = text.partition(" Default: ")
+        meaning, _, default = _help(one).partition(" Default: ")
         given = one.to_info_dict()["default"]
         default = f"`{given}`" if given else _prose(default.removesuffix("."))
-        rows.append([f"`{_usage(one)}`", _prose(meaning), "required" if one.required else default])
-    if any(default for *_, default in rows):
-        return table(["Option", "Meaning", "Default"], rows)
-    return table(["Option", "Meaning"], (row[:2] for row in rows))
+        end = " Required." if one.required else f" Default: {default}." if default else ""
+        items.append(f"- **`{_usage(one)}`**: {_prose(meaning)}{end}")
+    return "\n".join(items)
+
+
+def _help(one: click.Parameter) -> str:
+    return one.meaning if isinstance(one, Positional) else one.help or ""
 
 
 def _usage(one: click.Parameter) -> str:
@@ -94,12 +97,12 @@ def _prose(text: str) -> str:
     return "`".join(parts)
 
 
-def _options(command: Command) -> list[click.Option]:
-    return [one for one in command.params if isinstance(one, click.Option)]
+def _is_plain_option(one: click.Parameter) -> bool:
+    return isinstance(one, click.Option) and not isinstance(one.type, click.Choice)
 
 
-def _key(option: click.Option) -> tuple[str, str]:
-    return option.opts[0], option.help or ""
+def _key(one: click.Parameter) -> tuple[str, str]:
+    return one.opts[0], _help(one)
 
 
 def _link(name: str) -> str:

@@ -26,9 +26,11 @@ that it switches an alert on, and is an error in a `match`. Values are written i
   no comma. Money is in the configured [`currency`](#currency).
 - **A date or time:** `2026-03-01`, `2026-03-01T14:30` or `2026-03-01T14:30Z`. A date means its
   first moment, and a time without a zone is in the configured [`timezone`](#timezone).
+- **`from` and `until`:** a date or time at which an entry begins to apply, and the first at which
+  it stops. Without them it has no beginning or no end.
 - **An absolute path:** one that starts with `/` or `~`.
 - **A secret:** `{env: NAME}` for an environment variable, or `{file: /path}` for a file with an
-  absolute path. The secret itself never stands in the configuration.
+  absolute path. The secret itself is never written in the configuration.
 
 No length of time or amount may be negative. Upper limits of a billion or more are not shown."""
 
@@ -55,12 +57,23 @@ def _inside(parent: Key, path: str, first_seen: dict[type, str]) -> Iterator[str
         yield f"It takes the same keys as [`{first}`](#{first.replace('.', '')})."
         return
     if plain := [key for key in keys if key.section is None]:
-        yield "\n".join(_item(f"**`{key.name}`** ({key.form}). {key.meaning}") for key in plain)
+        yield "\n".join(map(_item, _plain(plain)))
     for key in keys:
         if key.section:
             yield f"### {path}.{key.name}"
             yield _wrapped(_described(key))
             yield from _inside(key, f"{path}.{key.name}", first_seen)
+
+
+def _plain(keys: list[Key]) -> Iterator[str]:
+    """Many entries have `from` and `until`, so only the opening describes that pair."""
+    dates = {"from", "until"}
+    dated = dates <= {key.name for key in keys}
+    for key in keys:
+        if not (dated and key.name in dates):
+            yield f"**`{key.name}`** ({key.form}). {key.meaning}"
+    if dated:
+        yield "**`from`**, **`until`** (a date or time). When the entry applies."
 
 
 def _described(key: Key) -> str:

@@ -91,7 +91,7 @@ def page() -> str:
     window = {n: field for n, field in Parameters.model_fields.items() if n not in FILTER_KEYS}
     parts = [
         _INTRODUCTION.strip(),
-        table(["status", "cause"], _ERRORS.items()),
+        table(["Status", "Cause"], _ERRORS.items()),
         "## Shared parameters\n\n### Window and filters",
         f"{_parameters(window)}\n- {', '.join(f'`{key}`' for key in FILTER_KEYS)}: "
         "Keep only this value of [the key](../commands.md#keys), as `--where` does. "

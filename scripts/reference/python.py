@@ -38,7 +38,7 @@ def page() -> str:
         if not name.startswith("_")
     ]
     parts += [*_function("page"), "## Page", inspect.getdoc(gpuledger.Page) or ""]
-    parts += [table(["member", "meaning"], members), "## InputError", _ERROR]
+    parts += [table(["Member", "Meaning"], members), "## InputError", _ERROR]
     parts += ["## Types", "The signatures use these names.", code(_types(), "python")]
     return "\n\n".join(parts)
 

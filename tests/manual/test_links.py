@@ -36,3 +36,9 @@ def test_every_page_is_in_the_sites_menu_once():
     pages = [path.relative_to(ROOT / "docs").as_posix() for path in (ROOT / "docs").rglob("*.md")]
 
     assert sorted(re.findall(r"[\w/-]+\.md", str(menu))) == sorted(pages)
+
+
+def test_no_table_has_a_pipe_in_code():
+    """GitHub needs a backslash before it, which the site would show, and a reader would copy."""
+    for page in (ROOT / "docs").rglob("*.md"):
+        assert not re.findall(r"(?m)^\|.*\\\|.*", page.read_text("utf-8")), page
