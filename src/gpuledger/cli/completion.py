@@ -116,7 +116,7 @@ def _values(command: str | None, flag: str, typed: str) -> Iterable[str]:
         case "--model":
             from gpuledger.catalog.models import shipped_models
 
-            return [model.name for model in shipped_models()]
+            return [model.name for model in shipped_models() if model.name]
         case "--timezone":
             from zoneinfo import available_timezones
 
