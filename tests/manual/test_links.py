@@ -31,6 +31,21 @@ def test_the_readme_the_changelog_and_messages_name_pages_that_exist():
     assert sorted(filter(is_broken, links)) == []
 
 
+def test_pictures_exist_and_the_changelog_links_only_to_its_own_headings():
+    """The site shows the changelog from another folder, where a path would lead nowhere."""
+    changelog = ROOT / "CHANGELOG.md"
+    links = re.findall(r"\]\((?!https?:)([^)]+)\)", changelog.read_text("utf-8"))
+    pictures = [
+        page.parent / path
+        for page in (ROOT / "docs").rglob("*.md")
+        for path in re.findall(r"!\[[^]]*\]\(([^)]+)\)", page.read_text("utf-8"))
+    ]
+
+    assert set(links) <= {f"#{anchor}" for anchor in anchors(changelog)}
+    assert pictures
+    assert [path for path in pictures if not path.is_file()] == []
+
+
 def test_every_page_is_in_the_sites_menu_once():
     menu = yaml.safe_load((ROOT / "mkdocs.yml").read_text("utf-8"))["nav"]
     pages = [path.relative_to(ROOT / "docs").as_posix() for path in (ROOT / "docs").rglob("*.md")]
