@@ -133,6 +133,7 @@ SAME = {
         "compare": (datetime(2026, 3, 2), "2026-03-05"),
     },
     "job 00 --rate 2.5": {"job_id": "00", "rate": Decimal("2.5")},
+    "job --where team=nlp": {"where": {"team": "nlp"}},
     "findings --top 5 --rate 3": {"top": np.int64(5), "rate": np.float64(3)},
     "sql 'SELECT job FROM jobs ORDER BY 1'": {"query": "SELECT job FROM jobs ORDER BY 1"},
     "bill --by team,job --share use --invoice 3000.10": {
@@ -255,6 +256,11 @@ def test_a_result_without_rows_has_the_same_columns(site, name, keywords, types)
 
     assert (len(empty), empty.schema) == (0, function(**keywords).schema)
     assert {column: empty.schema.field(column).type for column in types} == types
+
+
+def test_a_list_without_jobs_has_the_same_columns(site):
+    none, some = (gpuledger.job(where={"team": team}) for team in ("nobody", "nlp"))
+    assert (len(none), len(some), none.schema) == (0, 15, some.schema)
 
 
 def test_a_period_is_closed_and_reopened(site):

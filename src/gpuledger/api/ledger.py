@@ -28,14 +28,15 @@ from gpuledger.findings.document import MOST_LISTED, findings_document
 from gpuledger.findings.finder import ask
 from gpuledger.findings.reports import report_as
 from gpuledger.ingest.files import Inputs, open_inputs
-from gpuledger.ledger.export import report_rows
+from gpuledger.ledger.export import JOB_FACTS, flat, report_rows
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.report_document import report_document
-from gpuledger.ledger.results import Report
+from gpuledger.ledger.results import Figures, Report
 from gpuledger.parsing.times import Moment
 from gpuledger.render.document import Document
 
 _OF_FIGURES = texts("evidence", "flop_convention", "mfu_peak")
+_LATEST_JOBS = texts(*JOB_FACTS) | floats("gpu_count", *flat(Figures({}, {}, {}))) | _OF_FIGURES
 _FINDINGS = (
     texts("kind", "cause", "summary", "owner", "job_id")
     | ints("jobs")
@@ -112,7 +113,7 @@ def _are_equal(rows: Sequence[Mapping[str, Any]], others: Sequence[Mapping[str, 
 
 
 def job(
-    job_id: str | int,
+    job_id: str | int | None = None,
     files: Files | None = None,
     *,
     where: Where | None = None,
@@ -136,7 +137,8 @@ def job(
     """One job or array: a row for each of its GPUs, or one row where none is known.
 
     Its page has the verdict, and what to ask for next time. Given no files, a job that is not in
-    the store is looked up in Slurm or Kubernetes.
+    the store is looked up in Slurm or Kubernetes. Without `job_id`, a row is one of your jobs in
+    the store, the latest first; `where` may name another user or a team.
     """
     with Call(locals()) as call:
         from gpuledger.ingest.asking import Named
@@ -144,7 +146,10 @@ def job(
 
         live = Named(slurm, kubernetes, values.texts(prometheus or ()))
         settings, inputs = live.settle(call.settings()), call.inputs_with_logs()
-        found = asking.ask(inputs, settings, asking.plain_id(str(job_id)), call.question(settings))
+        question = call.question(settings)
+        if job_id is None:
+            return call.result(asking.ask_latest(inputs, settings, question, "csv"), _LATEST_JOBS)
+        found = asking.ask(inputs, settings, asking.plain_id(str(job_id)), question)
         columns = texts("job_id", "node", "gpu", "gpu_model") | _OF_FIGURES
         return call.result(found.document(settings), columns)
 
