@@ -28,6 +28,7 @@ READ = {
     "SUDO_USER USER": "The admin that `doctor` puts in its starter configuration.",
     "NOTIFY_SOCKET": "systemd sets this, and the service reports its health there.",
     "TERM": "If it is `dumb`, `watch` shows no live line.",
+    "_GPULEDGER_COMPLETE": "The script of `gpuledger completion` sets this when you press Tab.",
 }
 OF_LIBRARIES = {
     "XDG_CONFIG_HOME": "On Linux, the folder that holds `gpuledger/gpuledger.yaml`, in place of "
