@@ -105,6 +105,15 @@ def test_explain_prices_the_whole_allocation_from_the_store_or_from_files(site):
     assert "no records of job 701" in run("explain", "t", "--job", 701).err
 
 
+def test_a_cause_that_no_trace_shows_has_an_unknown_part_of_the_overhead(site):
+    folder, *_ = site
+    one_rank = Run(**SLOW).write("t", [0], gpuledger={"job": "701"}, began_s=BEGAN_S)
+    job = answer("job", 701, *sorted(folder.glob("*.csv")), one_rank, "--rate", 2)
+    (late,) = (one for one in job["overhead_causes"] if not one["measured"])
+    assert [late[key] for key in ("share", "gpu_hours", "cost")] == [None] * 3
+    assert late["cause"] == "straggler"
+
+
 def test_a_trace_can_be_given_to_a_job_undone_and_forgotten(site):
     folder, options, _ = site
     store = "--store", "copy"

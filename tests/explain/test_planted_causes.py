@@ -65,8 +65,9 @@ def test_one_rank_shows_no_straggler_and_says_so():
     simulated = Run(**SLOW)
     result = answer("explain", simulated.write("traces", [0]))
     causes, truth = by_cause(result), simulated.ranks[0].truth
-    assert (causes["straggler"]["share"], causes["straggler"]["measured"]) == (0, False)
-    assert [causes["straggler"][key] for key in ("step_ms", "gain_share")] == [None, None]
+    figures = ("share", "gpu_hours", "cost", "cost_per_day", "step_ms", "gain_share", "gain_cost")
+    assert {causes["straggler"][name] for name in figures} == {None}
+    assert causes["straggler"]["measured"] is False
     exposed = (truth["straggler"] + truth["network"]) / truth.total()
     assert causes["network"]["share"] == pytest.approx(exposed, abs=0.005)
     assert result["slowest_rank"] is None

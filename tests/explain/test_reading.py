@@ -267,5 +267,6 @@ def test_any_damage_gives_an_answer_or_our_own_error(trace, data):
         capture = [Trace("trace.json", rank) for rank in read(damaged)]
         document = explain_document(explain(capture, Config(), Stated()))
         result = json.loads(json.dumps(document.as_json(), allow_nan=False))
-        assert sum(one["share"] for one in result["causes"]) == pytest.approx(1)
+        shares = [one["share"] for one in result["causes"] if one["measured"]]
+        assert sum(shares) == pytest.approx(1)
         assert document.content(page=True)

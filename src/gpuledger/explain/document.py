@@ -280,19 +280,23 @@ def _assumptions(found: Explanation) -> list[Assumption]:
 
 def _cause_json(found: Explanation, cause: Cause) -> dict[str, Any]:
     expected = predicted_ms(found.prediction) if found.prediction else {}
-    expected_ms, gain = expected.get(cause.cause), cause.gain_share if cause.measured else None
+    expected_ms = expected.get(cause.cause)
+
+    def if_measured(figure: float | None) -> float | None:
+        return figure if cause.measured else None
+
     return {
         "cause": cause.cause,
-        "share": cause.share,
+        "share": if_measured(cause.share),
         "measured": cause.measured,
-        "gpu_hours": cause.share * found.gpu_hours,
-        "cost": found.cost(cause.share),
-        "cost_per_day": found.cause_per_day(cause),
-        "step_ms": found.profile.cause_step_ms(cause.cause) if cause.measured else None,
+        "gpu_hours": if_measured(cause.share * found.gpu_hours),
+        "cost": if_measured(found.cost(cause.share)),
+        "cost_per_day": if_measured(found.cause_per_day(cause)),
+        "step_ms": if_measured(found.profile.cause_step_ms(cause.cause)),
         "predicted_step_ms": expected_ms,
         "predicted_share": expected_ms and expected_ms / sum(expected.values()),
-        "gain_share": gain,
-        "gain_cost": None if gain is None else found.cost(gain),
+        "gain_share": if_measured(cause.gain_share),
+        "gain_cost": if_measured(found.cost(cause.gain_share)),
         "mfu_without": found.mfu_without(cause),
         "evidence": cause.evidence,
         "action": cause.action,
@@ -303,7 +307,7 @@ def _rows(found: Explanation, earlier: Explanation | None) -> list[dict[str, Any
     rows = [_cause_json(found, cause) for cause in found.causes]
     for before in _rows(earlier, None) if earlier else ():
         row = next(row for row in rows if row["cause"] == before["cause"])
-        row["earlier_share"] = before["share"] if before["measured"] else None
+        row["earlier_share"] = before["share"]
         row["earlier_step_ms"] = before["step_ms"]
     return rows
 

@@ -188,19 +188,21 @@ def _table(found: Overhead, shown: Sequence[Part]) -> Table:
     return Table(["cause", "GPU-hours", "share", "cost"][:columns], rows, tree=True)
 
 
+def _part_json(found: Overhead, part: Part) -> dict[str, Any]:
+    measured = found.is_measured(part.cause)
+    return {
+        "cause": part.cause,
+        "share": part.gpu_hours / found.gpu_hours if measured and found.gpu_hours else None,
+        "gpu_hours": part.gpu_hours if measured else None,
+        "cost": part.cost if measured else None,
+        "scaled": part.cause != UNTRACED,
+        "measured": measured,
+    }
+
+
 def _json(found: Overhead) -> dict[str, Any]:
     return {
-        "overhead_causes": [
-            {
-                "cause": part.cause,
-                "share": part.gpu_hours / found.gpu_hours if found.gpu_hours else None,
-                "gpu_hours": part.gpu_hours,
-                "cost": part.cost,
-                "scaled": part.cause != UNTRACED,
-                "measured": found.is_measured(part.cause),
-            }
-            for part in found.parts
-        ],
+        "overhead_causes": [_part_json(found, part) for part in found.parts],
         "traces": [
             {
                 "job_id": job.job_id,
