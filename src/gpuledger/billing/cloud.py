@@ -12,7 +12,8 @@ from gpuledger.ledger import cloud_costs
 from gpuledger.ledger.book import Book
 from gpuledger.ledger.question import Question
 from gpuledger.ledger.selection import Selection
-from gpuledger.records.caveats import of_figure
+from gpuledger.ledger.warnings import of_sources
+from gpuledger.records.caveats import COST, bearing_on, of_figure
 from gpuledger.records.times import DAWN_MS, DUSK_MS, Window
 from gpuledger.render.document import Blocks, Document, Headline, Row, Table, Text, Warnings
 from gpuledger.render.numbers import counted
@@ -204,15 +205,16 @@ def reconciliation_document(book: Book, question: Question) -> Document:
         raise InputError("the cost export has no charge in that time", "Leave out the dates.")
     period, currency = period_of(window, book.zone).name, book.config.currency
     title, data = f"The cloud's costs for {period}", as_json(costs)
-    note = Text("Each of its GPU instances is a node, and each node has its cost.", "note")
     texts = cloud_warnings(costs, currency)
+    matched = "Each of its GPU instances is a node, and each node has its cost."
+    ending = [Warnings()] if texts else [Text(matched, "note"), Warnings()]
     steps = {"total": costs.total, **costs.steps, "in_ledger": costs.in_ledger}
     return Document(
         title,
-        lambda _: [Headline(title), *cloud_tables(costs, currency), Warnings() if texts else note],
+        lambda _: [Headline(title), *cloud_tables(costs, currency), *ending],
         lambda: {"period": period, "currency": currency, **data},
         lambda: [{"step": name, "amount": value} for name, value in steps.items()],
-        warnings=texts,
+        warnings=[*texts, *bearing_on(COST, of_sources(book, window))],
     )
 
 

@@ -12,7 +12,7 @@ from gpuledger import progress
 from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.errors import InputError, Notice
-from gpuledger.ingest.cost_exports import refuse_ambiguous
+from gpuledger.ingest.cost_exports import check_export
 from gpuledger.ingest.covers import FileCovers, add_covers, check_cluster, parse_covers
 from gpuledger.ledger.book import Book, open_book
 from gpuledger.parsing.files import InputFile, ReadOptions
@@ -47,7 +47,8 @@ def open_inputs(inputs: Inputs, config: Config) -> Iterator[Book]:
     if inputs.paths is not None:
         with scratch() as transaction:
             read, _ = read_into(transaction, inputs, config)
-            refuse_ambiguous(transaction)
+            doubts = check_export(transaction, config.currency)
+            RecordWriter(transaction).add(Notice("cost_export", doubt) for doubt in doubts)
             _add_jobs_of_lone_logs(transaction, read, inputs, config)
             with progress.task(_ADDING), open_book(transaction, config, zone_of(config)) as book:
                 yield book
@@ -169,10 +170,12 @@ def _read_all(
 ) -> Iterator[FileRead | InputError]:
     """What each file gave, or why it is not one of ours."""
     if not transaction.workers:
-        yield from (_read(writer, InputFile(path, options), cluster) for path in paths)
+        for position, path in enumerate(paths):
+            yield _read(writer, InputFile(path, options, position=position), cluster)
         return
     work = partial(_stage, options=options, cluster=cluster)
-    results = transaction.workers.run(transaction, work, [path.absolute() for path in paths])
+    numbered = list(enumerate(path.absolute() for path in paths))
+    results = transaction.workers.run(transaction, work, numbered)
     for path, (outcome, staged) in zip(paths, results, strict=True):
         writer.take_over(staged)
         yield outcome if isinstance(outcome, InputError) else replace(outcome, path=path)
@@ -180,12 +183,12 @@ def _read_all(
 
 def _stage(
     transaction: Transaction,
-    path: Path,
+    numbered: tuple[int, Path],
     options: ReadOptions,
     cluster: str | None,
 ) -> tuple[FileRead | InputError, Staged]:
-    writer = RecordWriter(transaction)
-    return _read(writer, InputFile(path, options), cluster), writer.hand_over()
+    (position, path), writer = numbered, RecordWriter(transaction)
+    return _read(writer, InputFile(path, options, position=position), cluster), writer.hand_over()
 
 
 def _read(writer: RecordWriter, file: InputFile, cluster: str | None) -> FileRead | InputError:

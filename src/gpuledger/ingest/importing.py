@@ -12,7 +12,7 @@ from gpuledger.config import Config
 from gpuledger.config.settings import store_of, zone_of
 from gpuledger.ingest.compaction import merge
 from gpuledger.ingest.corrections import Corrections, corrections
-from gpuledger.ingest.cost_exports import refuse_ambiguous, withdrawn_costs
+from gpuledger.ingest.cost_exports import check_export
 from gpuledger.ingest.files import Inputs, read_into
 from gpuledger.ledger.resolve.incremental import BOOKKEEPING
 from gpuledger.records.caveats import as_caveat
@@ -70,8 +70,7 @@ def import_files(
         merge(transaction, config)
         warnings = [] if new_cluster else check_cluster_name(before, transaction, origin)
         if origin.rows.get("costs"):
-            refuse_ambiguous(transaction, int(origin.id))
-            warnings += withdrawn_costs(before, transaction, config.currency)
+            warnings += check_export(transaction, config.currency, before, int(origin.id))
         corrected = corrections(before, transaction) if origin.rows.get("attempts") else None
         if corrected and corrected.run_again:
             warnings.append(_run_again(corrected.run_again))

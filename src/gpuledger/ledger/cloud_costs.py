@@ -62,10 +62,13 @@ def price_nodes(db: Database, window: Window) -> None:
 
 
 def standing_charges(db: Database, store: Snapshot, file: StoredFile) -> pa.Table:
-    """A month's charges, less those that later exports replace."""
+    """A month's charges, less those that later exports replace.
+
+    It leaves `stored_costs` and `standing_costs` in `db`: see restated_costs.sql.
+    """
     db.view("stored_costs", conform(store.read(file), COSTS))
     _replace_restated(db, longest_ms=LONGEST_CHARGE_MS)
-    return db.arrow("FROM standing_costs").cast(_CHARGES)
+    return db.arrow(f"SELECT {', '.join(_CHARGES.names)} FROM standing_costs").cast(_CHARGES)
 
 
 def _standing(book: Book, file: StoredFile) -> pa.Table:

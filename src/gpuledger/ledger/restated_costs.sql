@@ -2,12 +2,28 @@
 -- goes by itself. Nothing in a file says whether it is another part of an export or another version
 -- of it, but only a version charges for the same things at the same time again.
 CREATE OR REPLACE TEMP TABLE cost_files AS
-SELECT *, row_number() OVER (ORDER BY batch, read_ns, file_id, bill) AS file FROM (
+WITH files AS (
+    -- A month's tax or fee does not show that a file covers all that month.
     SELECT hash(account, billing_period) AS bill, coalesce(import_number, 0) AS batch, file_id,
-        max(read_ns) AS read_ns, min(start_ms) AS start_ms, max(end_ms) AS end_ms,
-        bool_or(kind = 'machine') AS has_machines
-    FROM stored_costs GROUP BY ALL)
-QUALIFY count(*) OVER (PARTITION BY bill) > 1;
+        max(read_ns) AS read_ns, max(folder) AS folder, bool_or(kind = 'machine') AS has_machines,
+        coalesce(min(start_ms) FILTER (is_use), min(start_ms)) AS start_ms,
+        coalesce(max(end_ms) FILTER (is_use), max(end_ms)) AS end_ms
+    FROM (SELECT *, kind = 'machine' OR end_ms - start_ms <= 25 * hour_ms() AS is_use
+        FROM stored_costs)
+    GROUP BY ALL
+), reaches AS (
+    -- A month-to-date export grows at its end, so of folders or files that come together and begin
+    -- alike, the shorter is the older. The rest count in the order in which they were named.
+    SELECT *, min(read_ns) OVER of_folder AS folder_ns,
+        if(min(start_ms) OVER of_folder = min(start_ms) OVER of_import,
+            max(end_ms) OVER of_folder, max(end_ms) OVER of_import) AS folder_end_ms,
+        if(start_ms = min(start_ms) OVER of_folder, end_ms, max(end_ms) OVER of_folder) AS reach_ms
+    FROM files WINDOW of_import AS (PARTITION BY bill, batch),
+        of_folder AS (PARTITION BY bill, batch, folder)
+)
+SELECT bill, batch, file_id, start_ms, end_ms, has_machines, row_number() OVER (
+    ORDER BY batch, folder_end_ms, folder_ns, reach_ms, read_ns, file_id, bill) AS file
+FROM reaches QUALIFY count(*) OVER (PARTITION BY bill) > 1;
 
 -- A row goes by its costliest line.
 CREATE OR REPLACE TEMP VIEW filed_costs AS
@@ -67,9 +83,16 @@ WITH sharing AS (
 ), repeated AS (
     SELECT file, line, start_ms FROM cost_hours
     WHERE last_file > file AND last_file IN (FROM restating)
+), copied AS (
+    -- The very same charge counts once, however little else two files have in common.
+    SELECT file, line, start_ms, terms FROM filed_costs WHERE file IS NOT NULL
+    QUALIFY file < max(file) OVER (PARTITION BY payee, sku, start_ms, end_ms, terms, effective)
 )
-SELECT kind, resource, start_ms, end_ms, terms, effective, billed, machine
+SELECT kind, resource, c.start_ms, end_ms, c.terms, effective, billed, machine, c.file, c.line,
+    coalesce(import_number, 0) AS batch
 FROM filed_costs c ANTI JOIN repeated USING (file, line, start_ms)
+ANTI JOIN copied d ON d.file = c.file AND d.line = c.line AND d.start_ms = c.start_ms
+    AND d.terms IS NOT DISTINCT FROM c.terms
 WHERE NOT EXISTS (FROM replaced r
     WHERE r.file = c.file AND c.start_ms < r.end_ms AND r.start_ms < c.end_ms);
 

@@ -56,6 +56,7 @@ class InputFile:
     used_timezone: bool = False
     encodings: tuple[str, ...] = ENCODINGS  # those that it may be in
     content: bytes | None = None  # of a sheet or a command's output; the path then only names it
+    position: int = 0  # among the files that were given together
 
     @classmethod
     def printed(cls, command: str, text: str = "") -> Self:

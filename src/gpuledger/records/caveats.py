@@ -17,7 +17,7 @@ _FIGURES = {
         *("gpu_resource_unknown", "gpu_shares_unknown", "pod_without_node", "kube_state_partial"),
         *("rows_in_text", "no_job_ids", "pods_snapshot", "kubernetes_past", "slurm_purged"),
     ),
-    "cost": ("forgeable",),
+    "cost": ("forgeable", "cost_export"),
     "unmeasured": ("jobstats", "unit_unknown", "utilization_scale", "late_samples"),
     "idle": ("gpu_indices", "gpu_indices_unreadable", "partition_without_gpu", "gpu_assumed"),
     "effective": ("no_steps", "no_shape", "sharded_count", "resume_unknown", "unread_log"),

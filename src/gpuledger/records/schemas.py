@@ -207,7 +207,8 @@ COSTS = pa.schema(
         ("sku", _TEXT),  # digests of what it charges for, with the costliest last
         ("read_ns", _WHOLE),  # puts the files of one import in order
         ("import_number", pa.int32()),
-        ("lacks_sku", pa.bool_()),  # none of its lines has a SkuId
+        ("lacks_sku", pa.bool_()),  # none of its lines has a SkuId, or a scale set's member
+        ("folder", _WHOLE),  # a digest of the file's folder, as clouds give each version its own
     ]
 )
 

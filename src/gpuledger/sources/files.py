@@ -73,7 +73,9 @@ def read(file: InputFile, format: Format) -> Iterator[Record]:
 def _sheets(file: InputFile) -> Iterator[InputFile]:
     for name, content in file.sheets.items():
         label = f"{file.path.name} [{name.replace('/', ' ')}]"
-        yield InputFile(file.path.with_name(label), file.options, content=content)
+        yield InputFile(
+            file.path.with_name(label), file.options, content=content, position=file.position
+        )
 
 
 def _read_sheets(file: InputFile) -> Iterator[Record]:

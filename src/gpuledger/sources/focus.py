@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import time
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -95,7 +94,8 @@ def _read(file: InputFile) -> Iterator[Record]:
         about = {
             "file_id": _digest(costs),
             "currency": file.options.currency,
-            "read_ns": time.time_ns(),
+            "read_ns": file.position,
+            "folder": zlib.crc32(bytes(file.path.absolute().parent)),
         }
         for name, value in about.items():
             costs = costs.append_column(name, pa.repeat(value, len(costs)))
@@ -124,6 +124,9 @@ def _parse(rows: Rows) -> pa.Table:
 
     corrects = _each(rows, "chargeclass", lambda word: word.lower() == "correction", False)
     period_ms = np.nan_to_num(times(rows, "billingperiodstart").ms)
+    lacks_sku = is_null(text(rows, "skuid"))
+    if "xskudetails" not in rows.table.resolve(rows.table.container.headers):
+        lacks_sku = lacks_sku | _each(rows, "resourceid", _is_scale_set, False)
     columns = {
         "account": _joined(rows, "billingaccountid", "subaccountid"),
         "billing_period": to_arrow_ms(np.where(corrects, -1 - period_ms, period_ms)),
@@ -138,11 +141,15 @@ def _parse(rows: Rows) -> pa.Table:
         "billed": pa.array(billed),
         "machine": of_machines(_mapped(text(rows, "chargedescription"), gpu_machine_in)),
         "largest": pa.array(np.abs(effective)),
-        "lacks_sku": pa.array(is_null(text(rows, "skuid"))),
+        "lacks_sku": pa.array(lacks_sku),
         "sku": (sku := _charged_for(rows, of_machine)),
         "machine_sku": of_machines(sku),
     }
     return rows.keep_good(columns)
+
+
+def _is_scale_set(resource: str) -> bool:
+    return "/virtualmachinescalesets/" in resource.lower()
 
 
 def _money(rows: Rows, column: str) -> np.ndarray:

@@ -11,7 +11,7 @@ from gpuledger.parsing.durations import HOUR_S
 PRICES = {"h100": (6.90, 2.80), "a100": (2.75, 1.10)}
 _HEADER = (
     "BilledCost,EffectiveCost,BillingCurrency,ChargeCategory,ChargePeriodStart,ChargePeriodEnd,"
-    "ProviderName,ServiceCategory,PricingCategory,ResourceId,ChargeDescription\n"
+    "ProviderName,ServiceCategory,PricingCategory,ResourceId,ChargeDescription,SkuId\n"
 )
 
 
@@ -19,7 +19,7 @@ def focus_text(pods: Sequence[Pod]) -> str:
     """A row for each hour of each instance, and of a bucket."""
     rows = [row for pod in pods for row in _instance_rows(pod)]
     for hour_s in range(0, END_S, HOUR_S):
-        rows.append(_row(hour_s, 1.25, "Storage,Standard,checkpoints,Object storage"))
+        rows.append(_row(hour_s, 1.25, "Storage,Standard,checkpoints,Object storage,storage"))
     return _HEADER + "".join(rows)
 
 
@@ -28,6 +28,7 @@ def _instance_rows(pod: Pod) -> Iterator[str]:
     on_demand, spot = PRICES[instance.gpu_name]
     category, terms = ("Dynamic", "Spot") if pod.spot else ("Standard", "On Demand")
     what = f"Compute,{category},{pod.instance_id},{terms} Linux {instance.name} Instance Hour"
+    what += f",{instance.name}"
     for hour_s in range(start_s // HOUR_S * HOUR_S, end_s, HOUR_S):
         swing = 0.9 + 0.2 * int(digest(instance.name, hour_s // (6 * HOUR_S))[:2], 16) / 255
         hours = (min(end_s, hour_s + HOUR_S) - max(start_s, hour_s)) / HOUR_S
