@@ -45,6 +45,9 @@ Every route needs a sign-in, unless it says that anyone may call it. A program s
 [a token](../access.md#tokens) as above. Each answer holds only what the caller may see: a user's
 own jobs, a lead's teams, or everything for an admin. [Access](../access.md) has the rules.
 
+`gpuledger demo --dashboard` needs no token, so you can try the API there. Only the service has
+`/healthz` and `/api/v1/health`; a dashboard answers them with 404.
+
 ## Errors
 
 The API refuses a request with `{"cause": "…", "cure": "…"}`: what is wrong, and what to do.
