@@ -206,12 +206,12 @@ def reconciliation_document(book: Book, question: Question) -> Document:
     period, currency = period_of(window, book.zone).name, book.config.currency
     title, data = f"The cloud's costs for {period}", as_json(costs)
     texts = cloud_warnings(costs, currency)
-    matched = "Each of its GPU instances is a node, and each node has its cost."
-    ending = [Warnings()] if texts else [Text(matched, "note"), Warnings()]
+    matched = Text("Each of its GPU instances is a node, and each node has its cost.", "note")
+    notes = [] if texts else [matched]
     steps = {"total": costs.total, **costs.steps, "in_ledger": costs.in_ledger}
     return Document(
         title,
-        lambda _: [Headline(title), *cloud_tables(costs, currency), *ending],
+        lambda _: [Headline(title), *cloud_tables(costs, currency), *notes, Warnings()],
         lambda: {"period": period, "currency": currency, **data},
         lambda: [{"step": name, "amount": value} for name, value in steps.items()],
         warnings=[*texts, *bearing_on(COST, of_sources(book, window))],

@@ -14,7 +14,7 @@ from gpuledger.records.times import from_ms
 from gpuledger.render.numbers import counted, money
 from gpuledger.store.database import Database
 from gpuledger.store.manifest import StoredFile
-from gpuledger.store.origins import origins
+from gpuledger.store.origins import Origin, origins
 from gpuledger.store.snapshot import Snapshot, conform
 
 _HALF_A_CENT = 0.005
@@ -110,7 +110,8 @@ def check_export(
 
     `number` is the import's, and `before` the store without it, unless the files are not kept.
     """
-    ambiguous, changes = [], _Changes(number)
+    ambiguous: list[dict[str, Any]] = []
+    changes = _Changes(number)
     for file in after.files("costs"):
         old = before.file("costs", file.part) if before else None
         if file == old:
@@ -150,7 +151,7 @@ def _refusal(store: Snapshot, pairs: Sequence[dict[str, Any]], number: int) -> I
         undo = " && ".join(f"gpuledger store undo {batch}" for batch in reversed(earlier))
         steps.append(f"To replace the stored export, run `{undo}` and import again.")
         known = origins(store.manifest)
-        if mixed := [str(n) for n in earlier if any(_other_rows(known[str(n)].rows))]:
+        if mixed := [str(n) for n in earlier if _has_other_records(known[str(n)])]:
             steps.append(f"That takes out the other files of import {' and '.join(mixed)} too.")
     return InputError(
         f"{files} both charge {first['machine']} for {_moment(first['at_ms'])}, and {why}",
@@ -158,8 +159,8 @@ def _refusal(store: Snapshot, pairs: Sequence[dict[str, Any]], number: int) -> I
     )
 
 
-def _other_rows(rows: dict[str, int]) -> list[int]:
-    return [count for table, count in rows.items() if table != "costs"]
+def _has_other_records(origin: Origin) -> bool:
+    return any(count for table, count in origin.rows.items() if table != "costs")
 
 
 def _moment(at_ms: int) -> str:
