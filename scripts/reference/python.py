@@ -39,6 +39,7 @@ def page() -> str:
     ]
     parts += [*_function("page"), "## Page", inspect.getdoc(gpuledger.Page) or ""]
     parts += [table(["Member", "Meaning"], members), "## InputError", _ERROR]
+    parts += ["## Note", inspect.getdoc(gpuledger.Note) or ""]
     parts += ["## Types", "The signatures use these names.", code(_types(), "python")]
     return "\n\n".join(parts)
 

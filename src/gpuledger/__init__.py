@@ -16,15 +16,18 @@ if TYPE_CHECKING:
     from gpuledger.api.planners import plan_ladder, plan_serve, plan_size, plan_train
     from gpuledger.api.purchasing import forecast, plan_buy
     from gpuledger.api.replay import replay
-    from gpuledger.errors import InputError
+    from gpuledger.errors import InputError, Note
     from gpuledger.meter import Meter
     from gpuledger.meter.hugging_face import HuggingFaceCallback as HuggingFaceCallback
     from gpuledger.meter.lightning import LightningCallback as LightningCallback
+
+    __version__: str
 
 # Without the callbacks, or `import *` and `help` would need both of their libraries.
 __all__ = [
     "InputError",
     "Meter",
+    "Note",
     "Page",
     "bill",
     "budgets",
@@ -54,7 +57,7 @@ _MODULES = {
     **dict.fromkeys(["page", "Page"], "api.pages"),
     "replay": "api.replay",
     "explain": "api.explain",
-    "InputError": "errors",
+    **dict.fromkeys(["InputError", "Note"], "errors"),
     "Meter": "meter",
     "HuggingFaceCallback": "meter.hugging_face",
     "LightningCallback": "meter.lightning",
@@ -75,6 +78,8 @@ sys.modules[__name__].__class__ = _Package
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("gpuledger")
         if name not in _MODULES:
             raise AttributeError(f"module 'gpuledger' has no attribute {name!r}")
         found = getattr(import_module(f"gpuledger.{_MODULES[name]}"), name)

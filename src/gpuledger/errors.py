@@ -44,6 +44,10 @@ class InputError(Exception):
         return partial(InputError, file=self.file, line=self.line), (self.cause, self.cure)
 
 
+class Note(UserWarning):
+    """The Python warning for routine notes, such as the time zone that was assumed."""
+
+
 @dataclass(frozen=True)
 class Notice:
     """Something the user should know about a result, with its cure where there is one."""

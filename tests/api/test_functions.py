@@ -200,7 +200,8 @@ def test_python_values_give_the_commands_answer(site, line):
 
 def test_explain_gives_the_commands_answer():
     Run().write(Path("traces"), [0, 1])
-    table = gpuledger.explain(Path("traces"), compare="traces", rate=2)
+    with pytest.warns(UserWarning, match="2 of 4 ranks are traced"):
+        table = gpuledger.explain(Path("traces"), compare="traces/*.json", rate=2)
     assert_same(table, commands_document("explain", "traces", "--compare", "traces", "--rate", 2))
 
 
@@ -301,6 +302,17 @@ def test_a_forecast_with_no_gpus_in_hand_reads_no_jobs_to_replay(site):
         ("plan_train", {"cases": "x.csv", "start": T}, "so `start` does not apply"),
         ("plan_ladder", {"target": 0.9}, "`target` belongs to a trial"),
         ("bill", {"close": "no"}, "close='no' is not a switch"),
+        ("bill", {"focus": "no"}, "focus='no' is not a switch"),
+        ("job", {"job_id": 1, "slurm": "no"}, "slurm='no' is not a switch"),
+        ("plan_train", {**LLAMA, "gpus": [64, 128]}, "`gpus` takes one value"),
+        ("plan_train", {}, "model='llama-3-70b', gpus=1024, gpu='h100', tokens='15T'"),
+        ("plan_train", {"model": {"hidden_size": 8}}, "Save its configuration"),
+        ("report", {"start": 2026}, "'2026' is not a time"),
+        ("report", {"end": H}, "is not a time"),
+        ("report", {"where": "team=nlp"}, "`where` is not a mapping"),
+        ("report", {"where": {"team": ["nlp", np.nan]}}, "cannot choose a team of nan"),
+        ("report", {"files": pa.table({"a": [1]})}, "takes a path, not a value of type Table"),
+        ("report", {"config": {"rate": 2}}, "`config` takes a path"),
         ("findings", {"top": 0}, "top=0 is not a count"),
         ("report", {"month": "2026-03", "end": T}, "`month` and `start` or `end` both set"),
     ],

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib import metadata
 
 import gpuledger
 
@@ -26,6 +27,10 @@ assert gpuledger.replay.more_gpus is more_gpus
 
 def test_the_functions_are_found_in_any_order_and_only_when_asked_for():
     subprocess.run([sys.executable, "-c", SCRIPT], check=True)
+
+
+def test_the_version_is_the_installed_one():
+    assert gpuledger.__version__ == metadata.version("gpuledger")
 
 
 def test_a_dotted_path_still_leads_into_the_subpackage(monkeypatch):

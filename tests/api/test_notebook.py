@@ -27,7 +27,7 @@ def test_the_example_runs_and_shows_results_as_their_pages(tmp_path, monkeypatch
         if "data" in output
     }
     pages = {line: data["text/html"] for line, data in shown.items() if "text/html" in data}
-    assert list(pages) == ["teams", ")", "gpuledger.plan_buy"]
+    assert list(pages) == ["teams", "gpuledger.job(4820", ")", "gpuledger.plan_buy"]
     assert all(html.startswith("<iframe") for html in pages.values())
     assert "Findings" in pages["teams"]
     assert shown["teams.slice(0, 2)"]["text/plain"].startswith("pyarrow.Table")

@@ -76,6 +76,14 @@ def test_a_page_is_freed_with_its_table():
     assert page() is None
 
 
+def test_routine_notes_can_be_told_from_other_warnings():
+    local = write("jobs.csv", "job_id,gpus,start,end", "1,8,2026-03-02T00:00,2026-03-02T01:00")
+    with pytest.warns(UserWarning) as caught:
+        gpuledger.report(local, where={"team": "nobody"})
+    kinds = {"without a zone" in str(one.message): one.category for one in caught}
+    assert kinds == {True: gpuledger.Note, False: UserWarning}
+
+
 def test_a_warning_points_at_the_caller():
     with pytest.warns(UserWarning, match="Nothing in this window matches `where`") as caught:
         gpuledger.report(jobs(), where={"team": "nobody"})

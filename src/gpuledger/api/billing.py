@@ -7,6 +7,7 @@ from typing import Literal
 
 import pyarrow as pa
 
+from gpuledger.api import values
 from gpuledger.api.call import Call
 from gpuledger.api.tables import Columns, dates, decimals, flags, floats, texts, times
 from gpuledger.api.values import (
@@ -62,6 +63,7 @@ def bill(
     """
     with Call(locals()) as call:
         given, settings = call.options(command.Options), call.settings()
+        focus = values.switch(focus, "focus")
         records = call.inputs(), settings, call.question(settings, whole_month=True)
         found = command.answer(given, *records, call.repeated(), for_page=not reopen, focus=focus)
         found.write_statements()
@@ -128,6 +130,7 @@ def budgets(
     """
     with Call(locals()) as call:
         settings = call.settings()
+        month, end = call.read("month", values.text), call.read("end", values.moment)
         found = of_budgets.answer(call.inputs(), settings, month, end, call.repeated())
         digits = max(Currency(settings.currency).digits, 2)  # GPU-hours have two
         columns = (

@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from numbers import Real
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from gpuledger.api import pages, values
 from gpuledger.api.tables import Columns, table_of
 from gpuledger.config import Config
 from gpuledger.config.settings import as_options, settle, zone_of
-from gpuledger.errors import InputError
+from gpuledger.errors import InputError, Note
 from gpuledger.ingest.files import Inputs
 from gpuledger.ledger.question import Question
 from gpuledger.render.caveats import Caveats
@@ -22,12 +22,13 @@ from gpuledger.render.document import Document
 from gpuledger.render.text import printable
 
 _Options = TypeVar("_Options")
+_Value = TypeVar("_Value")
 _FLAG = re.compile(
     r"""
     `[^`]*` | ^[ ]+gpuledger[ ].*  # a command to type, which keeps its flags
     | (?<![\w'"/-]) --(?P<name>[a-z][a-z0-9-]*)
       (?:[ ](?: (?P<quoted>'[^']*')
-              | (?P<value>(?:\d|[A-Z]{2}|\w+=) [^\s;]*?) (?=[.,;:]?(?:\s|$)) ))?
+              | (?P<value>(?:(?:[a-z][a-z-]*)?\d|[A-Z]{2}|\w+=) [^\s;]*?) (?=[.,;:]?(?:\s|$)) ))?
     """,
     re.VERBOSE | re.MULTILINE,
 )
@@ -50,30 +51,31 @@ class Call:
     def options(self, kind: type[_Options]) -> _Options:
         return values.options_of(kind, self._given)
 
+    def read(self, name: str, reader: Callable[[Any, str], _Value]) -> _Value | None:
+        """A keyword through a reader of `values`. None if it is not given."""
+        return None if (value := self._given.get(name)) is None else reader(value, name)
+
     def settings(self, *, with_rate: bool = True) -> Config:
-        get = self._given.get
-        rate: Any = get("rate") if with_rate else None
-        if not isinstance(rate, Real):
-            rate = values.optional_text(rate)
-        return settle(get("config"), get("store"), values.optional_text(get("timezone")), rate)
+        rate = self.read("rate", values.text) if with_rate else None
+        return settle(*self._places(), self.read("timezone", values.text), rate)
 
     def repeated(self) -> str:
         """The options by which a command in a cure reaches the same store."""
-        return as_options(self._given["config"], self._given["store"])
+        return as_options(*self._places())
 
     def inputs(self) -> Inputs:
-        files = None if (given := self._given["files"]) is None else values.paths(given)
-        return Inputs(files, **self._texts("cluster", "node", "covers"))
+        return Inputs(self.read("files", values.paths), **self._texts("cluster", "node", "covers"))
 
     def inputs_with_logs(self) -> Inputs:
         """For a function whose `job`, `model`, `gpu` and `gpus` describe training logs."""
-        gpus = values.whole(self._given.get("gpus"), "gpus")
-        of_logs = self._texts("job", "model", "gpu")
+        gpus, of_logs = self.read("gpus", values.whole), self._texts("job", "model", "gpu")
         return replace(self.inputs(), logs_alone="gpus" in self._given, gpus=gpus, **of_logs)
 
     def question(self, settings: Config, *, whole_month: bool = False) -> Question:
-        asked = {name: self._given.get(name) for name in ("start", "end", "by", "where", "month")}
-        return Question.parse(zone_of(settings), **asked, whole_month=whole_month)
+        start, end = self.read("start", values.moment), self.read("end", values.moment)
+        by, where = self.read("by", values.texts), self.read("where", values.conditions)
+        month, zone = self.read("month", values.text), zone_of(settings)
+        return Question.parse(zone, start, end, by, where, month, whole_month=whole_month)
 
     def result(
         self,
@@ -90,8 +92,10 @@ class Call:
         table = table_of(document.rows(), columns) if isinstance(columns, dict) else columns
         pages.attach(table, fuller or (lambda: document))
         caveats = Caveats(document.warnings or ())
-        for text in filter(None, [notice, *caveats.grave, caveats.notes]):
+        for text in filter(None, [notice, *caveats.grave]):
             warnings.warn(in_keywords(text, self._given), UserWarning, stacklevel=3)
+        if caveats.notes:
+            warnings.warn(in_keywords(caveats.notes, self._given), Note, stacklevel=3)
         return table
 
     def tell(self, text: str) -> None:
@@ -99,7 +103,11 @@ class Call:
         print(printable(in_keywords(text, self._given)), file=sys.stderr)
 
     def _texts(self, *names: str) -> dict[str, Any]:
-        return {name: values.optional_text(self._given.get(name)) for name in names}
+        return {name: self.read(name, values.text) for name in names}
+
+    def _places(self) -> tuple[Path | None, Path | None]:
+        store = self.read("store", values.path) if self._given.get("store") != "" else None
+        return self.read("config", values.path), store
 
 
 def in_keywords(text: str, keywords: Collection[str]) -> str:
@@ -115,6 +123,7 @@ def in_keywords(text: str, keywords: Collection[str]) -> str:
             return f"`{name}`"
         if name == "where" and "=" in value:
             return "where={{{!r}: {!r}}}".format(*value.split("=", 1))
-        return f"{name}={value if re.fullmatch(r'[0-9]+([.][0-9]+)?', value) else repr(value)}"
+        shown = value if re.fullmatch(r"[0-9]+([.][0-9]+)?", value) else repr(value)
+        return f"{name}={shown}{',' * text.startswith(' --', match.end())}"
 
     return _FLAG.sub(reworded, text)

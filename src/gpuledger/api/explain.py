@@ -37,10 +37,13 @@ def explain(
 ) -> pa.Table:
     """Why a run's MFU is low, from profiler traces: a row for each cause, with what to change.
 
-    `share` is the cause's part of the run's time, from 0 to 1. With `job` and no traces, the
-    job's imported trace is used. `compare` adds the columns `earlier_share` and `earlier_step_ms`.
+    `share` is the cause's part of the run's time, from 0 to 1, or null if the traces cannot show
+    it. With `job` and no traces, the job's imported trace is used. `compare` adds the columns
+    `earlier_share` and `earlier_step_ms`.
     """
     with Call(locals()) as call:
         given, settings = call.options(Options), call.settings()
         found = answer(given, settings, call.question(settings))
-        return call.result(found, texts("cause", "evidence", "action") | flags("measured"))
+        columns = texts("cause", "evidence", "action") | flags("measured")
+        # What the traces lack moves time between the rows, so the table alone would mislead.
+        return call.result(found, columns, notice=" ".join(found.missing or ()))

@@ -80,7 +80,9 @@ def report(
     with Call(locals()) as call:
         settings, inputs = call.settings(), call.inputs_with_logs()
         question, zone = call.question(settings), zone_of(settings)
-        other = None if compare is None else question.compared(values.text(compare), zone)
+        other = (
+            None if compare is None else question.compared(values.text(compare, "compare"), zone)
+        )
         with open_inputs(inputs, settings) as book:
             found, _ = report_as(book, question, other, "csv")
         total = report_rows(replace(found, by=()))[0]
@@ -144,12 +146,14 @@ def job(
         from gpuledger.ingest.asking import Named
         from gpuledger.review import asking
 
-        live = Named(slurm, kubernetes, values.texts(prometheus or ()))
+        schedulers = values.switch(slurm, "slurm"), values.switch(kubernetes, "kubernetes")
+        live = Named(*schedulers, call.read("prometheus", values.texts) or [])
         settings, inputs = live.settle(call.settings()), call.inputs_with_logs()
         question = call.question(settings)
         if job_id is None:
             return call.result(asking.ask_latest(inputs, settings, question, "csv"), _LATEST_JOBS)
-        found = asking.ask(inputs, settings, asking.plain_id(str(job_id)), question)
+        wanted = asking.plain_id(values.text(job_id, "job_id"))
+        found = asking.ask(inputs, settings, wanted, question)
         columns = texts("job_id", "node", "gpu", "gpu_model") | _OF_FIGURES
         return call.result(found.document(settings), columns)
 
@@ -180,7 +184,7 @@ def findings(
     Habits and savings are in the page's JSON.
     """
     with Call(locals()) as call:
-        settings, limit = call.settings(), values.whole(top, "top")
+        settings, limit = call.settings(), call.read("top", values.whole)
         question = call.question(settings)
         with open_inputs(call.inputs_with_logs(), settings) as book:
             found, warnings = ask(book, question, limit)
@@ -212,7 +216,7 @@ def sql(
     with Call(locals()) as call:
         from gpuledger.query import answer, document
 
-        settings = call.settings()
+        settings, query = call.settings(), values.text(query, "query")
         found = answer.ask(query, call.inputs_with_logs(), settings, call.question(settings))
         # The document holds `found.rows`, so the result is another object over the same memory.
         return call.result(document.document(found), found.rows.slice(0))
@@ -241,7 +245,8 @@ def import_files(
         from gpuledger.store.ray_workers import on_ray
 
         settings, inputs = call.settings(), call.inputs_with_logs()
-        with on_ray(ray) as workers:
+        new_cluster = values.switch(new_cluster, "new_cluster")
+        with on_ray(call.read("ray", values.text)) as workers:
             found = importing.import_files(inputs, settings, workers, new_cluster=new_cluster)
         shown = document.import_document(found, zone_of(settings))
         return call.result(shown, texts("file", "format") | ints("records"))

@@ -11,11 +11,11 @@ import weakref
 from collections.abc import Callable
 from functools import cached_property
 from html import escape
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from gpuledger.api import values
 from gpuledger.config.settings import PathLike
 from gpuledger.errors import InputError
 from gpuledger.render import forms, saving
@@ -65,7 +65,7 @@ class Page:
 
     def save(self, path: PathLike) -> None:
         """Write the web page to a file, replacing any that is there."""
-        saving.save(Path(path), self.html.encode(), "path")
+        saving.save(values.path(path, "path"), self.html.encode(), "path")
 
     def __str__(self) -> str:
         return forms.as_text(self._document, "table")

@@ -7,6 +7,7 @@ from typing import Literal
 
 import pyarrow as pa
 
+from gpuledger.api import values
 from gpuledger.api.call import Call
 from gpuledger.api.tables import flags, ints, texts
 from gpuledger.api.values import (
@@ -211,6 +212,6 @@ def plan_ladder(
         from gpuledger.plan.ladder.command import Pricing, Trying, Use, answer
 
         given = call.options(Use), call.options(Pricing), call.options(Trying)
-        found, is_complete = answer(*given, config, call.tell)
+        found, is_complete = answer(*given, call.read("config", values.path), call.tell)
         notice = None if is_complete else "The trial is not complete. Call it again to go on."
         return call.result(found, _LADDER, notice=notice)

@@ -47,8 +47,9 @@ def forecast(
 ) -> pa.Table:
     """Demand ahead: a row for each GPU model, case and hour, with `gpus`, `low` and `high`.
 
-    The case is `as_is` or `without_waste`. What to buy, rent or lease out is on the page, and in
-    its JSON. Write a `growth` of 100% or more as text, such as `"150%"`.
+    The case is `as_is` or `without_waste`. The rows reach as far ahead as the history is long, up
+    to four weeks. The scenarios for `horizon`, and what to buy, rent or lease out, are on the page
+    and in its JSON. Write a `growth` of 100% or more as text, such as `"150%"`.
     """
     with Call(locals()) as call:
         given, settings = call.options(purchasing.ForecastOptions), call.settings()

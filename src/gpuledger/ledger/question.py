@@ -46,8 +46,6 @@ class Question:
                 raise InputError(f"--month {month} has not begun", "Give an earlier one.")
             start, end = from_ms(start_ms), from_ms(end_ms if whole_month else min(end_ms, now_ms))
         names = [name for text in _many(by or ()) for name in text.split(",")]
-        if isinstance(where, str):
-            raise InputError("`where` is not a mapping", 'Write it as where={"team": "nlp"}.')
         wanted: dict[str, list[str]] = {}
         for key, values in (where or {}).items():
             wanted.setdefault(parse_key(key, "--where"), []).extend(map(Glob, _many(values)))
