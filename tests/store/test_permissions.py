@@ -86,6 +86,7 @@ import os, sys
 from pathlib import Path
 import pyarrow as pa, pyarrow.parquet as pq
 from gpuledger.reclaim.journal import open_journal
+from gpuledger.store.manifest import load
 from gpuledger.store.permissions import try_lock
 from gpuledger.errors import InputError
 from gpuledger.store.transaction import writing
@@ -101,8 +102,12 @@ for user, groups in [(60001, [60000]), (60002, [60000]), (60003, [])]:
     os.setgroups(groups), os.setegid(user), os.seteuid(user)
     try:
         print(use(Path(sys.argv[1]), user))
-    except (InputError, PermissionError):
-        print("refused")
+    except InputError as error:
+        print(error.cause)
+        try:
+            load(Path(sys.argv[1]))
+        except InputError as error:
+            print(error.cause)
     os.seteuid(0)
 """
 
@@ -114,4 +119,5 @@ def test_members_of_the_group_write_in_turn_and_nobody_else_reads(tmp_path):
         Path(name).chmod(stat.S_IRWXU | stat.S_IRWXG)
         command = [sys.executable, "-c", MEMBERS, name, tmp_path / "own"]
         printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert printed.splitlines() == ["[60001]", "[60001, 60002]", "refused"]
+    refused = "the store cannot be opened: Permission denied"
+    assert printed.splitlines() == ["[60001]", "[60001, 60002]", refused, refused]

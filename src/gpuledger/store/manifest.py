@@ -82,8 +82,16 @@ def check_format(folder: Path) -> None:
 
 def is_made(folder: Path) -> bool:
     """Whether it has a list of files. One of a newer format is refused."""
-    if not (folder / FILE_NAME).exists():
+    try:
+        (folder / FILE_NAME).stat()
+    except (FileNotFoundError, NotADirectoryError):
         return False
+    except OSError as error:
+        cure = "Choose another folder with --store."
+        if isinstance(error, PermissionError):
+            cure = "Join the group of that folder, or run this as its owner with `sudo -u`."
+        cause = f"the store cannot be opened: {error.strerror}"
+        raise InputError(cause, cure, file=folder) from error
     with _transaction(folder, "BEGIN") as (_, version):
         return version > 0
 

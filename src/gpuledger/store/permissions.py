@@ -71,10 +71,17 @@ def try_lock(store: Path, topic: str, wait_s: float = 0) -> Iterator[bool]:
         except LockBusyError:
             is_ours = False
         except OSError as error:
-            cause = f"the store cannot be written: {error.strerror}"
-            cure = "Mend the permissions, or choose another folder with --store."
-            raise InputError(cause, cure, file=store) from error
+            raise unwritable(store, error) from error
         yield is_ours
+
+
+def unwritable(store: Path, error: OSError, after: str = "") -> InputError:
+    """The error for a store that could not be written. `after` follows its cure."""
+    cure = "Free some space or mend the permissions, or choose another folder with --store."
+    if isinstance(error, PermissionError):
+        cure = "Run this as the store's owner with `sudo -u`, or choose another with --store."
+    cause = f"the store cannot be written: {error.strerror or error}"
+    return InputError(cause, f"{cure} {after}".rstrip(), file=store)
 
 
 def give_rights(store: Path, path: Path) -> None:

@@ -166,12 +166,7 @@ def writing(folder: Path, workers: Workers | None = None) -> Iterator[Transactio
             file=folder,
         ) from error
     except OSError as error:
-        raise InputError(
-            f"the store cannot be written: {error.strerror or error}",
-            "Free some space or mend the permissions, or choose another folder with --store. "
-            "The store is as it was.",
-            file=folder,
-        ) from error
+        raise permissions.unwritable(folder, error, "The store is as it was.") from error
 
 
 def _erase_unlisted(transaction: Transaction) -> None:
