@@ -58,7 +58,9 @@ def job_7_of_west():
     ],
 )
 def test_the_later_import_wins_and_says_what_it_changed(job_7, changes, expected, told):
-    said = " ".join(keep(row(**changes)).out.split())
+    outcome = keep(row(**changes))
+    assert "Both count" not in outcome.err
+    said = " ".join(outcome.out.split())
     assert "Corrected 1 finished job" in said
     assert told in said
     report = ledger(*STORE, "--by", "team")
@@ -98,7 +100,8 @@ def test_a_copy_without_seconds_changes_nothing():
 def test_a_job_that_names_no_cluster_is_not_taken_for_another_of_its_id(nodes):
     bare = {"submit": "", "user": "", "nodes": nodes}
     keep(row(**bare), options=("--cluster", "uni"))
-    keep(row(**bare, team="b", gpus="2", start="2026-03-02 11:00:05", end="2026-03-02 12:00:05"))
+    other = row(**bare, team="b", gpus="2", start="2026-03-02 11:00:05", end="2026-03-02 12:00:05")
+    assert "Job 7 has the id of a stored job" in keep(other).err
     assert held() == {"nlp": 80, "b": 2}
 
 
@@ -169,9 +172,11 @@ def test_new_jobs_under_a_mistyped_cluster_are_refused_until_it_is_declared(job_
     assert keep(row(job_id="8"), options=("--cluster", typo, "--new-cluster")).code == 0
 
 
-def test_a_row_at_another_time_is_said_to_be_a_further_attempt(job_7):
-    outcome = keep(row(start="2026-03-02 21:00:47", end="2026-03-02 22:00:47"))
+@pytest.mark.parametrize("submit", [JOB["submit"], ""])
+def test_a_row_at_another_time_is_said_to_be_a_further_attempt(job_7, submit):
+    outcome = keep(row(submit=submit, start="2026-03-02 21:00:47", end="2026-03-02 22:00:47"))
     assert "job 7 got a further attempt" in outcome.err
+    assert "has the id of" not in outcome.err
     assert held() == {"nlp": 88}
 
 

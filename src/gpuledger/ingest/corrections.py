@@ -45,12 +45,21 @@ _CHANGED = f"""
 # Only a table can mean either: Slurm gives a requeued job a new submit time.
 _RUN_AGAIN = """
     SELECT DISTINCT n.job_id FROM (FROM after ANTI JOIN before USING (holder)) n
-    JOIN all_before o USING (cluster, job_id, submit_ms)
+    JOIN all_before o USING (job_key, job_id)
     WHERE n.source = 'table' AND n.finished AND o.finished
+        AND coalesce(n.submit_ms = o.submit_ms, true)
         AND (n.start_ms >= o.end_ms OR n.end_ms <= o.start_ms)
-        AND coalesce(o.state, 'COMPLETED') = 'COMPLETED'
+        AND (coalesce(o.state, 'COMPLETED') = 'COMPLETED' OR o.source <> 'table')
+        AND n.holder NOT IN (SELECT holder FROM changed)
         AND o.holder NOT IN (SELECT holder FROM before ANTI JOIN after USING (holder))
     ORDER BY length(job_id), job_id"""
+# A row that was meant to correct a job, but is too unlike it, counts beside it.
+_SAME_ID = """
+    SELECT DISTINCT n.job_id FROM (FROM after ANTI JOIN all_before USING (job_key)) n
+    JOIN all_before o ON o.job_id = n.job_id AND o.cluster IS NOT DISTINCT FROM n.cluster
+    WHERE n.source = 'table' AND n.finished AND o.finished
+        AND o.holder NOT IN (SELECT holder FROM before ANTI JOIN after USING (holder))
+    ORDER BY length(n.job_id), n.job_id"""
 _HOURS = """
     SELECT coalesce(sum(gpus * (end_ms - start_ms)) / 3.6e6, 0) FROM {}
     WHERE holder IN (SELECT {} FROM changed)"""
@@ -65,6 +74,7 @@ class Corrections:
     gpu_hours_after: float = 0
     examples: list[str] = field(default_factory=list)
     run_again: list[str] = field(default_factory=list)  # ids that got an attempt at another time
+    same_id: list[str] = field(default_factory=list)  # ids of stored jobs that new jobs now share
 
 
 def corrections(before: Snapshot, after: Snapshot) -> Corrections:
@@ -90,4 +100,5 @@ def corrections(before: Snapshot, after: Snapshot) -> Corrections:
             db.value(_HOURS.format("after", "holder")),
             [f"job {row['job_id']}: {', '.join(row['changes'])}" for row in examples],
             [row["job_id"] for row in db.rows(_RUN_AGAIN)],
+            [row["job_id"] for row in db.rows(_SAME_ID)],
         )

@@ -88,7 +88,7 @@ def _import_blocks(result: Imported, zone: ZoneInfo) -> Blocks:
     if any(basis == "inferred" for _, basis, _ in spans):
         yield ("That is judged from the jobs. If it is not so, state it with --covers START..END.")
     elif not spans and any(len(file.covers) for file in read):
-        yield "The store had these jobs already, so they cover no new time."
+        yield "These job ids were in the store already, so they cover no new time."
     elif not spans and any(file.intake.rows["attempts"] for file in read):
         yield (
             "These jobs cover no span of time. If none is missing, say so with --covers START..END."

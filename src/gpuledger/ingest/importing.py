@@ -74,6 +74,8 @@ def import_files(
         corrected = corrections(before, transaction) if origin.rows.get("attempts") else None
         if corrected and corrected.run_again:
             warnings.append(_run_again(corrected.run_again))
+        if corrected and corrected.same_id:
+            warnings.append(_same_id(corrected.same_id, origin.id))
         return Imported(
             transaction.folder,
             read,
@@ -124,8 +126,18 @@ def _run_again(job_ids: list[str]) -> str:
     which = f"{len(job_ids):,} finished jobs, such as {job_ids[0]}," if job_ids[1:] else None
     return (
         f"{which or f'The finished job {job_ids[0]}'} got a further attempt, since the stored one "
-        "ran at another time. Both count. If the stored one is wrong, undo its import, which "
+        "ran at another time. Both count. If either is wrong, undo its import, which "
         "`gpuledger store log` lists, and import the mended file."
+    )
+
+
+def _same_id(job_ids: list[str], number: str) -> str:
+    which = f"{len(job_ids):,} jobs, such as {job_ids[0]}, have the ids of stored jobs"
+    return (
+        f"{which if job_ids[1:] else f'Job {job_ids[0]} has the id of a stored job'}, but too "
+        "little else in common to be a correction. Both count. If you meant to correct, run "
+        f"`gpuledger store undo {number}`, check the id and the start, and import again with "
+        "--cluster."
     )
 
 
