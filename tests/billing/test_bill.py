@@ -234,3 +234,14 @@ def test_a_budget_says_when_its_shares_are_unknown():
     nodes, jobs = site()
     assert "lacks the shares" in run("budgets", jobs).said
     assert "lacks the shares" not in run("budgets", jobs, nodes).said
+
+
+def test_shares_are_named_and_an_earlier_statement_is_pointed_out():
+    jobs = write("jobs.csv", JOBS, "1,2,2026-03-02T00:00Z,2026-03-02T01:00Z,cv,u,h1,q")
+    nodes = write("nodes.csv", "node,gpus", "h1,8")
+    write("out/statement-unknown.html", "of an earlier bill")
+    options = ("--rate", 2, "--share", "use", "--where", "team=cv", "--statements", "out")
+    said = run("bill", jobs, nodes, *options).said
+    assert "The amounts include $12.00 for unallocated time, shared by use." in said
+    assert "equals the cost in the ledger" not in said  # where cv's is $4.00
+    assert "also has statement-unknown.html, from another bill" in said

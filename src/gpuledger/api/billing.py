@@ -66,9 +66,10 @@ def bill(
         focus = values.switch(focus, "focus")
         records = call.inputs(), settings, call.question(settings, whole_month=True)
         found = command.answer(given, *records, call.repeated(), for_page=not reopen, focus=focus)
-        found.write_statements()
+        leftovers = found.write_statements()
         columns = _bill_columns(found.bill, items, focus) if found.bill else _REOPENED
-        return call.result(found.document, columns, notice=None if close else found.closed_notice)
+        notices = filter(None, [None if close else found.closed_notice, *leftovers])
+        return call.result(found.document, columns, notice=" ".join(notices))
 
 
 def _bill_columns(found: Bill, items: bool, focus: bool) -> Columns:

@@ -225,12 +225,15 @@ def parse_invoice(text: str | None) -> Decimal | None:
     return Decimal(text.replace(",", ""))
 
 
-def write_statements(folder: Path, pages: Iterable[tuple[str, str]]) -> None:
-    """Write each pair of a file name and its text into the folder."""
+def write_statements(folder: Path, pages: Iterable[tuple[str, str]]) -> list[str]:
+    """Write each pair of a file name and its text. Returns the folder's other statements."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        others = {path.name for path in folder.glob("statement-*")}
         for name, page in pages:
             (folder / name).write_text(page, encoding="utf-8")
+            others.discard(name)
+        return sorted(others)
     except OSError as error:
         cause = f"the statements cannot be written: {error.strerror}"
         raise InputError(cause, "Choose another folder for --statements.", file=folder) from error

@@ -44,11 +44,15 @@ class Answer:
         cure = "Corrections go on the next bill; new rates or sharing need --reopen."
         return f"{name} is closed. {cure}"
 
-    def write_statements(self) -> None:
-        """Write each line's statement, if the options name a folder."""
-        if self.bill and (folder := self.options.statements):
-            pages = document.statements(self.bill, with_csv=self.options.items)
-            workflow.write_statements(folder, pages)
+    def write_statements(self) -> list[str]:
+        """Write each line's statement, if the options name a folder. Returns warnings."""
+        if not (self.bill and (folder := self.options.statements)):
+            return []
+        pages = document.statements(self.bill, with_csv=self.options.items)
+        if not (others := workflow.write_statements(folder, pages)):
+            return []
+        which = others[0] + (f" and {len(others) - 1:,} more" if others[1:] else "")
+        return [f"{folder} also has {which}, from another bill. Check before you send them all."]
 
 
 def answer(

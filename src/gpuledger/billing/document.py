@@ -14,7 +14,7 @@ from gpuledger.billing.checks import shown_to
 from gpuledger.billing.cloud import cloud_tables
 from gpuledger.billing.lines import department_totals
 from gpuledger.billing.postings import FURTHER_KEYS, KEPT_KEYS, OF_GPU_TIME
-from gpuledger.billing.results import AGREED, Bill, Heading, Line
+from gpuledger.billing.results import AGREED, UNHELD, Bill, Heading, Item, Line
 from gpuledger.ledger.wording import keys_name, titled
 from gpuledger.records.times import iso_utc
 from gpuledger.render import csv, dates, numbers
@@ -158,7 +158,7 @@ def _in_terminal(bill: Bill, items: bool) -> Blocks:
     steps = reconciliation_table(bill)
     if len(steps.rows) > 2 or steps.notes:
         yield steps
-    elif bill.reconciliation["ledger_cost"] == bill.total:
+    elif bill.reconciliation["ledger_cost"] == bill.total and not _is_beyond_ledger(bill):
         yield Section("", [Text("The total equals the cost in the ledger.", "note")])
 
 
@@ -287,6 +287,8 @@ def line_table(bill: Bill, most: int) -> Table:
     if unrecorded := [item.amount for item in items if item.kind == "unrecorded" and item.amount]:
         size = labels.amount(sum(unrecorded, Decimal()), currency)
         notes.append(f"(no job) includes {size} of unrecorded time, which is never shared out.")
+    if shares := _shares(bill):
+        notes.append(labels.shared_out(shares, bill.heading))
     notes += [*_unknown_charges(bill), *_teams_charges(bill), *bill.notes]
     held = [line for line in bill.lines if None not in line.key.values() and line.gpu_hours]
     if measured_hours := sum(line.measured_gpu_hours for line in held):
@@ -346,6 +348,17 @@ def promise_table(heading: Heading, teams: Sequence[str] | None = None) -> Table
             notes.append(f"{one.team} is credited {share} of its block for {span}.")
     header = ["contract", "month", "promise", "promised", "attained", ""]
     return Table(header, rows, list(dict.fromkeys(notes)), text_columns=3) if rows else None
+
+
+def _shares(bill: Bill) -> list[Item]:
+    """The lines' shares of this period's cost that no job accounts for."""
+    items = (item for line in bill.lines for item in line.items)
+    return [item for item in items if item.shared and item.amount and not item.adjusts]
+
+
+def _is_beyond_ledger(bill: Bill) -> bool:
+    """Whether its ledger cost has shares that a report with the same filter leaves out."""
+    return bool(bill.where) and any(item.kind in UNHELD for item in _shares(bill))
 
 
 def _unknown_charges(bill: Bill) -> list[str]:
@@ -436,6 +449,8 @@ def reconciliation_table(bill: Bill) -> Table:
         for name, value in bill.reconciliation.items()
         if value or name == "ledger_cost" or (name == "adjustments" and adjusted)
     ]
+    if _is_beyond_ledger(bill):
+        rows[0][0] += ", with shares"
     rows.append(["Total", labels.amount(bill.total, currency)])
     notes = []
     if (invoice := bill.heading.invoice) is not None:

@@ -1,10 +1,10 @@
 """What a bill's parts are called."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
-from gpuledger.billing.results import Bill, Item, Job, Line
+from gpuledger.billing.results import Bill, Heading, Item, Job, Line
 from gpuledger.config.billing import SYMBOLS
 from gpuledger.ledger.wording import titled
 from gpuledger.render import dates, numbers
@@ -131,6 +131,15 @@ def settings(bill: Bill) -> str:
     """Whether suspended time is charged, and the configuration that the bill was made with."""
     text, file = f"Suspended time is {suspension(bill).lower()}.", bill.heading.config_file
     return text if file is None else f"{text} Configuration: {file}"
+
+
+def shared_out(shares: Sequence[Item], heading: Heading) -> str:
+    """How much of a bill's amounts is these shares, and of what."""
+    size = amount(sum((item.amount or 0 for item in shares), Decimal()), heading.currency)
+    kinds = {item.kind for item in shares}
+    *others, last = (name for kind, name in _SHARES.items() if kind in kinds)
+    what = f"{', '.join(others)} and {last}" if others else last
+    return f"The amounts include {size} for {what}, shared by {heading.share}."
 
 
 def item_name(item: Item, share: str) -> str:

@@ -100,7 +100,7 @@ def bill(
       gpuledger bill --month 2026-03 --by department --share use --close
     """
     from gpuledger.billing.command import Options, answer
-    from gpuledger.cli.output import show_document, tell
+    from gpuledger.cli.output import show_document, tell, warn
 
     given, settings = options.taken(Options, locals()), site.settings()
     records = source.inputs(), settings, asked.question(settings, whole_month=True)
@@ -110,8 +110,9 @@ def bill(
         tell(billed.closed_notice)
     show_document(billed.document, "csv" if focus else format, output)
     if statements:
-        billed.write_statements()
-        tell(f"Wrote a statement for each line to {statements}")
+        warnings = billed.write_statements()
+        tell(f"Wrote a statement for each line to the folder {statements}")
+        warn(warnings)
 
 
 def budgets(
