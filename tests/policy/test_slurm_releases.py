@@ -4,6 +4,7 @@ import pytest
 
 from gpuledger.policy.slurm.draft import draft
 from gpuledger.policy.slurm.state import State
+from gpuledger.policy.slurm.translate import translate
 
 
 class Printing:
@@ -25,7 +26,10 @@ class Printing:
     [("NO", False, False), ("NODE", True, False), ("USER", False, True), ("TOPO", True, True)],
 )
 def test_exclusive_partitions_and_topology_yaml(exclusive, whole_node, omitted):
-    policy, omissions = draft(State(Printing(exclusive), "c"), "c")
+    state = State(Printing(exclusive), "c")
+    policy, omissions = draft(state)
+    assert "topology.conf" not in str(translate(policy, None, state).omissions)  # it has racks
+    assert policy.name is None  # or a copy of the file could not be replayed beside it
     assert policy.placement_policy.whole_node == whole_node
     assert policy.placement_policy.topology_aware
     assert (f"Exclusive={exclusive}" in str(omissions)) == omitted

@@ -144,7 +144,8 @@ def apply(
 
 def _scheduler(slurm: bool, kueue: bool) -> Literal["slurm", "kueue"]:
     if slurm == kueue:
-        raise InputError("it takes one scheduler", "Give --slurm or --kueue.")
+        cause = "two schedulers are named" if slurm else "no scheduler is named"
+        raise InputError(cause, "Give either --slurm or --kueue.")
     return "slurm" if slurm else "kueue"
 
 

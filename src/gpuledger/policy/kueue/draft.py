@@ -72,7 +72,6 @@ def draft(found: Found) -> tuple[Policy, list[Omission]]:
     reason = "Jobs choose it, and a replay takes the priority of a job's queue."
     omissions += [Omission(f"WorkloadPriorityClass {name}", reason) for name in ranks]
     keys = {
-        "name": "kueue-today",
         "order": "priority" if any("priority" in queue for queue in queues) else "fifo",
         "backfill": "none" if strategies == {"StrictFIFO"} else "skip",
         "queues": queues,

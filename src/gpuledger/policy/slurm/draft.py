@@ -210,10 +210,13 @@ class _QueueDraft:
         self.omissions.append(Omission(setting, reason))
 
 
-def draft(state: State, cluster: str) -> tuple[Policy, list[Omission]]:
-    """The policy, and the settings that a replay cannot model."""
+def draft(state: State) -> tuple[Policy, list[Omission]]:
+    """The policy, and the settings that a replay cannot model.
+
+    It has no name, so that it and each edited copy are named for their files.
+    """
     queues, omissions = _QueueDraft(state), list[Omission]()
-    keys: dict[str, Any] = {"name": f"{cluster}-today", "order": _order(state, omissions)}
+    keys: dict[str, Any] = {"order": _order(state, omissions)}
     keys["backfill"] = "easy" if "backfill" in state.config.get("SchedulerType", "") else "none"
     if keys["order"] == "fair_share":
         if half_life_s := duration_s(state.config.get("PriorityDecayHalfLife", "")):
@@ -239,7 +242,8 @@ def draft(state: State, cluster: str) -> tuple[Policy, list[Omission]]:
         "whole_node": whole_node or "linear" in state.config.get("SelectType", ""),
         "topology_aware": state.has_topology,
     }
-    keys["queues"] = queues.make()
+    if made := queues.make():
+        keys["queues"] = made
     return Policy.model_validate(keys), [*omissions, *_others(state), *queues.omissions]
 
 

@@ -28,7 +28,7 @@ class SlurmTarget:
         self._state = State(self._client, self.cluster)
 
     def draft(self) -> tuple[Policy, list[Omission]]:
-        policy, omissions = draft(self._state, self.cluster)
+        policy, omissions = draft(self._state)
         database = self._client.run("sacctmgr", "show", "config")
         if re.search(r"^PrivateData .*(users|accounts)", database, re.MULTILINE):
             reason = "Unless you are an operator, other users' accounts and limits are missing."

@@ -128,7 +128,8 @@ def translate(policy: Policy, now: datetime | None, state: State | None = None) 
         "placement_policy.gang_scheduling": policy.placement_policy.gang_scheduling,
     }
     translated = _TRANSLATED | {key for key, holds in carries_over.items() if holds}
-    omissions = [*untranslated(policy, "Slurm", translated, _REASONS), *_in_part(policy, lift)]
+    omissions = [*untranslated(policy, "Slurm", translated, _REASONS)]
+    omissions += _in_part(policy, lift, state)
     return Plan(items, [*omissions, *quota_omissions(policy, now)], _conf_lines(policy))
 
 
@@ -190,11 +191,11 @@ def _victims(queue: Queue, policy: Policy) -> list[Queue]:
     return lower if queue.allow_preempt else []
 
 
-def _in_part(policy: Policy, lift: int) -> Iterator[Omission]:
+def _in_part(policy: Policy, lift: int, state: State | None) -> Iterator[Omission]:
     if lift:
         reason = f"Slurm has none below 0, so each is raised by {lift}. Other QOS are not."
         yield Omission("queues.priority", reason)
-    if policy.placement_policy.topology_aware:
+    if policy.placement_policy.topology_aware and not (state and state.has_topology):
         reason = "Write a topology.conf with your racks before you add the TopologyPlugin line."
         yield Omission("placement_policy.topology_aware", reason)
     for queue in policy.queues:
