@@ -3,8 +3,10 @@ import json
 import pytest
 
 import gpuledger
+from gpuledger.config.settings import settle
 from gpuledger.demo import write_demo
 from gpuledger.demo.cluster import OUTAGES, WEEK_S, submissions
+from gpuledger.demo.folder import saved_config, set_aside
 from gpuledger.demo.slurm import schedule
 from tests import commands
 
@@ -78,3 +80,20 @@ def test_real_files_are_never_overwritten(name, options):
 
     assert (outcome.code, f"would overwrite {name}" in outcome.err) == (2, True)
     assert [path.read_text() for path in mine.parent.iterdir()] == ["my own\n"]
+
+
+def test_a_second_demo_keeps_an_untouched_store_and_sets_a_changed_one_aside():
+    config_file = commands.write("gpuledger.yaml", "store: store")
+    folder, as_written = config_file.parent, config_file.read_bytes()
+    jobs = commands.write("jobs.csv", "job_id,gpus,start,end", "1,4,2026-03-02,2026-03-03")
+    config = settle(config_file, folder.absolute() / "store")
+    commands.answer("import", jobs, "--config", config_file, "--store", "store")
+    assert set_aside(folder, config, saved_config(folder)) is None
+
+    commands.answer("import", "--covers", "2026-03-01..2026-04-01", "--store", "store")
+    assert set_aside(folder, config, as_written) == folder / "earlier-1"
+    assert not (folder / "store").exists()
+    assert len(commands.answer("store", "log", "--store", "earlier-1/store")["imports"]) == 2
+
+    assert set_aside(folder, config, b"rate: 9") == folder / "earlier-2"
+    assert saved_config(folder / "earlier-2") == b"rate: 9"

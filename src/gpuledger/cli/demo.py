@@ -60,6 +60,7 @@ def run(
     from gpuledger.config.settings import settle
     from gpuledger.demo import demo_bill, write_demo
     from gpuledger.demo.cloud import write_cloud_demo
+    from gpuledger.demo.folder import saved_config, set_aside
     from gpuledger.ingest.files import Inputs
     from gpuledger.ingest.importing import import_files
 
@@ -70,15 +71,19 @@ def run(
     # The two clusters must not end up in one store.
     folder = folder or Path("gpuledger-demo-kubernetes" if kubernetes else "gpuledger-demo")
     try:
+        config_before = saved_config(folder)
         with progress.task("Making up a cluster's records"):
             paths = (write_cloud_demo if kubernetes else write_demo)(folder)
+        config = settle(folder / "gpuledger.yaml", folder.absolute() / "store", rate=rate)
+        kept = set_aside(folder, config, config_before)
     except OSError as error:
         cause = f"the demo's files cannot be written: {error.strerror}"
         raise InputError(cause, "Choose another folder with --dir.", file=folder) from error
-    config = settle(folder / "gpuledger.yaml", folder.absolute() / "store", rate=rate)
-    with contextlib.chdir(folder):  # the store's log then names the files as they are seen there
-        inputs = Inputs([path.relative_to(folder) for path in paths])
-        import_files(inputs, config)
+    if kept:
+        tell(f"The demo starts afresh. Its changed store and configuration are kept in {kept}")
+    if not (folder / "store").exists():
+        with contextlib.chdir(folder):  # the store's log then names the files as they are there
+            import_files(Inputs([path.relative_to(folder) for path in paths]), config)
     if dashboard:
         serve(config, port=port, generated=True)
         return

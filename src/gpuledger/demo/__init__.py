@@ -77,7 +77,7 @@ In this folder, commands use that configuration and that store. Try:
     gpuledger plan serve --service chat-70b
     gpuledger explain logs --rate 2.50
 
-To start afresh, delete this folder and run the demo again.
+To start afresh, run the demo again from the folder above. It sets your changes aside.
 """
 
 

@@ -44,7 +44,7 @@ In this folder, commands use that configuration and that store. Try:
     gpuledger findings
     gpuledger bill                   # and how it adds up to the cloud's
 
-To start afresh, delete this folder and run the demo again.
+To start afresh, run the demo again from the folder above. It sets your changes aside.
 """
 
 
