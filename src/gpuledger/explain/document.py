@@ -160,8 +160,8 @@ def _cause_table(found: Explanation) -> Table:
         rows.append(Row([one.cause, *shown], bar, MEANINGS[one.cause]))
     notes = []
     if found.job_id:
-        whole = _BASES[found.basis].format(found.job_id)
-        notes.append(f"GPU-hours and costs are scaled from the profiled steps to {whole}.")
+        basis = _BASES[found.basis].format(found.job_id)
+        notes.append(f"GPU-hours and costs are scaled from the profiled steps to {basis}.")
     if prediction := found.prediction:
         header.append("predicted ms")
         layout = prediction.layout._asdict()

@@ -14,7 +14,7 @@ from gpuledger.render.document import (
 from gpuledger.render.numbers import between
 
 NAMES = {"owned": "own", "reserved": "reserved", "on_demand": "on demand", "spot": "spot"}
-_OWN_COSTS = "--running-cost of `plan buy`, or in the rate"
+_OWN_COSTS = "Give your own in the configured rate, or to plan buy as --running-cost."
 
 
 def money(ends: Ends, currency: str, largest: float | None = None) -> str:
@@ -90,7 +90,7 @@ def assumed_costs(prices: Prices, currency: str) -> list[str]:
         f"{numbers.money(cost, currency)} a GPU-hour for {name}, from {basis}"
         for name, (cost, basis) in prices.purchase.assumed.items()
     )
-    return [f"Owning includes defaults: {'; and '.join(parts)}. Give your own as {_OWN_COSTS}."]
+    return [f"Owning includes defaults: {'; and '.join(parts)}. {_OWN_COSTS}"]
 
 
 def scenario_assumptions(scenario: Scenario) -> list[Assumption]:
