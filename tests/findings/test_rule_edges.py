@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuledger.findings.rules import RULES
 from tests.commands import answer, run, write
 
 T0 = 1_772_481_600
@@ -97,7 +98,8 @@ def test_each_threshold_from_both_sides(files):
 
 def test_the_terminal_shows_each_kind(files):
     shown = run("findings", *files, "--top", len(EXPECTED)).out
-    assert all(f"{kind}: " in shown for kind, _ in EXPECTED)
+    names = {rule.kind: rule.name for rule in RULES}
+    assert [kind for kind, _ in EXPECTED if f"{names[kind]}: " not in shown] == []
 
 
 @pytest.mark.parametrize(("power_w", "hung"), [(90, True), (0, False)])

@@ -70,7 +70,7 @@ def test_a_damaged_document_is_refused_by_name(name):
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "pypdf", None)
-    with pytest.raises(InputError, match=r"gpuledger\[documents\]"):
+    with pytest.raises(InputError, match=r"pip install .*'pypdf>="):
         read_documents([write("a.pdf", "")])
 
 
