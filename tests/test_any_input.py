@@ -340,7 +340,7 @@ def test_slurms_settings():
                 shown = "\n".join("|".join(row.get(key, "") for key in fields) for row in shown)
             return edited(shown, edits) if topic == damaged else shown
 
-        return drafted(lambda: slurm.draft(State(SimpleNamespace(run=answer), "c"), "c"))[0]
+        return drafted(lambda: slurm.draft(State(SimpleNamespace(run=answer), "c")))[0]
 
     assert draft().fair_share_half_life_s == 7 * 86_400
 

@@ -95,7 +95,7 @@ def test_each_job_that_ends_while_it_is_on_is_mailed_once(inbox):
     text = inbox.received[0][1].get_body(["html"]).get_content()
     for words in ("Its GPU sat idle", "#SBATCH --time=01:30:00", "gpuledger mail off"):
         assert words in text
-    plain = inbox.received[0][1].get_body(["plain"]).get_content()
+    plain = inbox.received[0][1].get_body(["plain"]).get_content().replace("\r\n", "\n")
     assert re.search(r"^time +10 h +1 h +10%$", plain, re.MULTILINE)
     assert "\n\n# Next time:\n#SBATCH --gres=gpu:1\n#SBATCH --mem=8G\n" in plain
     assert mailed("all", 7) == []
