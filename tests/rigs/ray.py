@@ -8,9 +8,12 @@ import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+
+from tests.rigs.rig import require
 
 # Each node is a raylet with its own object store and workers.
 _START = """
@@ -40,6 +43,7 @@ def free_port():
 
 @pytest.fixture(scope="module")
 def ray_cluster():
+    require(find_spec("ray"), "Ray is not installed")
     # A short path, as Ray's sockets live in it.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         # Without this file, Ray asks the clouds' metadata addresses where it is running.

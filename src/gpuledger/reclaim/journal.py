@@ -149,7 +149,8 @@ def open_journal(store: Path, *, create: bool) -> Iterator[Journal]:
             permissions.make_folder(store)
             permissions.make_file(store, path)
     try:
-        with closing(sqlite3.connect(path if create or path.exists() else ":memory:", 60)) as db:
+        place = path if create or path.exists() else ":memory:"
+        with closing(sqlite3.connect(place, timeout=60)) as db:
             db.executescript(_SCHEMA)
             yield Journal(db)
     except sqlite3.Error as error:

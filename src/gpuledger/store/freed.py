@@ -32,7 +32,7 @@ def freed_in(store: Path, window: Window) -> list[Freed]:
     if not (path := store / FILE_NAME).exists():
         return []
     try:
-        with closing(sqlite3.connect(path, 60)) as log:
+        with closing(sqlite3.connect(path, timeout=60)) as log:
             if not log.execute("SELECT 1 FROM sqlite_master WHERE name = 'freed'").fetchone():
                 return []
             query = "SELECT * FROM freed WHERE freed_ms > ? AND freed_ms <= ?"

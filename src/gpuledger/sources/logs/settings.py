@@ -1,6 +1,7 @@
 """A model's facts, from the settings that Megatron, NeMo and Hugging Face write down."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -33,16 +34,17 @@ def stated_model(text: str) -> tuple[ModelShape, int | None]:
     if not (at and length.isascii() and length.isdigit() and 0 < int(length[:12]) < 2**31):
         name, length = text, ""
     seq_len, path = int(length) if length else None, Path(name)
+    on_disk = any(map(os.path.isfile, (path, path / "config.json")))
+    if shape := None if on_disk else find_model(name):
+        return shape, seq_len
     try:
-        on_disk = path.is_file() or (path / "config.json").is_file()
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        presets = suggest(name, (str(shape.name) for shape in shipped_models()))
+        raise InputError(f"--model {name!r} is neither a preset nor a file", presets) from None
     except OSError as error:
         cause = f"--model {name[:80]!r} cannot be read: {error.strerror}"
         raise InputError(cause, "Give a preset, or the path of a config.json.") from error
-    if shape := None if on_disk else find_model(name):
-        return shape, seq_len
-    if not path.exists():
-        presets = suggest(name, (str(shape.name) for shape in shipped_models()))
-        raise InputError(f"--model {name!r} is neither a preset nor a file", presets)
     path = path / "config.json" if path.is_dir() else path
     try:
         return read_hf_config(path), seq_len
