@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -206,12 +206,15 @@ class Piped(type(Path())):  # type: ignore[misc]
 
 def rereadable(path: Path) -> Path:
     """The path itself, or for `-` or a pipe, a copy that lasts as long as the process."""
+    is_pipe = False
+    with suppress(OSError):  # whoever opens it says what is wrong with it
+        is_pipe = path.is_fifo()
     try:
         if path == Path("-"):
             if sys.stdin is None:
                 raise InputError("standard input is closed", "Name a file in place of -.")
             return _copy(sys.stdin.buffer, _STANDARD_INPUT)[0]
-        if path.is_fifo():
+        if is_pipe:
             with path.open("rb") as pipe:
                 return _copy(pipe, f"pipe {path.name}")[0]
     except OSError as error:

@@ -1,7 +1,10 @@
 """Finding the files that a user named, and the reader for each."""
 
+import os
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NoReturn
 
 from gpuledger.errors import InputError, Notice
 from gpuledger.parsing.files import InputFile, rereadable
@@ -19,27 +22,49 @@ def list_files(paths: Iterable[Path]) -> Iterator[tuple[Path, bool]]:
     `-` is standard input.
     """
     for path in map(rereadable, paths):
-        if path.is_dir():
-            stores = [listing.parent for listing in path.rglob(_STORE_LISTING)]
-            found = sorted(
-                file
-                for file in path.rglob("*")
-                if file.is_file()
-                and not any(map(file.is_relative_to, stores))
-                and not any(part.startswith(".") for part in file.relative_to(path).parts)
-            )
-            if not found and stores:
-                cure = f"To read it, give no files, and --store {stores[0]}."
-                raise InputError("the folder holds only a store", cure, file=path)
-            if not found:
-                raise InputError("the folder holds no files", "Check the path.", file=path)
-            yield from ((file, False) for file in found)
-        elif path.is_file():
+        mode = _mode(path)
+        if stat.S_ISDIR(mode):
+            yield from ((file, False) for file in _files_under(path))
+        elif stat.S_ISREG(mode):
             yield path, True
-        elif path.exists():
+        elif mode:
             raise InputError("this is a device, not a file", "Check the path.", file=path)
         else:
             raise InputError("there is no such file or folder", "Check the path.", file=path)
+
+
+def _files_under(top: Path) -> list[Path]:
+    """All but hidden files and stores. A subfolder that cannot be listed is refused."""
+    found, stores = list[Path](), []
+    for folder, subfolders, names in os.walk(top, onerror=_refuse):
+        if _STORE_LISTING in names:
+            stores.append(folder)
+            subfolders.clear()
+            continue
+        subfolders[:] = [n for n in subfolders if not n.startswith(".") and n != "lost+found"]
+        paths = (Path(folder, name) for name in names if not name.startswith("."))
+        found += [path for path in paths if stat.S_ISREG(_mode(path))]
+    if not found and stores:
+        cure = f"To read it, give no files, and --store {Path(stores[0])}."
+        raise InputError("the folder holds only a store", cure, file=top)
+    if not found:
+        raise InputError("the folder holds no files", "Check the path.", file=top)
+    return sorted(found)
+
+
+def _mode(path: Path) -> int:
+    """0 if nothing has that name. Path.exists may say so of what is only out of reach."""
+    try:
+        return path.stat().st_mode
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return 0
+    except OSError as error:
+        _refuse(error)
+
+
+def _refuse(error: OSError) -> NoReturn:
+    cause, cure = f"it cannot be read: {error.strerror}", "Check its path and permissions."
+    raise InputError(cause, cure, file=error.filename) from error
 
 
 def recognise(file: InputFile) -> Format | None:
