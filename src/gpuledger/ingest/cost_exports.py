@@ -8,12 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuledger.errors import InputError
-from gpuledger.ledger.cloud_costs import standing_charges
+from gpuledger.ledger.cloud_costs import drop_restated, standing_charges
 from gpuledger.records.schemas import COSTS
 from gpuledger.records.times import from_ms
 from gpuledger.render.numbers import counted, money
 from gpuledger.store.database import Database
-from gpuledger.store.manifest import StoredFile
 from gpuledger.store.origins import Origin, origins
 from gpuledger.store.snapshot import Snapshot, conform
 
@@ -94,13 +93,13 @@ _CHANGED = """
         (SELECT coalesce(sum(effective), 0) FROM standing_costs
             WHERE kind = 'machine' AND batch <> $number) AS kept
     FROM old WHERE kind = 'machine'"""
-_LOWERED = """
+_LOWERED = f"""
     WITH was AS (
         SELECT resource, sum(effective) AS cost, max(end_ms) AS until_ms
         FROM old WHERE kind = 'machine' GROUP BY ALL)
     SELECT was.resource, cost - coalesce(sum(effective), 0) AS fall
     FROM was LEFT JOIN standing_costs new ON new.resource = was.resource AND start_ms < until_ms
-    GROUP BY was.resource, cost HAVING fall >= 0.005 ORDER BY ALL"""
+    GROUP BY was.resource, cost HAVING fall >= {_HALF_A_CENT} ORDER BY ALL"""
 
 
 def check_export(
@@ -125,8 +124,8 @@ def check_export(
             if not db.rows(_ARE_ALIKE)[0]["alike"]:
                 ambiguous += db.rows(_AMBIGUOUS, {"number": number})
             if not ambiguous:
-                stood = standing_charges(db.cursor(), before, old) if before and old else None
-                changes.add_month(db, after, file, stood)
+                old_rows = conform(before.read(old), COSTS) if before and old else None
+                changes.add_month(db, rows, old_rows)
     if ambiguous:
         raise _refusal(after, ambiguous, number)
     return changes.warnings(currency)
@@ -177,17 +176,16 @@ class _Changes:
         self._lowered: Counter[str] = Counter()
         self._short: tuple[int, float] | None = None  # where it ends, and the change in cost
 
-    def add_month(
-        self, db: Database, store: Snapshot, file: StoredFile, stood: pa.Table | None
-    ) -> None:
-        standing_charges(db, store, file)
+    def add_month(self, db: Database, rows: pa.Table, old_rows: pa.Table | None) -> None:
+        """`old_rows` are the month's before the import, if it had any."""
+        drop_restated(db, rows)
         (own,) = db.rows(_OWN, {"number": self._number})
         self._left_out += own["given"] - own["kept"]
         if own["shared"] > max(_USUAL_SHARED * own["kept"], _HALF_A_CENT):
             self._shared[own["shared_by"]] += own["shared"]
-        if stood is None:
+        if old_rows is None:
             return
-        db.view("old", stood)
+        db.view("old", standing_charges(db.cursor(), old_rows))
         (old,) = db.rows(_CHANGED, {"number": self._number})
         change, replaced = old["now"] - old["was"], old["was"] - old["kept"]
         ends_early = old["end_ms"] and own["end_ms"] and own["end_ms"] < old["end_ms"]

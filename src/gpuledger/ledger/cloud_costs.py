@@ -9,7 +9,7 @@ from gpuledger.records.schemas import COSTS, LONGEST_CHARGE_MS
 from gpuledger.records.times import HOUR_MS, Window, from_ms
 from gpuledger.store.database import Database
 from gpuledger.store.manifest import StoredFile
-from gpuledger.store.snapshot import Snapshot, conform
+from gpuledger.store.snapshot import conform
 from gpuledger.store.stages import sql_stage
 
 # Kubernetes removes a node some minutes after its machine has stopped, and been charged.
@@ -61,24 +61,26 @@ def price_nodes(db: Database, window: Window) -> None:
     _share_charges(db, from_ms=window.start_ms, until_ms=window.end_ms, lingering_ms=LINGERING_MS)
 
 
-def standing_charges(db: Database, store: Snapshot, file: StoredFile) -> pa.Table:
-    """A month's charges, less those that later exports replace.
-
-    It leaves `stored_costs` and `standing_costs` in `db`: see restated_costs.sql.
-    """
-    db.view("stored_costs", conform(store.read(file), COSTS))
+def drop_restated(db: Database, month: pa.Table) -> None:
+    """Make `stored_costs` of a month's rows, and `standing_costs`: see restated_costs.sql."""
+    db.view("stored_costs", month)
     _replace_restated(db, longest_ms=LONGEST_CHARGE_MS)
+
+
+def standing_charges(db: Database, month: pa.Table) -> pa.Table:
+    """A month's charges, less those that later exports replace."""
+    drop_restated(db, month)
     return db.arrow(f"SELECT {', '.join(_CHARGES.names)} FROM standing_costs").cast(_CHARGES)
 
 
 def _standing(book: Book, file: StoredFile) -> pa.Table:
     if file not in book.remembered:
-        currencies = book.store.read(file, ["currency"])["currency"].unique().to_pylist()
-        if others := set(currencies) - {book.config.currency}:
+        rows = conform(book.store.read(file), COSTS)
+        if others := set(rows["currency"].unique().to_pylist()) - {book.config.currency}:
             raise InputError(
                 f"the store's cost export is in {min(others)}, and `currency` is "
                 f"{book.config.currency}",
                 "Set `currency` back, or take the export out with `gpuledger store undo`.",
             )
-        book.remembered[file] = standing_charges(book.db.cursor(), book.store, file)
+        book.remembered[file] = standing_charges(book.db.cursor(), rows)
     return book.remembered[file]
