@@ -18,6 +18,7 @@ from gpuledger.catalog import Catalog
 from gpuledger.cli import command_line, progress_lines
 from gpuledger.cli.output import tell
 from tests.commands import run, write
+from tests.rigs.rig import require
 
 
 def offered(line):
@@ -63,9 +64,7 @@ def read_until(terminal, end):
 @pytest.mark.parametrize("shell", ["bash --norc -i", "zsh -f -i", "fish --no-config --private -i"])
 def test_a_real_shell_completes_a_line(shell, tmp_path):
     name = shell.split()[0]
-    if not shutil.which(name):
-        assert not os.environ.get("REQUIRE_RIGS"), f"{name} is not installed"
-        pytest.skip(f"{name} is not installed")
+    require(shutil.which(name), f"{name} is not installed")
     write("script", run("completion", name).out)
     write("sacct.txt")
     # It completes as gpuledger does, but only writes down a line that is run.

@@ -134,9 +134,8 @@ def settings(bill: Bill) -> str:
 
 
 def shared_out(shares: Sequence[Item], heading: Heading) -> str:
-    """How much of a bill's amounts is these shares, and of what."""
-    known = [item.amount for item in shares if item.amount is not None]
-    size = amount(sum(known, Decimal()) if len(known) == len(shares) else None, heading.currency)
+    """How much of a bill's amounts is these shares, which all have an amount, and of what."""
+    size = amount(sum(filter(None, (item.amount for item in shares)), Decimal()), heading.currency)
     kinds = {item.kind for item in shares}
     *others, last = (name for kind, name in _SHARES.items() if kind in kinds)
     what = f"{', '.join(others)} and {last}" if others else last

@@ -15,8 +15,8 @@ _IN_EVERY_DEMO = ("README.txt", "gpuledger.yaml", "store")
 def claim(folder: Path, names: Iterable[str], readme: str) -> None:
     """Make the folder and its README. Only the same demo's files may be overwritten."""
     path = folder / "README.txt"
-    opening = readme.partition(" generated")[0].encode()
-    is_ours = path.is_file() and path.read_bytes().startswith(opening + b" generated")
+    opening = "".join(readme.partition(" generated")[:2])  # which names the demo
+    is_ours = path.is_file() and path.read_bytes().startswith(opening.encode())
     if not is_ours and (taken := [n for n in (*names, *_IN_EVERY_DEMO) if (folder / n).exists()]):
         cause = f"the demo would overwrite {', '.join(taken)}"
         raise InputError(cause, "Choose another folder with --dir.", file=folder)

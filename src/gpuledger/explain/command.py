@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuledger.config import Config
-from gpuledger.errors import InputError
 from gpuledger.explain.asking import ask
 from gpuledger.explain.document import explain_document
 from gpuledger.explain.explanation import Stated
 from gpuledger.ledger.question import Question
 from gpuledger.plan.names import read_model
+from gpuledger.plan.options import refuse_filter_without_job
 from gpuledger.plan.train.layout import read_network_gbps
 from gpuledger.render.document import Document
 
@@ -30,8 +30,7 @@ class Options:
 
 def answer(given: Options, config: Config, question: Question) -> Document:
     """Where a run's time goes, beside the earlier traces of --compare if there are any."""
-    if not given.job and question != Question():
-        raise InputError("--where, --start and --end narrow down --job", "Add it, or drop them.")
+    refuse_filter_without_job(given.job, question)
     shape, seq_len = read_model(given.model) if given.model else (None, None)
     of_both = Stated(gpu=given.gpu, network_gbps=read_network_gbps(given.network))
     stated = replace(of_both, shape=shape, seq_len=seq_len, batch=given.batch)

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from gpuledger.config import Config
 from gpuledger.errors import InputError
+from gpuledger.ledger.question import Question
 from gpuledger.parsing import quantities
 from gpuledger.parsing.durations import YEAR_S, duration_s
 
 if TYPE_CHECKING:
     from gpuledger.ingest.files import Inputs
-    from gpuledger.ledger.question import Question
 
 
 def flag(name: str) -> str:
@@ -43,7 +43,13 @@ def refuse(flags: Collection[str], reason: str) -> None:
         raise InputError(f"{reason}, so {option} does not apply", "Give one or the other.")
 
 
-def refuse_beside_cases(options: Any, inputs: "Inputs", question: "Question") -> None:
+def refuse_filter_without_job(job: str | None, question: Question) -> None:
+    """Refuse a window or a filter where there is no recorded job for it to choose."""
+    if not job and question != Question():
+        raise InputError("--where, --start and --end narrow down --job", "Add it, or drop them.")
+
+
+def refuse_beside_cases(options: Any, inputs: "Inputs", question: Question) -> None:
     """Refuse any option that describes a run, since the rows of --cases do."""
     of_records = {
         "a file of records": inputs.paths is not None,

@@ -241,6 +241,5 @@ def _latest(track: Track, states: Sequence[int], at_ms: Array) -> tuple[Array, A
     chosen = np.isin(track.state, states)
     from_ms, until_ms = track.from_ms[chosen], track.until_ms[chosen]
     count = np.searchsorted(from_ms, at_ms, "right")
-    return np.append([0], np.cumsum(until_ms - from_ms))[count], np.append([DAWN_MS], until_ms)[
-        count
-    ]
+    total_ms = np.append([0], np.cumsum(until_ms - from_ms))
+    return total_ms[count], np.append([DAWN_MS], until_ms)[count]

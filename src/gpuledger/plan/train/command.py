@@ -12,7 +12,7 @@ from gpuledger.ledger.question import Question
 from gpuledger.parsing import quantities
 from gpuledger.parsing.durations import duration_s
 from gpuledger.plan.names import read_model
-from gpuledger.plan.options import refuse_beside_cases, typed_prices
+from gpuledger.plan.options import refuse_beside_cases, refuse_filter_without_job, typed_prices
 from gpuledger.plan.train.cases import predict_cases, read_layout
 from gpuledger.plan.train.document import document
 from gpuledger.plan.train.layout import read_network_gbps, read_trainer
@@ -63,8 +63,7 @@ def answer(options: Options, inputs: Inputs, config: Config, question: Question)
         return predict_cases(options.cases, config.catalog())
     if options.tokens and options.days:
         raise InputError("--tokens and --days both say how long to train", "Give one of them.")
-    if not options.job and question != Question():
-        raise InputError("--where, --start and --end narrow down --job", "Add it, or drop them.")
+    refuse_filter_without_job(options.job, question)
     return document(plan_training(_request(options, config), inputs, config, options.job, question))
 
 
